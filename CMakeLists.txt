@@ -1,0 +1,21 @@
+cmake_minimum_required(VERSION 3.19)
+project(leakbench LANGUAGES CXX)
+
+set(CMAKE_CXX_STANDARD 17)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+
+find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
+find_package(nanobind CONFIG REQUIRED)
+execute_process(
+  COMMAND "${Python_EXECUTABLE}" -c "import unicorn; print(unicorn.__path__[0], end='')"
+  OUTPUT_VARIABLE UNICORN_DIR COMMAND_ERROR_IS_FATAL ANY)
+
+nanobind_add_module(_statistics NOMINSIZE analysis/native/bindings.cpp)
+install(TARGETS _statistics LIBRARY DESTINATION leakbench/analysis)
+
+nanobind_add_module(_emulator NOMINSIZE targets/native/bindings.cpp targets/native/machine.cpp)
+target_include_directories(_emulator PRIVATE targets/src/harness)
+target_include_directories(_emulator SYSTEM PRIVATE "${UNICORN_DIR}/include")
+target_compile_options(_emulator PRIVATE -ffp-contract=off)
+target_link_libraries(_emulator PRIVATE ${CMAKE_DL_LIBS})
+install(TARGETS _emulator LIBRARY DESTINATION leakbench/targets)

@@ -1,0 +1,74 @@
+PYTHON ?= python3
+export PYTHON
+BIN := .venv/bin
+PIP := $(BIN)/pip install --quiet --disable-pip-version-check --constraint constraints.txt
+PACKAGES := analysis campaigns cli ctcheck reports targets
+
+CXX_FILES := $(wildcard */native/*.cpp */native/*.hpp)
+C_FILES := $(shell find targets/src examples tests -name '*.[ch]')
+# The editable install maps modules by name, so it is redone when one is added or removed.
+INSTALL_INPUTS := pyproject.toml constraints.txt CMakeLists.txt $(CXX_FILES) \
+	targets/src/harness/lb_plan.h targets/src/harness/lb_random.h .venv/modules
+
+.PHONY: demo test lint fmt gen bench setup dev clean FORCE
+
+demo: setup
+	@$(BIN)/leakbench run demo
+
+test: dev
+	@scripts/need arm-none-eabi-gcc chromium git qemu-aarch64
+	$(BIN)/pytest
+
+lint: dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	@# mypy does not follow the wheel's mapping of folders, so lay them out as one package.
+	@rm -rf build/typed && mkdir -p build/typed/leakbench
+	@ln -s $(addprefix $(CURDIR)/,$(PACKAGES) leakbench/*.py) build/typed/leakbench
+	cd build/typed && ../../$(BIN)/mypy --config-file ../../pyproject.toml \
+		--cache-dir ../mypy -p leakbench
+	MYPYPATH=build/typed $(BIN)/mypy --cache-dir build/mypy benchmarks
+	$(BIN)/clang-format --dry-run --Werror $(C_FILES) $(CXX_FILES)
+	scripts/warnings $(BIN)/python
+
+fmt: dev
+	$(BIN)/ruff format .
+	$(BIN)/ruff check --fix .
+	$(BIN)/clang-format -i $(C_FILES) $(CXX_FILES)
+
+gen: setup
+	$(BIN)/python -m leakbench.targets.tables
+
+bench: setup .venv/bench
+	$(BIN)/python benchmarks/run.py
+
+setup: .venv/installed
+	@scripts/need valgrind
+
+dev: setup .venv/dev
+
+clean:
+	rm -rf .venv build leakbench-out
+
+$(BIN)/pip:
+	@scripts/need python-dev
+	$(PYTHON) -m venv .venv
+
+.venv/modules: FORCE | $(BIN)/pip
+	@find leakbench $(PACKAGES) -name '*.py' | sort >$@.new
+	@cmp -s $@.new $@ && rm $@.new || mv $@.new $@
+
+.venv/installed: $(INSTALL_INPUTS)
+	@scripts/need c++
+	@echo "Installing leakbench into .venv. This takes a minute or two."
+	@$(PIP) cmake nanobind ninja scikit-build-core unicorn
+	@PATH="$(CURDIR)/$(BIN):$$PATH" $(PIP) --no-build-isolation \
+		--config-settings build-dir=build/native --editable .
+	@touch $@
+
+# An extra's packages are read from pyproject.toml, so that leakbench is not built again.
+.venv/dev .venv/bench: .venv/%: pyproject.toml constraints.txt | .venv/installed
+	@echo "Installing the $* tools into .venv."
+	@$(BIN)/python -c 'import tomllib; print(*tomllib.load(open("pyproject.toml", "rb"))["project"]["optional-dependencies"]["$*"], sep="\n")' >$@.txt
+	@$(PIP) --requirement $@.txt
+	@touch $@

@@ -1,0 +1,31 @@
+from typing import Any
+
+from numpy.typing import NDArray
+
+_Array = NDArray[Any]
+
+def add_signed(
+    samples: _Array, starts: _Array, labels: _Array, label: int, low: _Array, high: _Array, /
+) -> None: ...
+def add_unsigned(
+    samples: _Array, starts: _Array, labels: _Array, label: int, low: _Array, high: _Array, /
+) -> None: ...
+def add_wide(total: _Array, more: _Array, /) -> None: ...
+def central_moments(counts: _Array, low: _Array, high: _Array, out: _Array, /) -> None: ...
+def float_moments(
+    samples: _Array, starts: _Array, labels: _Array, label: int, origin: _Array, out: _Array, /
+) -> None: ...
+
+class PathComparer:
+    def __init__(self, fetch: _Array, bus: _Array, /) -> None: ...
+    def add(
+        self,
+        fetch: _Array,
+        bus: _Array,
+        starts: _Array,
+        labels: _Array,
+        numbers: _Array,
+        counts: _Array,
+        witness: _Array,
+        /,
+    ) -> None: ...

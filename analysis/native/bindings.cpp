@@ -1,0 +1,84 @@
+// NumPy arrays in, views out. The Python side owns all state and has checked shapes and labels.
+#include <nanobind/nanobind.h>
+#include <nanobind/ndarray.h>
+
+#include "paths.hpp"
+#include "sums.hpp"
+
+namespace nb = nanobind;
+using namespace leakbench;
+
+namespace
+{
+
+template <class T, std::size_t Rank = 1>
+using Array = nb::ndarray<T, nb::ndim<Rank>, nb::c_contig, nb::device::cpu>;
+using Starts = Array<const std::int64_t>;
+using Labels = Array<const std::uint8_t>;
+using Low = Array<std::int64_t, 2>;
+using High = Array<std::uint64_t, 3>;
+using Addresses = Array<const std::uint32_t>;
+
+template <class T> Traces<T> view(Array<const T> &samples, Starts &starts, Labels &labels)
+{
+    return {samples.data(), starts.data(), labels.data(), labels.size()};
+}
+
+Sums view(Low &low, High &high)
+{
+    return {low.data(), reinterpret_cast<Wide *>(high.data()), 2 + high.shape(0), low.shape(1)};
+}
+
+template <class T>
+void add(Array<const T> samples, Starts starts, Labels labels, std::uint8_t label, Low low,
+         High high)
+{
+    nb::gil_scoped_release unlocked;
+    add_powers(view(samples, starts, labels), label, view(low, high));
+}
+
+void add_wide(High total, High more)
+{
+    for (std::size_t p = 0; p < more.shape(0); p++) {
+        Wide *to = reinterpret_cast<Wide *>(total.data()) + p * total.shape(1);
+        const Wide *from = reinterpret_cast<Wide *>(more.data()) + p * more.shape(1);
+        for (std::size_t s = 0; s < more.shape(1); s++) {
+            to[s] += from[s];
+        }
+    }
+}
+
+} // namespace
+
+NB_MODULE(_statistics, m)
+{
+    const auto exact = nb::arg().noconvert();
+    m.def("add_signed", &add<std::int16_t>, exact, exact, exact, nb::arg(), exact, exact);
+    m.def("add_unsigned", &add<std::uint16_t>, exact, exact, exact, nb::arg(), exact, exact);
+    m.def("add_wide", &add_wide, exact, exact);
+    m.def("central_moments", [](Starts counts, Low low, High high, Array<double, 2> out) {
+        nb::gil_scoped_release unlocked;
+        central_moments(counts.data(), view(low, high), out.data());
+    });
+    m.def("float_moments", [](Array<const double> samples, Starts starts, Labels labels,
+                              std::uint8_t label, Array<const double> origin,
+                              Array<double, 2> out) {
+        nb::gil_scoped_release unlocked;
+        float_moments(view(samples, starts, labels), label, origin.data(), out.shape(0),
+                      out.shape(1), out.data());
+    });
+
+    nb::class_<PathComparer>(m, "PathComparer")
+        .def("__init__",
+             [](PathComparer *self, Addresses fetch, Addresses bus) {
+                 new (self) PathComparer({fetch.data(), fetch.data() + fetch.size()},
+                                         {bus.data(), bus.data() + bus.size()});
+             })
+        .def("add", [](const PathComparer &self, Addresses fetch, Addresses bus, Starts starts,
+                       Labels labels, Starts numbers, Array<std::int32_t, 3> counts,
+                       Array<std::int64_t> witness) {
+            nb::gil_scoped_release unlocked;
+            self.add(view(fetch, starts, labels), bus.data(), numbers.data(), counts.data(),
+                     witness.data());
+        });
+}

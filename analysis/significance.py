@@ -1,0 +1,52 @@
+"""When a difference between two classes is too large to be chance."""
+
+from statistics import NormalDist
+
+import numpy as np
+
+from leakbench.analysis.moments import Counts, Floats
+
+# A sum of fair signs with unit variance passes x at most this many times as often as a normal
+# variable does (Bentkus and Dzindzalieta, Bernoulli 21(2), 2015, theorem 1.1).
+_SIGN_SUM_BOUND = 3.18
+
+
+def t_threshold(alpha: float, tests: int, counts: Counts) -> Floats:
+    """Return the |t| that `tests` leak-free comparisons all stay under, but for chance `alpha`.
+
+    `counts[c]` is the size of class c. The result is infinite where no t would be enough.
+
+    Student's table assumes normal samples, and simulated ones often have two values. This bound
+    assumes only that a fair coin chose each trace's class. With h = n0 n1 / (n0 + n1), a gap d
+    between the means and W the sum of squares within classes, S = 2 h d / sqrt(W + h d²) is then a
+    sum of fair signs with unit variance, whatever the samples. Welch's variance is at least
+    W / (m (m − 1)), m the larger class, which turns a limit on S into one on t. Bonferroni's
+    correction covers the tests, however they are correlated.
+    """
+    limit = NormalDist().inv_cdf(alpha / (2 * _SIGN_SUM_BOUND * tests)) ** 2
+    sizes = counts.astype(np.float64)
+    h = sizes[0] * sizes[1] / np.maximum(sizes[0] + sizes[1], 1)
+    larger = sizes.max(axis=0)
+    room = h * (4 * h - limit)
+    squared = np.divide(
+        larger * (larger - 1) * limit, room, out=np.full_like(room, np.inf), where=room > 0
+    )
+    return np.sqrt(squared)
+
+
+def unequal_rates(events: Counts, trials: Counts, alpha: float) -> Counts:
+    """Return the columns in which an event is likelier in one class than in the other.
+
+    Both arrays are indexed by class, then column. This is Fisher's exact test, two-sided, with
+    Bonferroni's correction over the columns in which the event both did and did not happen.
+    """
+    total, population = events.sum(axis=0), trials.sum(axis=0)
+    open_ = np.flatnonzero((total > 0) & (total < population))
+    if not open_.size:
+        return open_
+    from scipy.stats import hypergeom  # takes most of a second to import, and is seldom needed
+
+    table = np.stack([events[0], population, total, trials[0]])[:, open_]
+    (drawn, *urn), twin = np.unique(table, axis=1, return_inverse=True)
+    p = 2 * np.minimum(hypergeom.cdf(drawn, *urn), hypergeom.sf(drawn - 1, *urn))
+    return np.compress(p[twin.ravel()] < alpha / open_.size, open_)

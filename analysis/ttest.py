@@ -1,0 +1,212 @@
+"""Welch's t-test between two classes of traces, at orders 1 to 3."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from leakbench.analysis.moments import Counts, Floats, Lengths, Moments, PowerSums, Ragged
+from leakbench.analysis.significance import t_threshold
+from leakbench.errors import InputError
+
+MAX_TRACES = 2**31
+
+# Higher moments that agree to this many parts are equal: the rest is rounding, which a variance
+# of zero would otherwise turn into an infinite t.
+_ROUNDING = 1e-12
+
+# Samples that are not 16-bit integers are converted this many at a time.
+_BLOCK = 1 << 22
+
+
+@dataclass(frozen=True)
+class Assessment:
+    """By sample: the statistic that decides, and the |t| past which it is a leak."""
+
+    t: Floats
+    threshold: Floats
+
+    @property
+    def leaking(self) -> Counts:
+        """The samples whose |t| is past the threshold."""
+        return np.flatnonzero(np.abs(self.t) > self.threshold)
+
+
+class TTest:
+    """A streaming t-test of class 0 against class 1, for every sample and order up to `order`.
+
+    >>> test = TTest(order=1)
+    >>> test.update([[1, 5], [3, 5], [6, 5], [8, 5]], [0, 0, 1, 1])
+    >>> test.t.round(2).tolist()
+    [[-3.54, 0.0]]
+    """
+
+    def __init__(self, order: int = 1) -> None:
+        if not isinstance(order, int | np.integer) or not 1 <= order <= 3:
+            raise InputError(f"order is {order!r}; it must be 1, 2 or 3")
+        self.order = int(order)
+        self._lengths = Lengths()
+        self._integers = PowerSums(2 * self.order)
+        self._floats: Moments | None = None
+
+    def update(self, traces: ArrayLike, labels: ArrayLike) -> None:
+        """Add `traces`, of shape (traces, samples), whose classes are `labels`, each 0 or 1."""
+        rows, classes = _checked(traces, labels)
+        self._check_fit(rows.shape[1], len(rows))
+        step = len(rows) if rows.dtype in (np.int16, np.uint16) else _BLOCK // rows.shape[1]
+        for first in range(0, len(rows), max(step, 1)):
+            block = slice(first, first + max(step, 1))
+            starts = np.arange(len(classes[block]) + 1, dtype=np.int64) * rows.shape[1]
+            self._add(Ragged(_narrowed(rows[block]).ravel(), starts, classes[block]))
+
+    def merge(self, other: "TTest") -> "TTest":
+        """Add the traces that `other` has seen, and return this test."""
+        if other.order != self.order:
+            raise InputError(f"cannot merge a test of order {other.order} into order {self.order}")
+        for width in other._lengths.distinct:
+            self._check_fit(width, sum(other.counts))
+        self._absorb(other)
+        return self
+
+    @property
+    def counts(self) -> tuple[int, int]:
+        """The traces seen in class 0 and in class 1."""
+        first, second = self._lengths.totals.tolist()
+        return first, second
+
+    @property
+    def t(self) -> Floats:
+        """The usual t, of shape (order, samples): of means, of variances, of skewnesses.
+
+        A sample that is constant in both classes gives 0 if the two agree, and ±inf otherwise.
+        """
+        moments = self._moments()
+        statistics = (_first_order, _second_order, _skewness)[: self.order]
+        return np.stack([statistic(moments) for statistic in statistics])
+
+    def assess(self, alpha: float = 1e-5) -> list[Assessment]:
+        """Judge every sample, at each order, with a chance `alpha` per order of any false alarm.
+
+        The statistic is `t` at orders 1 and 2. At order 3 it compares third central moments, and
+        its variance allows for the estimated mean; the usual one's is four times too small on
+        two-valued samples.
+        """
+        if not 0 < alpha < 1:
+            raise InputError(f"alpha is {alpha}; it must lie between 0 and 1")
+        moments = self._moments()
+        threshold = t_threshold(alpha, moments.counts.shape[1], moments.counts)
+        statistics = (_first_order, _second_order, _third_order)[: self.order]
+        return [Assessment(statistic(moments), threshold) for statistic in statistics]
+
+    def _check_fit(self, width: int, traces: int) -> None:
+        if any(known != width for known in self._lengths.distinct):
+            raise InputError(
+                f"these traces have {width} samples, and earlier ones {self._lengths.distinct[-1]}"
+            )
+        if sum(self.counts) + traces > MAX_TRACES:
+            raise InputError(f"a test holds at most {MAX_TRACES:,} traces")
+
+    def _add(self, traces: Ragged) -> None:
+        if traces.samples.dtype == np.float64:
+            self._add_moments(Moments.of_floats(traces, 2 * self.order))
+        else:
+            self._integers.add(traces)
+        self._lengths.add(traces.lengths, traces.labels)
+
+    def _absorb(self, other: "TTest") -> None:
+        self._integers.merge(other._integers)
+        if other._floats:
+            self._add_moments(other._floats)
+        self._lengths.merge(other._lengths)
+
+    def _add_moments(self, moments: Moments) -> None:
+        self._floats = self._floats.merged(moments) if self._floats else moments
+
+    def _moments(self) -> Moments:
+        if min(self.counts) < 2:
+            raise InputError(
+                f"a t-test needs two traces of each class, and has {self.counts[0]} of class 0 "
+                f"and {self.counts[1]} of class 1"
+            )
+        if not self._floats:
+            return self._integers.moments()
+        exact = self._integers
+        return self._floats.merged(exact.moments()) if exact.width else self._floats
+
+
+class RaggedTTest(TTest):
+    """A t-test on traces of unequal length: each sample is judged on the traces that reach it."""
+
+    def add(self, traces: Ragged) -> None:
+        """Add traces of int16, uint16 or float64 samples, which the caller vouches for."""
+        self._add(traces)
+
+    def _check_fit(self, width: int, traces: int) -> None:
+        """Any length fits, and a campaign's settings bound the number of traces."""
+
+
+def _checked(traces: ArrayLike, labels: ArrayLike) -> tuple[NDArray[Any], NDArray[np.uint8]]:
+    try:
+        rows, classes = np.asarray(traces), np.asarray(labels)
+    except ValueError:
+        raise InputError("traces must all have the same length") from None
+    if rows.ndim != 2 or not rows.shape[1] or rows.dtype.kind not in "biuf":
+        raise InputError(
+            f"traces must be real numbers of shape (traces, samples), not {rows.dtype} of shape "
+            f"{rows.shape}"
+        )
+    if classes.shape != rows.shape[:1]:
+        raise InputError(f"there are {len(rows)} traces, and labels of shape {classes.shape}")
+    if not np.isin(classes, (0, 1)).all():
+        raise InputError(f"labels must be 0 or 1, not {classes[~np.isin(classes, (0, 1))][0]}")
+    if rows.dtype.kind == "f" and rows.size and not np.isfinite([rows.min(), rows.max()]).all():
+        trace, sample = np.argwhere(~np.isfinite(rows))[0]
+        raise InputError(f"sample {sample} of trace {trace} is {rows[trace, sample]}")
+    return rows, classes.astype(np.uint8)
+
+
+def _narrowed(rows: NDArray[Any]) -> NDArray[Any]:
+    """Return `rows` as 16-bit integers if that loses nothing, and otherwise as float64."""
+    if rows.dtype in (np.int16, np.uint16):
+        return np.ascontiguousarray(rows)
+    if rows.dtype.kind != "f":
+        low, high = int(rows.min()), int(rows.max())
+        for narrow in (np.int16, np.uint16):
+            if np.iinfo(narrow).min <= low and high <= np.iinfo(narrow).max:
+                return np.ascontiguousarray(rows, narrow)
+    return np.ascontiguousarray(rows, np.float64)
+
+
+def _welch(value: Floats, variance: Floats, counts: Counts, scale: Floats | float) -> Floats:
+    """Return the gap between the classes' `value` over its standard error."""
+    gap = value[0] - value[1]
+    error = np.sqrt((np.maximum(variance, 0) / np.maximum(counts, 1)).sum(axis=0))
+    real = (np.abs(gap) > _ROUNDING * scale) & (counts.min(axis=0) >= 2)
+    with np.errstate(divide="ignore"):
+        t: Floats = np.divide(gap, error, out=np.zeros_like(gap), where=real)
+    return t
+
+
+def _first_order(m: Moments) -> Floats:
+    unbiased = m.central(2) * m.counts / np.maximum(m.counts - 1, 1)
+    return _welch(m.rows[:, 0], unbiased, m.counts, 0.0)
+
+
+def _second_order(m: Moments) -> Floats:
+    m2 = m.central(2)
+    return _welch(m2, m.central(4) - m2**2, m.counts, m2.max(axis=0))
+
+
+def _skewness(m: Moments) -> Floats:
+    """The usual third-order t. A constant sample counts as having no skew."""
+    cubed = np.where(m.central(2) > 0, m.central(2) ** 3, np.inf)
+    skew = m.central(3) / np.sqrt(cubed)
+    return _welch(skew, m.central(6) / cubed - skew**2, m.counts, 1.0)
+
+
+def _third_order(m: Moments) -> Floats:
+    """Compare third central moments. The variance is that of (x − μ)³ − 3σ²(x − μ)."""
+    m2, m3 = m.central(2), m.central(3)
+    variance = m.central(6) - m3**2 - 6 * m.central(4) * m2 + 9 * m2**3
+    return _welch(m3, variance, m.counts, np.abs(m2).max(axis=0) ** 1.5)

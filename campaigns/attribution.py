@@ -1,0 +1,94 @@
+"""Pin leaking samples on source lines, and never on a line that they may not belong to."""
+
+from collections import defaultdict
+
+import numpy as np
+
+from leakbench.analysis.moments import Counts
+from leakbench.analysis.thinning import thin
+from leakbench.analysis.ttest import Assessment
+from leakbench.campaigns.capture import Capture
+from leakbench.campaigns.departures import Departures
+from leakbench.results import T_CAP, Channel, Finding, Kind, Location, TracePlot, counted
+from leakbench.targets.places import blamed
+
+_PLOT_BUCKETS = 1000
+_KINDS: dict[Channel, Kind] = {
+    "control": "branch",
+    "address": "address",
+    "data": "power",
+    "power": "power",
+}
+_DETAILS: dict[Kind, str] = {
+    "branch": "Paths part here, depending on the secret.",
+    "address": "The address that is accessed here depends on the secret.",
+    "power": "The values that are handled here, or that they replace, depend on the secret.",
+}
+
+
+def findings_of(
+    capture: Capture, channel: Channel, assessment: Assessment, departures: Departures
+) -> list[Finding]:
+    """Return the lines behind a leak on one channel."""
+    aligned, leaking = capture.paths.aligned, assessment.leaking
+    # Past the first parting, one sample is different instructions in different traces.
+    placed, unplaced = leaking[leaking < aligned], int((leaking >= aligned).sum())
+    findings = []
+    if channel in ("data", "power"):
+        findings += _by_line(capture, "power", placed, assessment)
+    elif channel == "address":
+        # The bus also toggles on the access after a secret one, which is not to blame.
+        varying = placed[capture.paths.moved[:, placed].any(axis=0)]
+        accesses = np.union1d(departures.accesses, varying)
+        findings += _by_line(capture, "address", accesses, assessment)
+    findings += _by_line(capture, "branch", departures.branches, None)
+    if not departures.branches.size and (unplaced or not findings):
+        detail = (
+            "Paths first part here, which is not shown to depend on the secret. The leak lies "
+            "after it, where samples cannot be given a line."
+        )
+        stack = capture.source.stack_at(aligned - 1)
+        findings.append(Finding.at(blamed(stack), _KINDS[channel], detail=detail, stack=stack))
+    elif unplaced:
+        first = len(findings) - sum(finding.kind == "branch" for finding in findings)
+        note = f" {counted(unplaced, 'later sample')} over the threshold cannot be given a line."
+        findings[first] = findings[first].model_copy(update={"detail": _DETAILS["branch"] + note})
+    return findings
+
+
+def _by_line(
+    capture: Capture, kind: Kind, samples: Counts, assessment: Assessment | None
+) -> list[Finding]:
+    """Return a finding for each line: the strongest first if there is a t, else the earliest."""
+    lines: dict[Location, list[int]] = defaultdict(list)
+    for sample in samples.tolist():
+        lines[blamed(capture.source.stack_at(sample))].append(sample)
+    aligned = capture.paths.aligned
+    findings = []
+    for place, group in lines.items():
+        comparable = [sample for sample in group if sample < aligned] if assessment else []
+        sizes = np.abs(assessment.t[comparable]) if assessment else np.zeros(0)
+        peak = comparable[int(sizes.argmax())] if comparable else group[0]
+        findings.append(
+            Finding.at(
+                place,
+                kind,
+                detail=_DETAILS[kind],
+                stack=capture.source.stack_at(peak),
+                samples=len(group),
+                max_t=min(float(sizes.max()), T_CAP) if comparable else None,
+            )
+        )
+    return sorted(findings, key=lambda finding: -(finding.max_t or 0))
+
+
+def plot_of(capture: Capture, assessment: Assessment) -> TracePlot:
+    """Return the thinned t-trace. A sample that too few traces reach to be judged is drawn as 0."""
+    t = np.where(np.isfinite(assessment.threshold), assessment.t, 0).clip(-T_CAP, T_CAP)
+    samples, aligned = thin(t, _PLOT_BUCKETS).tolist(), capture.paths.aligned
+    places: dict[Location, int] = {}
+    place = [
+        places.setdefault(blamed(capture.source.stack_at(s)), len(places)) if s < aligned else -1
+        for s in samples
+    ]
+    return TracePlot(sample=samples, t=t[samples].round(2).tolist(), place=place, places=[*places])

@@ -1,0 +1,193 @@
+"""A campaign: which checks to run on which builds of which targets."""
+
+import itertools
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, Field
+
+from leakbench.campaigns.checks import CHECKS, Check
+from leakbench.errors import InputError
+from leakbench.results import Cell, Level
+from leakbench.settings import Settings
+from leakbench.targets.catalogue import load_target
+from leakbench.targets.compilers import BUNDLED, Compiler, find_compiler
+from leakbench.targets.manifest import Manifest
+from leakbench.targets.platforms import PLATFORMS, Platform
+from leakbench.tomlfile import Choices, Name, parse, read_toml, suggest
+
+_BUILT_IN = Path(__file__).resolve().parent / "builtin"
+
+
+def _one_of(known: Iterable[str]) -> AfterValidator:
+    def check(name: str) -> str:
+        if name not in known:
+            raise ValueError(f"this version has no such thing: {suggest(name, known)}")
+        return name
+
+    return AfterValidator(check)
+
+
+class Selection(Settings):
+    """A `[[runs]]` table: what to test, and the settings to test it with."""
+
+    targets: Choices[str] | None = None
+    checks: Choices[Annotated[str, _one_of(CHECKS)]] | None = None
+    platforms: Choices[Annotated[str, _one_of(PLATFORMS)]] = Field(default=["host", "cortex-m4"])
+    compilers: Choices[str] = Field(default=[BUNDLED])
+    opts: Choices[Level] = Field(default=["O2"])
+
+
+class _File(Selection):
+    """A campaign file. Its own keys are the defaults of its runs."""
+
+    name: Name | None = None
+    runs: list[Selection] = Field(default=[])
+
+
+@dataclass(frozen=True, eq=False)
+class Job:
+    """One check of one build."""
+
+    manifest: Manifest
+    platform: Platform
+    compiler: Compiler
+    opt: str
+    check: Check
+    settings: Settings
+
+    @property
+    def build_key(self) -> tuple[str, str, str, str]:
+        return self.manifest.name, self.platform.name, self.compiler.name, self.opt
+
+    @property
+    def cell(self) -> Cell:
+        target, platform, compiler, opt = self.build_key
+        check = self.check.name
+        return Cell(target=target, platform=platform, compiler=compiler, opt=opt, check=check)
+
+    def __str__(self) -> str:
+        return "{} {} ({}, {}, {})".format(self.check.name, *self.build_key)
+
+
+@dataclass(frozen=True)
+class Campaign:
+    """Jobs that are ready to run. `notes` says what was asked for and applies nowhere."""
+
+    name: str
+    seed: int
+    selections: list[Selection]
+    jobs: list[Job]
+    notes: list[str]
+
+
+def load_campaign(campaign: str | Path, seed: int | None = None) -> Campaign:
+    """Return the built-in campaign of this name, or the one in this file. `seed` replaces its own."""
+    built_in = {path.stem: path for path in _BUILT_IN.glob("*.toml")}
+    path = built_in.get(campaign) if isinstance(campaign, str) else None
+    path = path or Path(campaign)
+    if not path.suffix and not path.is_file():
+        raise InputError(
+            f"{campaign} is neither a file nor a built-in campaign: {suggest(path.name, built_in)}"
+        )
+    data = read_toml(path)
+    if "function" in data:
+        raise InputError(f"{path} is a manifest, not a campaign: use `leakbench check {path}`")
+    file = parse(_File, data, str(path))
+    override = {} if seed is None else {"seed": seed}
+    defaults = file.model_dump(exclude={"name", "runs"}, exclude_unset=True)
+    runs = [run.model_dump(exclude_unset=True) for run in file.runs] or [{}]
+    selections = [parse(Selection, defaults | run | override, "--seed") for run in runs]
+    try:
+        return _plan(file.name or path.stem, selections, path.parent)
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None
+
+
+def make_campaign(targets: Sequence[str | Path], **settings: Any) -> Campaign:
+    """Return a campaign of one run. `settings` are the keys of a campaign file."""
+    return campaign_from(targets, settings, "settings")
+
+
+def campaign_from(
+    targets: Sequence[str | Path], settings: Mapping[str, Any], source: str
+) -> Campaign:
+    """As make_campaign, with `source` to blame for a wrong setting."""
+    names = [str(t) for t in ([targets] if isinstance(targets, str | Path) else targets)]
+    return _plan("check", [parse(Selection, {**settings, "targets": names}, source)], Path())
+
+
+def _plan(name: str, selections: list[Selection], directory: Path) -> Campaign:
+    jobs: list[Job] = []
+    notes: list[str] = []
+    for selection in selections:
+        if not selection.targets:
+            raise InputError('`targets` is missing: add, say, targets = ["ntt-sams2"]')
+        loaded = (load_target(target, directory) for target in selection.targets)
+        manifests = list({manifest.path: manifest for manifest in loaded}.values())
+        found = list(_jobs(selection, manifests))
+        notes += _left_out(selection, manifests, found)
+        jobs += found
+    _refuse_clashes(jobs)
+    return Campaign(name, selections[0].seed, selections, jobs, notes)
+
+
+def _jobs(selection: Selection, manifests: list[Manifest]) -> Iterator[Job]:
+    settings = Settings(**selection.model_dump(include=set(Settings.model_fields)))
+    checks = selection.checks or [name for name, check in CHECKS.items() if check.by_default]
+    for manifest, platform, compiler, opt, check in itertools.product(
+        manifests,
+        [PLATFORMS[name] for name in selection.platforms],
+        [find_compiler(name) for name in selection.compilers],
+        selection.opts,
+        [CHECKS[name] for name in checks],
+    ):
+        if (
+            manifest.runs_on(platform.name)
+            and platform.accepts(compiler)
+            and check.applies(platform)
+        ):
+            yield Job(manifest, platform, compiler, opt, check, settings)
+
+
+def _left_out(selection: Selection, manifests: list[Manifest], jobs: list[Job]) -> list[str]:
+    """Refuse a check that applies nowhere, and return a note on anything else that does."""
+    where = "; ".join(
+        f"{name} runs on {', '.join(n for n, p in PLATFORMS.items() if check.applies(p))}"
+        for name, check in CHECKS.items()
+    )
+    for name in selection.checks or ["the default checks"]:
+        if not any(job.check.name == name or not selection.checks for job in jobs):
+            raise InputError(
+                f"nothing to run for {name}, with the platforms {', '.join(selection.platforms)} "
+                f"and the compilers {', '.join(selection.compilers)}: {where}. A platform also "
+                "needs a compiler that builds for it, and a manifest whose `platforms` allow it"
+            )
+    named = "platforms" in selection.model_fields_set
+    asked = [
+        [manifest.name for manifest in manifests],
+        selection.platforms if named else [],
+        selection.compilers,
+    ]
+    return [
+        f"{name} is left out: none of the chosen checks applies to it"
+        for i, names in enumerate(asked)
+        for name in names
+        if all(job.build_key[i] != name for job in jobs)
+    ]
+
+
+def _refuse_clashes(jobs: list[Job]) -> None:
+    """Two results with the same target, build, check, channel and order could not be told apart."""
+    paths: dict[str, Path] = {}
+    seen = set()
+    for job in jobs:
+        name, path = job.manifest.name, job.manifest.path
+        if paths.setdefault(name, path) != path:
+            raise InputError(f"{paths[name]} and {path} both have the `name` {name}: change one")
+        for slot in job.check.slots(job.settings):
+            if (job.cell, slot) in seen:
+                raise InputError(f"`runs` asks twice for {job}: remove one, or use two campaigns")
+            seen.add((job.cell, slot))

@@ -1,0 +1,44 @@
+"""The checks that a campaign can name. A new one is a module, and a line here."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from leakbench.campaigns import tvla
+from leakbench.ctcheck import ctgrind, dudect
+from leakbench.results import Channel, CheckName, Outcome
+from leakbench.settings import Advance, Settings
+from leakbench.targets.build import Build
+from leakbench.targets.platforms import HOST, Platform
+
+Slot = tuple[Channel | None, int | None]
+
+
+@dataclass(frozen=True)
+class Check:
+    name: CheckName
+    # Given a build, the settings, the cores it may use, and where to report its progress, return
+    # an outcome for each slot. A LeakbenchError becomes the verdict `error`.
+    run: Callable[[Build, Settings, int, Advance], list[Outcome]]
+    applies: Callable[[Platform], bool]
+    # Nothing may run beside it: it uses every core, or reads the real clock.
+    alone: bool
+    by_default: bool = True
+    slots: Callable[[Settings], list[Slot]] = lambda settings: [(None, None)]
+
+
+CHECKS: dict[str, Check] = {
+    check.name: check
+    for check in (
+        Check("ctgrind", ctgrind.run, lambda platform: platform is HOST, alone=False),
+        Check("dudect", dudect.run, lambda platform: platform is HOST, alone=True),
+        # Not by default, since all unmasked code fails it.
+        Check(
+            "tvla",
+            tvla.run,
+            lambda platform: platform.core is not None,
+            alone=True,
+            by_default=False,
+            slots=tvla.slots,
+        ),
+    )
+}

@@ -1,0 +1,35 @@
+"""What a run records about the software and the machine."""
+
+import platform
+from datetime import UTC, datetime
+from importlib.metadata import version
+from pathlib import Path
+
+from leakbench.campaigns.campaign import Campaign
+from leakbench.ctcheck.ctgrind import valgrind_version
+from leakbench.results import Provenance
+
+_PACKAGES = ("leakbench", "ziglang", "unicorn", "capstone", "numpy", "scipy")
+
+
+def _machine() -> str:
+    info = Path("/proc/cpuinfo")
+    lines = info.read_text().splitlines() if info.exists() else []
+    models = [line.partition(":")[2].strip() for line in lines if line.startswith("model name")]
+    return ", ".join([*models[:1], platform.machine(), platform.system()])
+
+
+def provenance_of(campaign: Campaign) -> Provenance:
+    """Return the provenance of a run that starts now, without its builds."""
+    versions = {name: version(name) for name in _PACKAGES} | {"python": platform.python_version()}
+    if any(job.check.name == "ctgrind" for job in campaign.jobs):
+        versions["valgrind"] = valgrind_version() or "not found"
+    return Provenance(
+        campaign=campaign.name,
+        seed=campaign.seed,
+        started=datetime.now(UTC).isoformat(timespec="seconds"),
+        complete=False,
+        machine=_machine(),
+        versions=versions,
+        settings=[selection.model_dump() for selection in campaign.selections],
+    )

@@ -1,0 +1,168 @@
+"""Run a campaign's jobs, and keep results.json current as they end."""
+
+import os
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor, as_completed
+from contextlib import contextmanager
+from pathlib import Path
+
+from leakbench.campaigns.campaign import Campaign, Job
+from leakbench.campaigns.provenance import provenance_of
+from leakbench.errors import InputError, LeakbenchError
+from leakbench.reports import REPORT_FILE, write_report
+from leakbench.results import Cell, Outcome, Provenance, Result, Run, load_run
+from leakbench.targets.build import Build, build
+
+# Told, from any thread, the name of a step, how much of it is done, and how much there is.
+Progress = Callable[[str, int, int], None]
+Built = Build | LeakbenchError
+
+
+def run_campaign(
+    campaign: Campaign, out: str | Path, jobs: int | None = None, progress: Progress | None = None
+) -> Run:
+    """Run a campaign on `jobs` cores (default: all), and write its results and report to `out`.
+
+    If `out` holds an interrupted run of the same campaign, its verdicts on unchanged builds stand.
+    """
+    cores = _cores() if jobs is None else jobs
+    if not 1 <= cores <= 1024:
+        raise InputError(f"jobs is {cores}: give 1 to 1024")
+    directory = Path(out)
+    try:
+        directory.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise InputError(f"cannot make the directory {out}: {error.strerror}") from None
+    runner = _Runner(campaign, directory, cores, progress or (lambda step, done, total: None))
+    try:
+        runner.run()
+    finally:
+        if runner.saved:
+            write_report([runner.saved], directory / REPORT_FILE)
+    assert runner.saved
+    return runner.saved
+
+
+def _cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+@contextmanager
+def _pool(workers: int) -> Iterator[ThreadPoolExecutor]:
+    """A pool that, when interrupted, drops the work that has not begun."""
+    pool = ThreadPoolExecutor(workers)
+    try:
+        yield pool
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def _build(job: Job) -> Built:
+    try:
+        return build(job.manifest, job.platform, job.compiler, job.opt)
+    except LeakbenchError as error:
+        return error
+
+
+class _Runner:
+    def __init__(self, campaign: Campaign, directory: Path, cores: int, progress: Progress) -> None:
+        self._jobs, self._directory = campaign.jobs, directory
+        self._cores, self._progress = cores, progress
+        self._provenance = provenance_of(campaign)
+        self._builds: dict[object, Built] = {}
+        self._results: dict[Job, list[Result]] = {}
+        self.saved: Run | None = None
+
+    def run(self) -> None:
+        self._build_all()
+        self._resume()
+        waiting = [job for job in self._jobs if job not in self._results]
+        with _pool(self._cores) as pool:
+            shared = {pool.submit(self._check, job): job for job in waiting if not job.check.alone}
+            for future in as_completed(shared):
+                self._results[shared[future]] = future.result()
+                self._save()
+        for job in waiting:
+            if job.check.alone:
+                self._results[job] = self._check(job)
+                self._save()
+        if not waiting:
+            self._save()
+
+    def _build_all(self) -> None:
+        needed = {job.build_key: job for job in self._jobs}
+        self._progress("build", 0, len(needed))
+        with _pool(self._cores) as pool:
+            for key, built in zip(needed, pool.map(_build, needed.values()), strict=True):
+                self._builds[key] = built
+                self._progress("build", len(self._builds), len(needed))
+        records = [built.record for built in self._builds.values() if isinstance(built, Build)]
+        self._provenance = self._provenance.model_copy(update={"builds": records})
+
+    def _resume(self) -> None:
+        try:
+            earlier = load_run(self._directory)
+        except InputError:
+            return
+        if earlier.provenance.complete or _set_up(earlier.provenance) != _set_up(self._provenance):
+            return
+        stored: dict[Cell, dict[object, Result]] = defaultdict(dict)
+        for result in earlier.results:
+            if result.decided:
+                cell = Cell(**result.model_dump(include=set(Cell.model_fields)))
+                stored[cell][result.channel, result.order] = result
+        for job in self._jobs:
+            built, slots = self._builds[job.build_key], job.check.slots(job.settings)
+            unchanged = isinstance(built, Build) and built.record in earlier.provenance.builds
+            if unchanged and all(slot in stored[job.cell] for slot in slots):
+                self._results[job] = [stored[job.cell][slot] for slot in slots]
+                self._progress(f"{job}, kept from the interrupted run", 1, 1)
+
+    def _check(self, job: Job) -> list[Result]:
+        built = self._builds[job.build_key]
+
+        def advance(done: int, total: int) -> None:
+            self._progress(str(job), done, total + 1)  # the last unit is the verdict
+
+        advance(0, 0)
+        try:
+            if isinstance(built, LeakbenchError):
+                raise built
+            outcomes = job.check.run(built, job.settings, self._cores, advance)
+        except Exception as error:
+            # Even a fault of leakbench's own costs this job alone, and never passes for clean.
+            reason = (
+                str(error) if isinstance(error, LeakbenchError) else f"leakbench failed: {error!r}"
+            )
+            outcomes = [
+                Outcome(channel=channel, order=order, verdict="error", reason=reason)
+                for channel, order in job.check.slots(job.settings)
+            ]
+        advance(1, 0)
+        return [
+            Result(
+                **dict(job.cell),
+                **dict(outcome),
+                family=job.manifest.family,
+                variant=job.manifest.variant,
+                simulated=job.platform.core is not None,
+                expected=job.manifest.expected(job.cell, outcome.channel, outcome.order),
+            )
+            for outcome in outcomes
+        ]
+
+    def _save(self) -> None:
+        complete = len(self._results) == len(self._jobs)
+        run = Run(
+            provenance=self._provenance.model_copy(update={"complete": complete}),
+            results=[result for job in self._jobs for result in self._results.get(job, [])],
+        )
+        if not self.saved:
+            (self._directory / REPORT_FILE).unlink(missing_ok=True)  # it shows another run
+        run.save(self._directory)
+        self.saved = run
+
+
+def _set_up(provenance: Provenance) -> object:
+    return provenance.machine, provenance.versions, provenance.settings

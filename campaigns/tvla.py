@@ -1,0 +1,163 @@
+"""The tvla check: fixed against random secrets, on every sample of every channel."""
+
+import threading
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from leakbench.analysis.moments import Floats
+from leakbench.analysis.ttest import Assessment, TTest
+from leakbench.campaigns.attribution import findings_of, plot_of
+from leakbench.campaigns.capture import Capture
+from leakbench.campaigns.departures import Departures, exact_departures, significant_departures
+from leakbench.campaigns.sources import open_source
+from leakbench.results import Channel, Metrics, Outcome, capped_t, counted, worst
+from leakbench.settings import Advance, Settings
+from leakbench.targets.build import Build
+from leakbench.targets.faults import unless_unread
+from leakbench.targets.inputs import Case, Inputs, cases_of, describe_case
+
+# With fewer traces than this in a class, finding nothing says nothing.
+FEWEST = 40
+CLASSIC_THRESHOLD = 4.5
+
+
+def slots(settings: Settings) -> list[tuple[Channel | None, int | None]]:
+    return [(channel, order) for channel in settings.channels for order in settings.orders]
+
+
+def run(build: Build, settings: Settings, jobs: int, advance: Advance) -> list[Outcome]:
+    cases = cases_of(build.manifest)
+    counting, done = threading.Lock(), 0
+
+    def taken(traces: int) -> None:
+        nonlocal done
+        with counting:
+            done += traces
+            advance(done, settings.traces * len(cases))
+
+    tests = [_test(build, settings, case, len(cases), jobs, taken) for case in cases]
+    unread = [name for name in tests[0][1] if all(name in missed for _, missed in tests)]
+    by_slot = zip(*(outcomes for outcomes, _ in tests), strict=True)
+    return [unless_unread(worst(outcomes), unread) for outcomes in by_slot]
+
+
+def _test(
+    build: Build,
+    settings: Settings,
+    case: Case,
+    cases: int,
+    jobs: int,
+    taken: Callable[[int], None],
+) -> tuple[list[Outcome], list[str]]:
+    """Test one fixed value. Return an outcome for each slot, and the secrets never read."""
+    inputs = Inputs(build.manifest, build.platform.pointer_size, settings.seed, case)
+    source = open_source(build, inputs, settings)
+    capture = Capture(source, settings.channels, max(settings.orders))
+    capture.take(range(settings.traces), jobs, taken)
+
+    # Each result's chance of a false alarm is shared among the fixed values and the tests.
+    alpha = settings.alpha / cases
+    if build.manifest.only_secrets_vary:
+        departures = exact_departures(capture)
+    else:
+        alpha /= 2
+        departures = significant_departures(capture, alpha, jobs)
+    longest = capture.lengths.distinct[-1]
+    metrics: Metrics = {
+        "traces": settings.traces,
+        "samples": longest,
+        "shortest": capture.lengths.distinct[0],
+        "parted_at": capture.paths.aligned - 1 if capture.paths.parted.any() else None,
+        "alpha": settings.alpha,
+        "fixed": describe_case(build.manifest, case),
+        "fixed_values": cases,
+        **source.metrics(),
+    }
+    judge = _Judge(capture, departures, metrics, settings.traces, cases)
+    outcomes = [
+        judge.outcome(channel, order, assessment, classic)
+        for channel in settings.channels
+        for order, assessment, classic in _assess(
+            *capture.halves.pop(channel), settings.orders, alpha, longest
+        )
+    ]
+    return outcomes, source.unread_secrets()
+
+
+def _assess(
+    first: TTest, second: TTest, orders: list[int], alpha: float, width: int
+) -> Iterator[tuple[int, Assessment, int | None]]:
+    """Yield each order, its assessment, and the number of samples that fail classic TVLA."""
+    failing: list[int | None] = [None] * first.order
+    if min(*first.counts, *second.counts) >= 2:
+        failing = list(classic_failures(first.t, second.t))
+    whole = first.merge(second)
+    nothing = Assessment(np.zeros(width), np.full(width, np.inf))
+    assessments = whole.assess(alpha) if min(whole.counts) >= 2 else [nothing] * whole.order
+    for order in orders:
+        yield order, assessments[order - 1], failing[order - 1]
+
+
+def classic_failures(first: Floats, second: Floats) -> list[int]:
+    """Count, by order, the samples at which both halves pass 4.5 with the same sign."""
+    width = min(first.shape[1], second.shape[1])
+    a, b = first[:, :width], second[:, :width]
+    both = (np.minimum(a, b) > CLASSIC_THRESHOLD) | (np.maximum(a, b) < -CLASSIC_THRESHOLD)
+    return [int(count) for count in both.sum(axis=1)]
+
+
+@dataclass(frozen=True)
+class _Judge:
+    capture: Capture
+    departures: Departures
+    metrics: Metrics
+    traces: int
+    cases: int
+
+    def outcome(
+        self, channel: Channel, order: int, assessment: Assessment, classic: int | None
+    ) -> Outcome:
+        leaking, judged = assessment.leaking, np.isfinite(assessment.threshold)
+        sizes = np.where(judged, np.abs(assessment.t), 0)
+        peak = int(leaking[sizes[leaking].argmax()] if leaking.size else sizes.argmax())
+        metrics = self.metrics | {
+            **capped_t(float(sizes[peak])),
+            "at_sample": peak,
+            "threshold": float(assessment.threshold[peak]) if judged[peak] else None,
+            "leaking_samples": len(leaking),
+            "classic_samples": classic,
+            "classic_leak": None if classic is None else classic > 0,
+        }
+        largest = f"largest |t| {sizes[peak]:,.1f}, threshold {assessment.threshold[peak]:.1f}"
+        traces = f"{self.traces:,} simulated traces"
+        causes = self._causes(channel)
+        if leaking.size:
+            causes.append(f"{len(leaking):,} of {counted(len(sizes), 'sample')} differ ({largest})")
+        shared = {"channel": channel, "order": order, "metrics": metrics}
+        plot = plot_of(self.capture, assessment)
+        if causes:
+            return Outcome(
+                verdict="leak",
+                summary=f"Leak in {traces}: {'; '.join(causes)}.",
+                findings=findings_of(self.capture, channel, assessment, self.departures),
+                trace=plot,
+                **shared,
+            )
+        if min(self.capture.paths.traces) < FEWEST or not judged[0]:
+            reason = f"{traces} are too few for any leak to stand out: raise `traces`."
+            return Outcome(verdict="inconclusive", reason=reason, **shared)
+        each = f" for each of {self.cases} fixed values" if self.cases > 1 else ""
+        summary = f"No leak found in {traces}{each} ({largest})."
+        return Outcome(verdict="no-leak-found", summary=summary, trace=plot, **shared)
+
+    def _causes(self, channel: Channel) -> list[str]:
+        """Return what counting has shown to depend on the secret, as seen on this channel."""
+        found = self.departures
+        causes = {
+            "the path": channel == "control" and found.branches.size > 0,
+            "the sequence of addresses": channel == "address" and found.bus,
+            "the length of a trace": found.length,
+        }
+        return [f"{what} depends on the secret" for what, shown in causes.items() if shown]

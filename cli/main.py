@@ -1,0 +1,202 @@
+"""The commands. Each imports what it needs itself, so that `--help` is instant."""
+
+import json
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from leakbench.errors import InputError
+
+if TYPE_CHECKING:
+    from leakbench.campaigns.campaign import Campaign
+
+OUTPUT = Path("leakbench-out")
+
+app = typer.Typer(
+    help="Find side-channel leaks in C and assembly, from one description of a function.",
+    epilog="Exit status: 2, bad usage or input; 1, a verdict that was not expected; 3, a check "
+    "that was inconclusive, skipped or failed; otherwise 0.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+
+
+def _list_option(text: str, default: str) -> Any:
+    return typer.Option(help=text, show_default=default, metavar="A,B")
+
+
+Out = Annotated[
+    Path | None,
+    typer.Option(help="Where results.json and report.html go.", show_default=f"{OUTPUT}/NAME"),
+]
+Seed = Annotated[int | None, typer.Option(help="Seed of inputs and noise.", show_default="0")]
+Jobs = Annotated[int | None, typer.Option(help="Cores to use.", show_default="all")]
+Listed = list[str] | None
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        print(f"leakbench {version('leakbench')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, help="Print the version.")
+    ] = False,
+) -> None:
+    """Options that come before a command."""
+
+
+@app.command("list")
+def list_command(
+    as_json: Annotated[bool, typer.Option("--json", help="Print a JSON array.")] = False,
+) -> None:
+    """List the built-in targets."""
+    from leakbench.cli.terminal import print_targets
+    from leakbench.targets import list_targets
+    from leakbench.targets.platforms import PLATFORMS
+
+    targets = [
+        manifest.model_dump(include={"name", "family", "variant"})
+        | {"platforms": [name for name in PLATFORMS if manifest.runs_on(name)]}
+        for manifest in list_targets()
+    ]
+    if as_json:
+        print(json.dumps(targets, indent=2))
+    else:
+        print_targets(targets)
+
+
+@app.command()
+def check(
+    targets: Annotated[list[str], typer.Argument(help="Built-in names, or manifest files.")],
+    checks: Annotated[Listed, _list_option("ctgrind, dudect, tvla.", "ctgrind,dudect")] = None,
+    platform: Annotated[Listed, _list_option("Where to run.", "host,cortex-m4")] = None,
+    cc: Annotated[Listed, _list_option("zig, or a gcc or clang on PATH.", "zig")] = None,
+    opt: Annotated[Listed, _list_option("O0, O1, O2, O3, Os, Oz.", "O2")] = None,
+    channel: Annotated[Listed, _list_option("tvla: control, address, data, power.", "all")] = None,
+    order: Annotated[Listed, _list_option("tvla: 1, 2, 3.", "1")] = None,
+    traces: Annotated[
+        int | None, typer.Option(help="tvla: traces, of both classes.", show_default="2000")
+    ] = None,
+    noise: Annotated[
+        float | None, typer.Option(help="tvla: deviation of the noise, in bits.", show_default="4")
+    ] = None,
+    alpha: Annotated[
+        float | None, typer.Option(help="Chance of a false alarm, per result.", show_default="1e-5")
+    ] = None,
+    measurements: Annotated[
+        int | None, typer.Option(help="dudect: calls to time.", show_default="1000000")
+    ] = None,
+    seconds: Annotated[
+        float | None, typer.Option(help="dudect: time allowed for them.", show_default="10")
+    ] = None,
+    out: Out = None,
+    seed: Seed = None,
+    jobs: Jobs = None,
+) -> None:
+    """Check targets for leaks."""
+    from leakbench.campaigns.campaign import campaign_from
+
+    orders = _split(order)
+    given = {
+        "checks": _split(checks),
+        "platforms": _split(platform),
+        "compilers": _split(cc),
+        "opts": _split(opt),
+        "channels": _split(channel),
+        "orders": orders and [int(item) if item.isdecimal() else item for item in orders],
+        "traces": traces,
+        "noise": noise,
+        "alpha": alpha,
+        "measurements": measurements,
+        "seconds": seconds,
+        "seed": seed,
+    }
+    settings = {key: value for key, value in given.items() if value is not None}
+    _execute(campaign_from(targets, settings, "the command line"), out, jobs)
+
+
+@app.command()
+def run(
+    campaign: Annotated[str, typer.Argument(help="A built-in name (demo), or a campaign file.")],
+    out: Out = None,
+    seed: Seed = None,
+    jobs: Jobs = None,
+) -> None:
+    """Run a campaign, or resume one that was interrupted."""
+    from leakbench.campaigns import load_campaign
+
+    _execute(load_campaign(campaign, seed), out, jobs)
+
+
+@app.command()
+def report(
+    directories: Annotated[list[Path], typer.Argument(help="Directories with a results.json.")],
+    out: Annotated[
+        Path | None,
+        typer.Option(
+            help="Where report.html goes.",
+            show_default=f"the run's directory; for several, {OUTPUT}/comparison",
+        ),
+    ] = None,
+) -> None:
+    """Draw a run's report again, or several runs side by side."""
+    from leakbench.reports import REPORT_FILE, write_report
+    from leakbench.results import load_run
+
+    runs = [load_run(directory) for directory in directories]
+    home = directories[0] if directories[0].is_dir() else directories[0].parent
+    out = out or (home if len(runs) == 1 else OUTPUT / "comparison")
+    out.mkdir(parents=True, exist_ok=True)
+    write_report(runs, out / REPORT_FILE, [str(directory) for directory in directories])
+    print(f"Report: {(out / REPORT_FILE).resolve()}")
+
+
+@app.command()
+def cflags() -> None:
+    """Print the compiler flags that find leakbench.h and dudect.h."""
+    from leakbench.targets.sources import INCLUDE_DIR
+
+    print(f"-I{INCLUDE_DIR}")
+
+
+def _split(values: Listed) -> Listed:
+    """An option may be repeated, and each may be a list with commas."""
+    if values is None:
+        return None
+    return [item.strip() for value in values for item in value.split(",") if item.strip()]
+
+
+def _execute(campaign: "Campaign", out: Path | None, jobs: int | None) -> None:
+    from leakbench.campaigns import run_campaign
+    from leakbench.cli.terminal import print_run, progress_bars
+    from leakbench.reports import REPORT_FILE
+
+    out = out or OUTPUT / "".join(c if c.isalnum() or c == "_" else "-" for c in campaign.name)
+    for note in campaign.notes:
+        print(f"Note: {note}.", file=sys.stderr)
+    try:
+        with progress_bars(len(campaign.jobs)) as progress:
+            finished = run_campaign(campaign, out, jobs, progress)
+    except KeyboardInterrupt:
+        print("Interrupted. The same command resumes after the last whole check.", file=sys.stderr)
+        raise typer.Exit(130) from None
+    print_run(finished)
+    print(f"Report: {(out / REPORT_FILE).resolve()}")
+    raise typer.Exit(finished.exit_status)
+
+
+def main() -> None:
+    try:
+        app(prog_name="leakbench")
+    except (InputError, OSError) as error:
+        print(f"error: {error}", file=sys.stderr)
+        sys.exit(2)

@@ -1,0 +1,141 @@
+"""Progress bars and tables. Users' text goes in as Text, so that it is never read as markup."""
+
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from rich import box
+from rich.console import Console
+from rich.progress import (
+    BarColumn,
+    Progress,
+    TaskID,
+    TaskProgressColumn,
+    TextColumn,
+    TimeElapsedColumn,
+)
+from rich.table import Table
+from rich.text import Text
+
+from leakbench.reports.matrix import WORDS, Column, Matrix
+from leakbench.results import Result, Run, counted
+
+_STYLES = {"leak": "bold red", "no-leak-found": "blue"}
+_FINDINGS_SHOWN = 5
+_REDRAW_SECONDS = 0.1
+
+
+def _text(words: object, style: str = "") -> Text:
+    """Source lines may hold escape codes, which must not reach the terminal."""
+    return Text("".join(c if c.isprintable() or c == "\n" else " " for c in str(words)), style)
+
+
+def _print_table(table: Table) -> None:
+    """Print a table whole, even past the terminal's width: a cut verdict is worse than a wrap."""
+    Console(width=max(Console().width, Console(width=10_000).measure(table).maximum)).print(table)
+
+
+@contextmanager
+def progress_bars(checks: int) -> Iterator[Callable[[str, int, int], None]]:
+    """Show a bar for each step under way, and a line for each that has ended.
+
+    Bars are redrawn by the calls alone. A refresh thread would run during dudect's measurements.
+    """
+    console = Console(stderr=True)
+    columns = TextColumn("{task.description}", markup=False), BarColumn(), TaskProgressColumn()
+    bars = Progress(
+        *columns,
+        TimeElapsedColumn(),
+        console=console,
+        auto_refresh=False,
+        transient=True,
+        disable=not console.is_terminal,
+    )
+    overall = bars.add_task("all steps", total=checks + 1)
+    running: dict[str, tuple[TaskID, float]] = {}
+    lock, drawn = threading.Lock(), 0.0
+
+    def report(step: str, done: int, total: int) -> None:
+        nonlocal drawn
+        with lock:
+            now = time.monotonic()
+            if step not in running:
+                running[step], drawn = (bars.add_task(step), now), 0.0
+            task, began = running[step]
+            bars.update(task, completed=done, total=total)
+            if done == total:
+                bars.remove_task(running.pop(step)[0])
+                bars.advance(overall)
+                console.print(_text(f"{now - began:6.1f} s  {step}", "dim"), soft_wrap=True)
+            if now - drawn > _REDRAW_SECONDS:
+                bars.refresh()
+                drawn = now
+
+    with bars:
+        yield report
+
+
+def print_targets(targets: list[dict[str, Any]]) -> None:
+    table = Table("name", "family", "variant", "platforms", box=box.SIMPLE_HEAD, pad_edge=False)
+    for target in targets:
+        platforms = ", ".join(target["platforms"])
+        table.add_row(*map(_text, (target["name"], target["family"], target["variant"], platforms)))
+    _print_table(table)
+
+
+def _cell(results: list[Result], several_platforms: bool) -> Text:
+    words = (
+        _text(
+            WORDS[r.verdict] + " !" * r.unexpected + f" ({r.platform})" * several_platforms,
+            _STYLES.get(r.verdict, "yellow"),
+        )
+        for r in results
+    )
+    return Text("\n").join(words) if results else Text("-")
+
+
+def _print_matrix(matrix: Matrix, order: int) -> None:
+    """Print the columns of one order. Checks that have no order go with the first."""
+    first = min(column.order or 1 for column in matrix.columns)
+    columns = [column for column in matrix.columns if (column.order or first) == order]
+    builds = len({(row.compiler, row.opt) for row in matrix.rows}) > 1
+    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
+    for title in ["target", *["build"] * builds]:
+        table.add_column(title)
+    for column in columns:
+        higher = f" {order}" if order > 1 else ""
+        table.add_column(
+            f"{column.check}{higher}\n{column.channel}" if column.channel else column.check
+        )
+    for row in matrix.rows:
+        cells = (_cell(row.cells.get(c, []), len(matrix.platforms(c)) > 1) for c in columns)
+        table.add_row(_text(row.target), *[_text(f"{row.compiler} {row.opt}")] * builds, *cells)
+    _print_table(table)
+
+
+def print_run(run: Run) -> None:
+    """Print the verdict matrix, then each result that needs attention."""
+    console, matrix = Console(soft_wrap=True), Matrix([run])
+    for order in sorted({column.order or 1 for column in matrix.columns}):
+        _print_matrix(matrix, order)
+    where = {column.check: ", ".join(matrix.platforms(column)) for column in matrix.columns}
+    console.print(_text("; ".join(f"{check} on {on}" for check, on in where.items()) + ".", "dim"))
+
+    groups: dict[object, list[Result]] = {}
+    for r in run.results:
+        if r.unexpected or not r.decided:
+            groups.setdefault((r.target, r.platform, r.compiler, r.opt, r.text), []).append(r)
+    for group in groups.values():
+        result, names = group[0], "; ".join(Column.of(r).title for r in group)
+        build = f"{result.platform}, {result.compiler}, {result.opt}"
+        heading = f"\n{'! ' * result.unexpected}{result.target} ({build}) {names}: {result.verdict}"
+        console.print(_text(heading, "bold"), _text(result.text), sep="\n")
+        if result.expected.reason and result.unexpected:
+            console.print(_text(f"Expected {result.expected.verdict}: {result.expected.reason}"))
+        for finding in result.findings[:_FINDINGS_SHOWN]:
+            console.print(_text(f"  {finding.kind:8}{finding}  {finding.source or ''}"))
+        if hidden := len(result.findings[_FINDINGS_SHOWN:]):
+            console.print(_text(f"  and {counted(hidden, 'more line')}, in the report"))
+    console.print()

@@ -1,0 +1,1 @@
+"""The checks that ask whether code is constant-time. Campaigns run them."""

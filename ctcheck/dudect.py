@@ -1,0 +1,142 @@
+"""The dudect check: time the host build on fixed and on fresh secrets (src/include/dudect.h)."""
+
+from dataclasses import dataclass
+from statistics import NormalDist
+
+import numpy as np
+from numpy.typing import NDArray
+
+from leakbench.results import Finding, Histogram, Outcome, Verdict, capped_t, worst
+from leakbench.settings import Advance, Settings
+from leakbench.targets.build import Build
+from leakbench.targets.faults import unless_unread
+from leakbench.targets.host import Events, HostProgram
+from leakbench.targets.inputs import Inputs, cases_of, describe_case
+
+_TESTS = 102  # all times, 100 crops, and the second order
+_EXTENSION = 8  # as in src/harness/host_time.c
+_BARS = 120
+
+
+@dataclass(frozen=True)
+class Timing:
+    """What the harness measured. `bins` has a row of time, fixed count and random count."""
+
+    t: float
+    order: int
+    kept: float
+    effect: float
+    error: float
+    unit: str
+    threshold: float
+    enough: int
+    bins: NDArray[np.int64]
+
+    @classmethod
+    def of(cls, events: Events) -> "Timing":
+        t, order, kept, effect, error, unit = events["result"][0]
+        threshold, enough = events["rules"][0]
+        bins = np.array(events["bin"], np.int64).reshape(-1, 3)
+        numbers = float(t), int(order), float(kept), float(effect), float(error)
+        return cls(*numbers, unit, float(threshold), int(enough), bins)
+
+    @property
+    def counts(self) -> list[int]:
+        return [int(count) for count in self.bins[:, 1:].sum(axis=0)]
+
+    def quantile(self, share: float) -> int:
+        total = self.bins[:, 1:].sum(axis=1).cumsum()
+        return int(self.bins[np.searchsorted(total, share * total[-1]), 0])
+
+    def histogram(self) -> Histogram | None:
+        """Return the times up to the 99th percentile, in bars no narrower than the clock's step."""
+        if not len(self.bins):
+            return None
+        times, start, end = self.bins[:, 0], int(self.bins[0, 0]), self.quantile(0.99)
+        shown = times <= end
+        steps = np.diff(times[shown])
+        step = int(np.median(steps[steps > 1])) if 2 * (steps > 1).sum() > len(steps) / 2 else 1
+        width = step * max(1, -(-(end - start) // (step * _BARS)))
+        start -= step // 2
+        bars = (times[shown] - start) // width
+        fixed, random = (
+            np.bincount(bars, self.bins[shown, c]).astype(int).tolist() for c in (1, 2)
+        )
+        beyond = int(self.bins[~shown, 1:].sum())
+        return Histogram(start=start, width=width, fixed=fixed, random=random, beyond=beyond)
+
+
+def run(build: Build, settings: Settings, jobs: int, advance: Advance) -> list[Outcome]:
+    cases = cases_of(build.manifest)
+    # Chance alone seldom gets past this, yet it is short of dudect's threshold.
+    suspicious = -NormalDist().inv_cdf(settings.alpha / (2 * _TESTS * len(cases)))
+    outcomes, unread = [], [secret.name for secret in build.manifest.secrets]
+    for done, case in enumerate(cases, start=1):
+        inputs = Inputs(build.manifest, build.platform.pointer_size, settings.seed, case)
+        program = HostProgram(build, inputs)
+        program.call(inputs.sample(8))
+        unread = [name for name in program.unread_secrets() if name in unread]
+        budget = (settings.measurements, settings.seconds, suspicious)
+        limit = 2 * _EXTENSION * settings.seconds
+        events, _ = program.launch("time", inputs.sample(0), budget, seconds=limit)
+        outcome = judge(Timing.of(events), suspicious)
+        held = {"fixed": describe_case(build.manifest, case), "fixed_values": len(cases)}
+        changes: dict[str, object] = {"metrics": outcome.metrics | held}
+        if outcome.verdict == "leak":
+            head = build.places.stack([])[0]
+            detail = "The time of the whole call depends on the secret; ctgrind can say where."
+            changes["findings"] = [Finding.at(head, "timing", detail=detail)]
+        outcomes.append(outcome.model_copy(update=changes))
+        advance(done, len(cases))
+    return [unless_unread(worst(outcomes), unread)]
+
+
+def judge(timing: Timing, suspicious: float) -> Outcome:
+    total, size, unit = sum(timing.counts), abs(timing.t), timing.unit
+    metrics = {
+        "measurements": total,
+        **capped_t(timing.t),
+        "threshold": timing.threshold,
+        "test_order": timing.order or None,
+        "crop": timing.kept,
+        "effect": timing.effect,
+        "effect_error": timing.error if timing.order == 1 else None,
+        "median": timing.quantile(0.5) if total else None,
+        "unit": unit,
+    }
+    verdict: Verdict = "inconclusive"
+    summary = reason = None
+    if size > timing.threshold:
+        more, less = ("longer", "less") if timing.order == 1 else ("more", "less")
+        does = "takes" if timing.order == 1 else "varies by"
+        verdict = "leak"
+        summary = (
+            f"Time depends on the secret: a call with the fixed one {does} "
+            f"{abs(timing.effect):,.2f} {unit} {more if timing.effect > 0 else less} than with a "
+            f"random one (|t| {size:,.1f} in {total:,} measurements)."
+        )
+    elif min(timing.counts) < timing.enough:
+        reason = (
+            f"Only {total:,} measurements were taken, and a verdict needs {timing.enough:,} of "
+            "each class: raise `measurements` or `seconds`."
+        )
+    elif len(timing.bins) < 2 or timing.quantile(0.99) == 0:
+        reason = "The clock is too coarse to time one call: test a function that does more."
+    elif size > suspicious:
+        reason = (
+            f"|t| is {size:.1f} after {total:,} measurements: too much for chance, but under the "
+            f"threshold of {timing.threshold:g}. Raise `measurements` and `seconds`."
+        )
+    else:
+        verdict = "no-leak-found"
+        summary = (
+            f"No leak found in {total:,} measurements (largest |t| {size:.1f}, for a difference "
+            f"of {abs(timing.effect):.2f} {unit} in a call of {timing.quantile(0.5):,})."
+        )
+    return Outcome(
+        verdict=verdict,
+        summary=summary,
+        reason=reason,
+        metrics=metrics,
+        histogram=timing.histogram(),
+    )

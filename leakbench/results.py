@@ -1,0 +1,224 @@
+"""What a run found: the types behind results.json, whose format docs/results.md describes."""
+
+import json
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any, Literal
+
+from pydantic import BaseModel, ConfigDict, ValidationError
+
+from leakbench.errors import InputError
+
+__all__ = ["Finding", "Location", "Result", "Run", "load_run"]
+
+FORMAT = 1
+RESULTS_FILE = "results.json"
+
+Verdict = Literal["leak", "no-leak-found", "inconclusive", "skipped", "error"]
+Kind = Literal["branch", "address", "latency", "timing", "power"]
+CheckName = Literal["ctgrind", "taint", "dudect", "tvla"]
+Channel = Literal["control", "address", "data", "power"]
+Level = Literal["O0", "O1", "O2", "O3", "Os", "Oz"]
+Metrics = dict[str, bool | int | float | str | None]
+
+# Strict JSON has no infinity. A t this large is stored in its place, beside a flag.
+T_CAP = 1e6
+
+
+class _Record(BaseModel):
+    model_config = ConfigDict(frozen=True, allow_inf_nan=False)
+
+
+class Location(_Record):
+    """A place in the code. `file` is relative to the manifest; `source` is the line's text."""
+
+    function: str | None = None
+    file: str | None = None
+    line: int | None = None
+    source: str | None = None
+
+    def __str__(self) -> str:
+        function = self.function or "an unknown function"
+        line = f":{self.line}" if self.line else ""
+        return f"{function} ({self.file}{line})" if self.file else function
+
+
+class Finding(Location):
+    """One leaking line. `stack` runs from the leaking instruction outwards."""
+
+    kind: Kind
+    detail: str = ""
+    stack: list[Location] = []
+    samples: int | None = None
+    max_t: float | None = None
+
+    @classmethod
+    def at(cls, place: Location, kind: Kind, **more: Any) -> "Finding":
+        return cls(**place.model_dump(), kind=kind, **more)
+
+
+class Declassification(Location):
+    """A use of LB_DECLASSIFY that the check honoured."""
+
+    reason: str
+
+
+class TracePlot(_Record):
+    """A thinned t-trace. `place` indexes `places`, and is -1 where no line can be named."""
+
+    sample: list[int]
+    t: list[float]
+    place: list[int]
+    places: list[Location]
+
+
+class Histogram(_Record):
+    """Times of the two classes, in bins of equal `width` from `start`; `beyond` is the rest."""
+
+    start: int
+    width: int
+    fixed: list[int]
+    random: list[int]
+    beyond: int
+
+
+class Outcome(_Record):
+    """What a check says of one build, on one channel and order where it has them."""
+
+    channel: Channel | None = None
+    order: int | None = None
+    verdict: Verdict
+    reason: str | None = None
+    summary: str | None = None
+    findings: list[Finding] = []
+    metrics: Metrics = {}
+    declassified: list[Declassification] = []
+    trace: TracePlot | None = None
+    histogram: Histogram | None = None
+
+
+class Expected(_Record):
+    """The manifest's expectation that applies to a result."""
+
+    verdict: Literal["leak", "no-leak-found", "any"] = "no-leak-found"
+    reason: str | None = None
+
+
+class Cell(_Record):
+    """Which check ran on which build of which target."""
+
+    target: str
+    platform: str
+    compiler: str
+    opt: str
+    check: CheckName
+
+
+class Result(Outcome, Cell):
+    """One entry of results.json."""
+
+    family: str | None = None
+    variant: str | None = None
+    simulated: bool = False
+    expected: Expected = Expected()
+
+    @property
+    def decided(self) -> bool:
+        return self.verdict in ("leak", "no-leak-found")
+
+    @property
+    def unexpected(self) -> bool:
+        return self.decided and self.expected.verdict not in (self.verdict, "any")
+
+    @property
+    def text(self) -> str:
+        """One sentence on the verdict: the summary, or the reason that there is none."""
+        return self.reason or self.summary or self.verdict
+
+
+class BuildRecord(_Record):
+    """How one binary was made."""
+
+    target: str
+    platform: str
+    compiler: str
+    opt: str
+    compiler_version: str
+    flags: list[str]
+    sha256: str
+    manifest: str
+    manifest_sha256: str
+
+
+class Provenance(_Record):
+    """What it takes to repeat a run. `complete` is false until its last check has ended."""
+
+    campaign: str = ""
+    seed: int = 0
+    started: str = ""
+    complete: bool = True
+    machine: str = ""
+    versions: dict[str, str] = {}
+    settings: list[dict[str, Any]] = []
+    builds: list[BuildRecord] = []
+
+
+class Run(_Record):
+    """The whole of a results.json."""
+
+    format: Literal[1] = 1
+    provenance: Provenance = Provenance()
+    results: list[Result]
+
+    @property
+    def exit_status(self) -> int:
+        """1 for a verdict that was not expected; else 3 if any is missing; else 0."""
+        if any(result.unexpected for result in self.results):
+            return 1
+        whole = self.provenance.complete and all(result.decided for result in self.results)
+        return 0 if whole else 3
+
+    def save(self, directory: Path) -> None:
+        """Write results.json, a result to a line, so that a kill leaves the old file or the new."""
+        head = f'{{"format": {self.format},\n"provenance": {self.provenance.model_dump_json()},\n'
+        body = ",\n".join(result.model_dump_json() for result in self.results)
+        draft = directory / f"{RESULTS_FILE}.part"
+        draft.write_text(f'{head}"results": [\n{body}\n]}}\n', encoding="utf-8")
+        draft.replace(directory / RESULTS_FILE)
+
+
+def load_run(path: str | Path) -> Run:
+    """Read a results.json, or the one in the directory `path`."""
+    file = Path(path) / RESULTS_FILE if Path(path).is_dir() else Path(path)
+    try:
+        data = json.loads(file.read_bytes())
+    except OSError as error:
+        raise InputError(f"{file}: {error.strerror}") from None
+    except ValueError as error:
+        raise InputError(f"{file}: not JSON: {error}") from None
+    found = data.get("format") if isinstance(data, dict) else None
+    if found != FORMAT:
+        raise InputError(
+            f"{file}: its format is {found}, and this leakbench reads results of format {FORMAT}"
+        )
+    try:
+        return Run.model_validate(data)
+    except ValidationError as error:
+        first = error.errors()[0]
+        raise InputError(f"{file}: {'.'.join(map(str, first['loc']))}: {first['msg']}") from None
+
+
+def worst(outcomes: Iterable[Outcome]) -> Outcome:
+    """Return the most alarming outcome: by verdict, then by the largest t."""
+    rank = ["no-leak-found", "skipped", "inconclusive", "error", "leak"]
+    return max(outcomes, key=lambda o: (rank.index(o.verdict), o.metrics.get("max_t") or 0))
+
+
+def counted(number: int, noun: str) -> str:
+    """Return "1 line" or "1,200 lines"."""
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def capped_t(t: float) -> Metrics:
+    """Return the metrics that hold the size of a t, which may be infinite."""
+    return {"max_t": min(abs(t), T_CAP), "max_t_capped": abs(t) > T_CAP}

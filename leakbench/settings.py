@@ -1,0 +1,28 @@
+"""How much the checks measure, and how they report their progress."""
+
+from collections.abc import Callable
+from typing import Annotated
+
+from pydantic import Field
+
+from leakbench.results import Channel
+from leakbench.tomlfile import Choices, Table
+
+Order = Annotated[int, Field(ge=1, le=3)]
+Seed = Annotated[int, Field(ge=0, lt=2**64)]
+
+# Told, from any thread, how much of a check is done and how much there is.
+Advance = Callable[[int, int], None]
+
+
+class Settings(Table):
+    """The settings of the checks. docs/campaigns.md gives each one's meaning."""
+
+    seed: Seed = 0
+    alpha: Annotated[float, Field(ge=1e-30, le=0.5)] = 1e-5
+    channels: Choices[Channel] = Field(default=["control", "address", "data", "power"])
+    orders: Choices[Order] = Field(default=[1])
+    traces: Annotated[int, Field(ge=1, le=10**9)] = 2000
+    noise: Annotated[float, Field(ge=0, le=64)] = 4.0
+    measurements: Annotated[int, Field(ge=1, le=10**12)] = 1_000_000
+    seconds: Annotated[float, Field(gt=0, le=10**6)] = 10.0

@@ -1,0 +1,108 @@
+"""Read a TOML file into a model, and turn what is wrong with it into the file, key and fix."""
+
+import difflib
+import reprlib
+import tomllib
+import typing
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Annotated, Any, TypeVar
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+from pydantic_core import ErrorDetails
+
+from leakbench.errors import InputError
+
+MAX_BYTES = 16 << 20
+
+T = TypeVar("T")
+M = TypeVar("M", bound="Table")
+
+
+def _printable(text: str) -> str:
+    if not text.strip() or len(text) > 200 or not text.isprintable():
+        raise ValueError("give 1 to 200 printable characters")
+    return text.strip()
+
+
+def _listed(value: Any) -> Any:
+    return list(value) if isinstance(value, list | tuple) else [value]
+
+
+Name = Annotated[str, AfterValidator(_printable)]
+# A list, for which one bare value may stand.
+Many = Annotated[list[T], BeforeValidator(_listed)]
+# The same, not empty, and with repeats dropped.
+Choices = Annotated[Many[T], Field(min_length=1), AfterValidator(lambda x: list(dict.fromkeys(x)))]
+
+
+class Table(BaseModel):
+    """A TOML table in which an unknown key, or a value of another type, is an error."""
+
+    model_config = ConfigDict(extra="forbid", strict=True, frozen=True, allow_inf_nan=False)
+
+
+class BadKeyError(ValueError):
+    """Raised by a table's own checks, to blame one of its keys."""
+
+    def __init__(self, key: str, problem: str) -> None:
+        super().__init__(problem)
+        self.key = key
+
+
+def suggest(word: str, known: Iterable[str]) -> str:
+    """Return the nearest of `known` as a question, or else all of them."""
+    choices = list(known)
+    near = difflib.get_close_matches(word.lower(), choices, n=1)
+    return f"did you mean `{near[0]}`?" if near else f"use one of {', '.join(choices)}"
+
+
+def read_toml(path: Path) -> dict[str, Any]:
+    try:
+        with path.open("rb") as file:
+            raw = file.read(MAX_BYTES + 1)
+        if len(raw) > MAX_BYTES:
+            raise InputError(f"{path}: larger than the limit of {MAX_BYTES >> 20} MiB")
+        return tomllib.loads(raw.decode("utf-8-sig"))
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}") from None
+    except UnicodeDecodeError as error:
+        raise InputError(f"{path}: byte {error.start} is not UTF-8; save it as UTF-8") from None
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        raise InputError(f"{path}: not valid TOML: {error}") from None
+
+
+def parse(model: type[M], data: Mapping[str, Any], source: str, context: Any = None) -> M:
+    """Validate `data`, or raise an error with a line for each wrong key of `source`."""
+    try:
+        return model.model_validate(data, context=context)
+    except ValidationError as error:
+        problems = list(dict.fromkeys(_explain(model, found) for found in error.errors()))
+        raise InputError("\n".join(f"{source}: {problem}" for problem in problems[:10])) from None
+
+
+def _tables_in(annotation: Any) -> Iterable[type[Table]]:
+    if isinstance(annotation, type) and issubclass(annotation, Table):
+        yield annotation
+    for inner in typing.get_args(annotation):
+        yield from _tables_in(inner)
+
+
+def _explain(model: type[Table], error: ErrorDetails) -> str:
+    cause = error.get("ctx", {}).get("error")
+    path = [*error["loc"], *([cause.key] if isinstance(cause, BadKeyError) else [])]
+    key = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in path)[1:]
+    table = model
+    for part in path[:-1]:
+        if part in table.model_fields:
+            table = next(iter(_tables_in(table.model_fields[str(part)].annotation)), table)
+    if error["type"] == "missing":
+        return f"`{key}` is missing: add {table.model_fields[str(path[-1])].description or 'it'}"
+    if error["type"] == "extra_forbidden":
+        if table is not model and path[-1] in model.model_fields:
+            return f"`{key}` belongs at the top of the file: move it above the first [[table]]"
+        return f"`{key}` is not a known key: {suggest(str(path[-1]), table.model_fields)}"
+    if isinstance(cause, BadKeyError):
+        return f"`{key}`: {cause}"
+    fix = str(cause or error["msg"]).replace("Input should", "it should")
+    return f"`{key}` is {reprlib.repr(error['input'])}: {fix[0].lower()}{fix[1:]}"

@@ -1,0 +1,67 @@
+"""The HTML report: one file, which needs no network."""
+
+from collections import Counter
+from collections.abc import Sequence
+from importlib.resources import files
+from pathlib import Path
+
+import jinja2
+from markupsafe import Markup
+
+from leakbench.reports.matrix import WORDS, Column, Matrix, Row, platform_of
+from leakbench.reports.reading import reading
+from leakbench.results import Result, Run, counted
+
+REPORT_FILE = "report.html"
+_TEMPLATES = Path(__file__).resolve().parent / "templates"
+
+
+def _figure(value: object) -> str:
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    if isinstance(value, float):
+        return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.3g}"
+    return f"{value:,}" if isinstance(value, int) else str(value)
+
+
+def _plot(result: Result) -> dict[str, object]:
+    return result.model_dump(include={"trace", "histogram", "metrics"})
+
+
+def write_report(runs: Sequence[Run], path: str | Path, names: Sequence[str] = ()) -> None:
+    """Write the report of one run, or of several side by side, each under its name if given."""
+    matrix = Matrix(runs)
+    results = [result for row in matrix.rows for result in row.results]
+    anchors = {id(result): f"result-{number}" for number, result in enumerate(results)}
+    targets: dict[str, list[Row]] = {}
+    for row in matrix.rows:
+        targets.setdefault(row.target, []).append(row)
+
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(_TEMPLATES),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters.update(
+        anchor=lambda result: anchors[id(result)],
+        column=Column.of,
+        counted=counted,
+        figure=_figure,
+        platform=platform_of,
+        plot=_plot,
+        reading=reading,
+        word=WORDS.get,
+    )
+    library = (files("plotly") / "package_data" / "plotly.min.js").read_text(encoding="utf-8")
+    page = environment.get_template("report.html").render(
+        runs=runs,
+        names=names or [f"run {number}" for number in range(1, len(runs) + 1)],
+        matrix=matrix,
+        targets=targets,
+        verdicts=Counter(result.verdict for result in results),
+        unexpected=sum(result.unexpected for result in results),
+        plotly=Markup(library),
+    )
+    Path(path).write_text(page, encoding="utf-8")

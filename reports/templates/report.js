@@ -1,0 +1,82 @@
+"use strict";
+
+const FIXED = "#1f66a8", RANDOM = "#e08a1e", LIMIT = "#b3261e", CAP = 1e6;
+
+// Plotly reads a little HTML in hover labels, so source text is escaped for it.
+const escaped = (text) => text.replace(/&/g, "&amp;").replace(/</g, "&lt;").replace(/>/g, "&gt;");
+
+function label(place) {
+  if (!place) return "paths have parted: no line can be named";
+  const where = place.file ? `${place.file}${place.line ? ":" + place.line : ""} in ` : "";
+  return `${escaped(where + (place.function ?? ""))}<br>${escaped((place.source ?? "").slice(0, 120))}`;
+}
+
+function tTrace({ trace, metrics }) {
+  const threshold = metrics.threshold ?? 0;
+  const finite = trace.t.map(Math.abs).filter((size) => size < CAP);
+  const edge = 1.15 * Math.max(1.2 * threshold, ...finite);
+  const line = (y, dash, color) => (
+    { type: "line", xref: "paper", x0: 0, x1: 1, y0: y, y1: y, line: { color, dash, width: 1 } });
+  const shapes = [1, -1].flatMap((sign) => (
+    [line(sign * threshold, "dash", LIMIT), line(sign * 4.5, "dot", "#8a93a3")]));
+  if (typeof metrics.parted_at === "number") {
+    shapes.push({ type: "rect", yref: "paper", y0: 0, y1: 1, x0: metrics.parted_at + 0.5,
+                  x1: metrics.samples - 1, fillcolor: "#eef0f4", line: { width: 0 }, layer: "below" });
+  }
+  const labels = trace.places.map(label);
+  const curve = {
+    x: trace.sample,
+    y: trace.t.map((t) => Math.max(-edge, Math.min(edge, t))),
+    text: trace.place.map((place, i) => {
+      const t = Math.abs(trace.t[i]) < CAP ? trace.t[i] : (trace.t[i] > 0 ? "∞" : "−∞");
+      return `sample ${trace.sample[i]}, t = ${t}<br>${labels[place] ?? label(null)}`;
+    }),
+    hoverinfo: "text", mode: "lines", line: { color: FIXED, width: 1, simplify: false },
+  };
+  const note = { xref: "paper", x: 1, y: threshold, xanchor: "left", showarrow: false,
+                 text: `±${threshold.toFixed(1)}`, font: { color: LIMIT } };
+  return [[curve], {
+    shapes, annotations: [note], hovermode: "closest", hoverdistance: -1, showlegend: false,
+    xaxis: { title: { text: "simulated sample" }, zeroline: false, exponentformat: "none" },
+    yaxis: { title: { text: "t" }, range: [-1.02 * edge, 1.02 * edge], zeroline: false },
+  }];
+}
+
+function times({ histogram, metrics }) {
+  const bars = (name, color) => ({
+    type: "bar", name: `${name} secret`, y: histogram[name], marker: { color }, opacity: 0.6,
+    x0: histogram.start + (histogram.width - 1) / 2, dx: histogram.width,
+  });
+  return [[bars("fixed", FIXED), bars("random", RANDOM)], {
+    barmode: "overlay", bargap: 0.04, hovermode: "x unified", legend: { x: 1, xanchor: "right", y: 0.9 },
+    xaxis: { title: { text: `measured time of a call (${escaped(String(metrics.unit))})` }, exponentformat: "none" },
+    yaxis: { title: { text: "calls" } },
+  }];
+}
+
+function draw(element) {
+  if (element.data) return;
+  const stored = JSON.parse(element.nextElementSibling.textContent);
+  const [data, layout] = stored.trace ? tTrace(stored) : times(stored);
+  const common = { margin: { l: 60, r: 48, t: 22, b: 42 }, font: { size: 12 },
+                   hoverlabel: { align: "left", bgcolor: "#fff", font: { color: "#1c2330" } } };
+  Plotly.newPlot(element, data, { ...common, ...layout }, {
+    responsive: true, displaylogo: false,
+    modeBarButtons: [["zoom2d", "pan2d", "resetScale2d", "toImage"]],
+  });
+}
+
+// Plots are drawn as they come into view, so that a large report opens at once.
+const plots = document.querySelectorAll(".plot");
+const watcher = new IntersectionObserver(
+  (entries) => entries.forEach((entry) => entry.isIntersecting && draw(entry.target)),
+  { rootMargin: "600px" });
+plots.forEach((plot) => watcher.observe(plot));
+addEventListener("beforeprint", () => document.querySelectorAll("[open] > .plot").forEach(draw));
+
+function reveal() {
+  const chosen = document.getElementById(location.hash.slice(1));
+  if (chosen instanceof HTMLDetailsElement) chosen.open = true;
+}
+addEventListener("hashchange", reveal);
+reveal();

@@ -1,0 +1,5 @@
+"""Manifests, builds, platforms and the emulator."""
+
+from leakbench.targets.catalogue import list_targets, load_target
+
+__all__ = ["list_targets", "load_target"]

@@ -1,0 +1,42 @@
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from leakbench.targets.cores import Core, Instruction
+from leakbench.targets.memory import Layout
+
+_Array = NDArray[Any]
+
+CODES_PER_BIT: int
+WINDOW: int
+
+def classes(seed: int, traces: _Array, labels: _Array, /) -> None: ...
+def draw(plan: _Array, traces: _Array, donors: _Array, frames: _Array, /) -> None: ...
+
+class Fault:
+    kind: str
+    pc: int
+    caller: int
+    number: int
+    message: str
+
+class Recording:
+    starts: list[int]
+    digests: list[int]
+    fetch: NDArray[np.uint32]
+    bus: NDArray[np.uint32]
+    control: NDArray[np.uint16]
+    address: NDArray[np.uint16]
+    data: NDArray[np.uint16]
+    power: NDArray[np.uint16]
+    def __init__(self, samples: int, /) -> None: ...
+    def add_power(self, noise: _Array, seed: int, traces: _Array, /) -> None: ...
+
+class Machine:
+    stack_used: int
+    def __init__(
+        self, library: str, core: Core, layout: Layout, decode: Callable[[int], Instruction], /
+    ) -> None: ...
+    def record(self, frames: _Array, into: Recording, audit: bool, /) -> Fault | None: ...

@@ -1,0 +1,125 @@
+"""One `[[args]]` table of a manifest: an argument's type, role and values."""
+
+import math
+from typing import Annotated, Any, Literal, Self
+
+import numpy as np
+from pydantic import Field, PlainValidator, model_validator
+
+from leakbench.tomlfile import BadKeyError, Name, Table
+
+TypeName = Literal["u8", "u16", "u32", "u64", "i8", "i16", "i32", "i64", "usize", "f32", "f64"]
+
+
+def _number(value: Any) -> int | float:
+    if type(value) is int or (type(value) is float and math.isfinite(value)):
+        return value
+    raise ValueError("give a number, without quotes")
+
+
+def _held(value: Any) -> int | float | list[int | float]:
+    return [_number(item) for item in value] if isinstance(value, list) else _number(value)
+
+
+Number = Annotated[int | float, PlainValidator(_number)]
+# One number for all elements, or a list of them.
+Held = Annotated[int | float | list[int | float], PlainValidator(_held)]
+
+
+def dtype_of(name: TypeName, pointer_size: int) -> np.dtype[Any]:
+    size = pointer_size if name == "usize" else int(name[1:]) // 8
+    return np.dtype(f"<{name[0]}{size}")
+
+
+def limits_of(name: TypeName) -> tuple[int | float, int | float]:
+    """Return a type's range. That of usize is 32 bits, so all platforms get the same inputs."""
+    dtype = dtype_of(name, 4)
+    if dtype.kind == "f":
+        return float(np.finfo(dtype).min), float(np.finfo(dtype).max)
+    return np.iinfo(dtype).min, np.iinfo(dtype).max
+
+
+class Argument(Table):
+    name: Name = Field(description='a name, such as name = "key"')
+    role: Literal["secret", "public", "random", "output"] = Field(
+        description='role = "secret", "public", "random" or "output"'
+    )
+    type: TypeName = Field(description='the type of an element, such as type = "u8"')
+    count: Annotated[int, Field(ge=1)] | None = None
+    range: Annotated[list[Number], Field(min_length=2, max_length=2)] | None = None
+    inout: bool = False
+    fixed: Held | None = None
+    fixed_values: Annotated[list[Held], Field(min_length=1)] | None = None
+    shares: Annotated[int, Field(ge=1, le=64)] = 1
+    modulus: Annotated[int, Field(ge=2, le=2**63)] | None = None
+    zero_masks: bool = False
+
+    @property
+    def is_float(self) -> bool:
+        return self.type[0] == "f"
+
+    @property
+    def elements(self) -> int:
+        """The number of elements in all shares together."""
+        return (self.count or 1) * self.shares
+
+    @property
+    def bounds(self) -> tuple[int | float, int | float]:
+        """The inclusive range that values are drawn from."""
+        if self.range:
+            return self.range[0], self.range[1]
+        return (0, self.modulus - 1) if self.modulus else limits_of(self.type)
+
+    @property
+    def is_fresh(self) -> bool:
+        """Whether its bytes change from call to call in the fixed class too."""
+        masked = self.shares > 1 and not self.zero_masks and self.role != "output"
+        return masked or self.role == "random"
+
+    @model_validator(mode="after")
+    def _check_shape(self) -> Self:
+        if self.count is None and (self.role == "output" or self.inout or self.shares > 1):
+            raise BadKeyError("count", "an output or a shared value is a buffer: add count = 1")
+        if self.shares > 1 and self.is_float:
+            raise BadKeyError("shares", "only integers can be shared: use an integer type")
+        for key in ("modulus", "zero_masks"):
+            if getattr(self, key) and self.shares == 1:
+                raise BadKeyError(key, "it applies to a shared value: add shares = 2, or remove it")
+        if self.modulus and self.modulus - 1 > limits_of(self.type)[1]:
+            raise BadKeyError("modulus", f"its shares do not fit {self.type}: use a wider type")
+        return self
+
+    @model_validator(mode="after")
+    def _check_values(self) -> Self:
+        self._check_numbers("range", self.range or [])
+        low, high = self.bounds
+        if low > high or (self.range and not math.isfinite(high - low)):
+            raise BadKeyError("range", "write it as [lowest, highest], a finite distance apart")
+        if low == high and self.role == "secret":
+            raise BadKeyError("range", "a secret of one value cannot be tested: widen it")
+        if self.fixed is not None and self.fixed_values:
+            raise BadKeyError("fixed", "give `fixed` or `fixed_values`, not both")
+        key = "fixed" if self.fixed_values is None else "fixed_values"
+        for value in self.held_values:
+            if self.role in ("random", "output"):
+                raise BadKeyError(key, f'a {self.role} argument is not held: use role = "public"')
+            if isinstance(value, list) and len(value) != (self.count or 1):
+                raise BadKeyError(
+                    key, f"it has {len(value)} elements: give {self.count or 1}, or one for all"
+                )
+            self._check_numbers(key, value if isinstance(value, list) else [value])
+        return self
+
+    @property
+    def held_values(self) -> list[Held]:
+        """The values that the manifest gives for the fixed class; none if it leaves them open."""
+        return self.fixed_values or ([] if self.fixed is None else [self.fixed])
+
+    def _check_numbers(self, key: str, numbers: list[int | float]) -> None:
+        low, high = (1 - self.modulus, self.modulus - 1) if self.modulus else limits_of(self.type)
+        owner = f"the modulus {self.modulus}" if self.modulus else self.type
+        for number in numbers:
+            if isinstance(number, float) and not self.is_float:
+                raise BadKeyError(key, f"{number} does not fit {self.type}: give a whole number")
+            if not low <= number <= high:
+                raise BadKeyError(key, f"{number} does not fit {owner}: use {low} to {high}")

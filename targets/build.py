@@ -1,0 +1,150 @@
+"""Compile and link a manifest with its harness, for one platform, compiler and level."""
+
+import tempfile
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from leakbench.errors import BuildError
+from leakbench.results import BuildRecord
+from leakbench.targets import harness
+from leakbench.targets.cache import cached, sha256, stored
+from leakbench.targets.compilers import BUNDLED, Compiler, find_compiler
+from leakbench.targets.manifest import Manifest
+from leakbench.targets.places import Places
+from leakbench.targets.platforms import HOST, Link, Platform
+from leakbench.targets.program import Program
+from leakbench.targets.prototype import check_prototype
+from leakbench.targets.sources import INCLUDE_DIR, SOURCE_ROOT
+
+
+@dataclass(frozen=True)
+class Build:
+    """A linked program, and what it was made from."""
+
+    manifest: Manifest
+    platform: Platform
+    compiler: Compiler
+    opt: str
+    flags: list[str]
+    path: Path
+
+    @cached_property
+    def program(self) -> Program:
+        return Program(self.path)
+
+    @cached_property
+    def places(self) -> Places:
+        return Places(self.manifest, self.program)
+
+    @property
+    def entry(self) -> int:
+        """The address of the function under test."""
+        return self.program.symbols[harness.entry_name(self.manifest)]
+
+    @cached_property
+    def record(self) -> BuildRecord:
+        return BuildRecord(
+            target=self.manifest.name,
+            platform=self.platform.name,
+            compiler=self.compiler.name,
+            opt=self.opt,
+            compiler_version=self.compiler.version,
+            flags=[flag.replace(str(SOURCE_ROOT), "<leakbench>") for flag in self.flags],
+            sha256=sha256(self.path.read_bytes()),
+            manifest=self.manifest.path.name,
+            manifest_sha256=sha256(self.manifest.path.read_bytes()),
+        )
+
+    def on_host(self) -> "Build | None":
+        """Return the same target built for this machine, if it can be."""
+        compiler = self.compiler if HOST.accepts(self.compiler) else find_compiler(BUNDLED)
+        if not (self.manifest.runs_on(HOST.name) and HOST.accepts(compiler)):
+            return None
+        try:
+            return build(self.manifest, HOST, compiler, self.opt)
+        except BuildError:
+            return None
+
+
+def build(manifest: Manifest, platform: Platform, compiler: Compiler, opt: str) -> Build:
+    common = [*platform.flags(compiler, manifest.fpu), f"-I{INCLUDE_DIR}"]
+    flags = [
+        *compiler.level_flags(opt),
+        *(f"-I{manifest.resolve(folder)}" for folder in manifest.include_dirs),
+        *common,
+        "-Dmain=lb_unused_main",  # the harness has its own
+        *(f"-D{definition}" for definition in manifest.defines),
+        *manifest.cflags,
+    ]
+    sources = dict.fromkeys(manifest.resolve(source) for source in manifest.sources)
+    # A header that is one of the sources is built as part of the wrapper, not twice.
+    objects = [
+        _compile(compiler, source, flags, manifest.directory, source.name)
+        for source in sources
+        if source != manifest.header_path
+    ]
+    if manifest.header:
+        wrapper = stored(harness.wrapper(manifest).encode(), ".c")
+        included = [*flags, "-include", str(manifest.header_path)]
+        what = f"a call of {manifest.function} with the manifest's `args`, after {manifest.header}"
+        objects.append(_compile(compiler, wrapper, included, manifest.directory, what))
+
+    runtime, runtime_flags = platform.runtime()
+    ours = [*compiler.level_flags("O2"), *common, *runtime_flags]
+    for source in (stored(harness.invoker(manifest).encode(), ".c"), *runtime):
+        objects.append(_compile(compiler, source, ours, SOURCE_ROOT, "the harness"))
+
+    path = _link(manifest, platform.link(compiler, manifest.fpu), objects)
+    built = Build(manifest, platform, compiler, opt, flags, path)
+    if harness.entry_name(manifest) not in built.program.symbols:
+        raise BuildError(_undefined(manifest))
+    check_prototype(manifest, built.program.function(manifest.function), platform.pointer_size)
+    return built
+
+
+def _compile(
+    compiler: Compiler, source: Path, flags: Sequence[str], directory: Path, what: str
+) -> Path:
+    doing = f"compile {what}"
+    is_c = source.suffix == ".c"
+    arguments = [*flags, *([] if is_c else [f"-I{source.parent}"]), str(source)]
+
+    def make(target: Path) -> Path:
+        # Asking for a dependency file turns off zig's own cache, which misses `.include`.
+        depend = ["-MD", "-MF", str(target.with_suffix(".d"))] if compiler.kind == "zig" else []
+        compiler.run([*arguments, *depend, "-c", "-o", str(target)], directory, doing)
+        return target
+
+    # The preprocessed text holds every header, whichever the search path finds today. It does not
+    # hold what the assembler includes, so such a file is assembled each time.
+    text = compiler.run([*arguments, "-E"], directory, doing) if is_c else b""
+    if is_c and b".include" not in text and b".incbin" not in text:
+        return cached([compiler, arguments, directory, sha256(text)], ".o", make)
+    with tempfile.TemporaryDirectory() as scratch:
+        return stored(make(Path(scratch) / "object.o").read_bytes(), ".o")
+
+
+def _link(manifest: Manifest, link: Link, objects: list[Path]) -> Path:
+    script = ["-T", str(stored(link.script.read_bytes(), ".ld"))] if link.script else []
+    flags = [*link.linker.level_flags("O2"), *link.flags, *script]
+    arguments = [*flags, *map(str, objects), *link.libraries]
+
+    def make(target: Path) -> None:
+        link.linker.run([*arguments, "-o", str(target)], SOURCE_ROOT, "link")
+
+    try:
+        return cached([link.linker, arguments], ".elf", make)
+    except BuildError as error:
+        name = manifest.function
+        if f"undefined symbol: {name}\n" in f"{error}\n" or f"reference to `{name}'" in str(error):
+            raise BuildError(f"{_undefined(manifest)}\n{error}") from None
+        raise
+
+
+def _undefined(manifest: Manifest) -> str:
+    return (
+        f"{manifest.path.name}: `function`: no source defines {manifest.function}. Check its name "
+        "and `sources`; if it is static or a macro, name the file that defines it as `header`."
+    )

@@ -1,0 +1,39 @@
+"""The store of objects and programs, each under a hash of everything that went into it."""
+
+import hashlib
+import json
+import os
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+
+import platformdirs
+
+
+def cache_directory() -> Path:
+    chosen = os.environ.get("LEAKBENCH_CACHE") or platformdirs.user_cache_dir("leakbench")
+    return Path(chosen).resolve()
+
+
+def sha256(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()
+
+
+def cached(key: object, suffix: str, make: Callable[[Path], object]) -> Path:
+    """Return the file kept under `key`, which `make` writes to the path it is given if need be.
+
+    The file appears whole or not at all, so any number of runs can share the cache.
+    """
+    path = cache_directory() / (sha256(json.dumps(key, default=str).encode())[:32] + suffix)
+    if not path.exists():
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=path.parent) as scratch:
+            draft = Path(scratch) / path.name
+            make(draft)
+            draft.replace(path)
+    return path
+
+
+def stored(data: bytes, suffix: str) -> Path:
+    """Return a file in the cache that holds `data`."""
+    return cached(sha256(data), suffix, lambda path: path.write_bytes(data))

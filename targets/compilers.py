@@ -1,0 +1,86 @@
+"""The compilers that `--cc` can name: the bundled zig, and any gcc or clang on PATH."""
+
+import importlib.util
+import shutil
+import subprocess
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Literal
+
+from leakbench.errors import BuildError, InputError
+
+BUNDLED = "zig"
+_SECONDS = 600
+_MESSAGE_LINES = 60
+
+
+@dataclass(frozen=True)
+class Compiler:
+    name: str
+    command: tuple[str, ...]
+    kind: Literal["zig", "clang", "gcc"]
+    version: str
+    machine: str  # the triple that it builds for by default
+
+    def level_flags(self, level: str) -> list[str]:
+        """Return the flags that give `level` its usual meaning, and DWARF that valgrind reads."""
+        flags = [f"-{level}", "-g", "-gdwarf-4"]
+        if self.kind == "zig":
+            # zig cc builds O1 and O3 as O2, and Oz as Os. At O0 it adds sanitizers and a stack
+            # protector; above, NDEBUG and a frame pointer. Undo all that.
+            flags += ["-Xclang", f"-{level}", "-fno-sanitize=all", "-fno-stack-protector"]
+            flags += ["-UNDEBUG"] + ([] if level == "O0" else ["-fomit-frame-pointer"])
+        return flags
+
+    def run(self, arguments: Sequence[str], directory: Path, doing: str) -> bytes:
+        """Return what the compiler prints, or raise an error with its complaint."""
+        try:
+            done = subprocess.run(
+                [*self.command, *arguments],
+                cwd=directory,
+                stdin=subprocess.DEVNULL,
+                capture_output=True,
+                timeout=_SECONDS,
+            )
+        except subprocess.TimeoutExpired:
+            raise BuildError(f"{self.name} took over {_SECONDS} seconds to {doing}") from None
+        if done.returncode:
+            lines = done.stderr.decode(errors="replace").splitlines()
+            # Many warnings must not push the first error out of sight.
+            first = next((i for i, line in enumerate(lines) if "error" in line), 0)
+            shown = [line[:400] for line in lines[max(first - 5, 0) :][:_MESSAGE_LINES]]
+            raise BuildError("\n".join([f"{self.name} could not {doing}:", *shown]))
+        return done.stdout
+
+
+def bundled_directory() -> Path:
+    spec = importlib.util.find_spec("ziglang")
+    if not spec or not spec.origin:
+        raise InputError("the bundled compiler is missing: reinstall leakbench to get ziglang")
+    return Path(spec.origin).resolve().parent
+
+
+def find_compiler(name: str) -> Compiler:
+    if name == BUNDLED:
+        return _identify(name, (str(bundled_directory() / "zig"), "cc"))
+    path = shutil.which(name)
+    if not path:
+        raise InputError(f"the compiler {name} is not on PATH: install it, or use the bundled zig")
+    return _identify(name, (str(Path(path).absolute()),))
+
+
+@cache
+def _identify(name: str, command: tuple[str, ...]) -> Compiler:
+    def ask(*question: str) -> str:
+        asked = Compiler(name, command, "gcc", "", "").run(question, Path("/"), "identify itself")
+        return asked.decode(errors="replace").strip()
+
+    try:
+        version, machine = ask("--version").partition("\n")[0], ask("-dumpmachine")
+    except (BuildError, OSError) as error:
+        raise InputError(f"{name} is not a gcc or clang: {error}") from None
+    if name == BUNDLED:
+        return Compiler(name, command, "zig", version, machine)
+    return Compiler(name, command, "clang" if "clang" in version else "gcc", version, machine)

@@ -1,0 +1,191 @@
+"""The arguments of each call, drawn from the seed and the trace's number alone.
+
+The arguments and the return value of one call make a *frame*: one record of a structured array.
+This module writes the plan, and src/harness/lb_plan.h draws from it.
+"""
+
+import itertools
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from leakbench.errors import KernelError
+from leakbench.targets import _emulator
+from leakbench.targets.arguments import Argument, Held, dtype_of
+from leakbench.targets.manifest import MAX_ARGUMENTS, Manifest
+
+Frames = NDArray[np.void]
+Numbers = NDArray[np.int64]
+# The held values of one test, by argument. One that is left out holds a seeded draw.
+Case = Mapping[str, Held]
+
+RETURN = "return"
+HELD = -1  # the donor that stands for the fixed secrets
+
+_ROLES = {"output": 0, "public": 1, "secret": 2, "random": 3}
+_PLAN_WORDS = 5 + 12 * (1 + MAX_ARGUMENTS)
+
+
+def cases_of(manifest: Manifest) -> list[Case]:
+    """Return every combination of the manifest's fixed values.
+
+    Shared secrets without one are also held at zero, since a typical value can sit at the average
+    weight and hide a leak.
+    """
+    axes: list[list[dict[str, Held]]] = [
+        [{argument.name: value} for value in argument.held_values]
+        for argument in manifest.args
+        if argument.held_values
+    ]
+    zeros: dict[str, Held] = {
+        secret.name: 0
+        for secret in manifest.secrets
+        if secret.shares > 1 and not secret.held_values
+        if secret.bounds[0] <= 0 <= secret.bounds[1]
+    }
+    if zeros:
+        axes.append([{}, zeros])
+    return [
+        {name: value for choice in choices for name, value in choice.items()}
+        for choices in itertools.product(*axes)
+    ]
+
+
+def describe_case(manifest: Manifest, case: Case) -> str:
+    """Say what the fixed class holds: the secrets, and what differs between cases."""
+    parts = []
+    for argument in manifest.args:
+        if argument.role == "secret" or len(argument.held_values) > 1:
+            value = case.get(argument.name, "a seeded draw")
+            if isinstance(value, list):
+                value = f"list {argument.held_values.index(value) + 1} of the manifest"
+            parts.append(f"{argument.name} = {value}")
+    return ", ".join(parts)
+
+
+def _words(values: Any, dtype: np.dtype[Any]) -> NDArray[np.uint64]:
+    """Return values as 64-bit words: floats by their bits, integers sign-extended."""
+    if dtype.kind == "f":
+        return np.array(values, dtype).view(f"<u{dtype.itemsize}").astype(np.uint64)
+    return np.array([value % 2**64 for value in values], np.uint64)
+
+
+def _distribution(argument: Argument) -> list[int]:
+    """Return a slot's kind, lowest value and span."""
+    low, high = argument.bounds
+    if not argument.is_float:
+        return [0, int(low) % 2**64, int(high - low)]
+    if not argument.range:
+        return [2, 0, 0]
+    return [1, *_words([low, high - low], np.dtype("<f8")).tolist()]
+
+
+class Inputs:
+    """The frames of one test: one manifest, seed and case, on a platform with this pointer size."""
+
+    def __init__(self, manifest: Manifest, pointer_size: int, seed: int, case: Case) -> None:
+        self.manifest, self.seed, self.case = manifest, seed, case
+        returned = dtype_of(manifest.returns or "u8", pointer_size)
+        fields: dict[str, tuple[Any, int]] = {RETURN: (returned, 0)}
+        slots = [0, 0, 0, returned.itemsize, 1, 0, 0, 0, 1, 0, 0, 0]
+        held = np.zeros(0, np.uint64)
+        end = 8
+        for argument in manifest.args:
+            dtype, count = dtype_of(argument.type, pointer_size), argument.count or 1
+            pointer = argument.count is not None
+            # Buffers are aligned for vector code, and followed by room for a canary.
+            offset = end + -end % (64 if pointer else 8)
+            end = offset + argument.elements * dtype.itemsize + pointer
+            fields[argument.name] = ((dtype, (argument.elements,)), offset)
+            kind, low, span = _distribution(argument)
+            value = case.get(argument.name)
+            slots += [_ROLES[argument.role], kind, offset, dtype.itemsize, count, pointer]
+            slots += [low, span, argument.shares, argument.modulus or 0, argument.zero_masks]
+            slots.append(0 if value is None else _PLAN_WORDS + len(held))
+            if value is not None:
+                words = _words(value if isinstance(value, list) else [value], dtype)
+                held = np.concatenate([held, np.broadcast_to(words, count)])
+        formats, offsets = zip(*fields.values(), strict=True)
+        self.dtype = np.dtype(
+            {"names": [*fields], "formats": formats, "offsets": offsets, "itemsize": end + -end % 8}
+        )
+        expected = np.array(manifest.expect_return or 0, returned).view(f"<u{returned.itemsize}")
+        head = [seed, self.dtype.itemsize, len(fields), manifest.expect_return is not None]
+        words = np.array([*head, int(expected), *slots], np.uint64)
+        self.plan = np.concatenate([np.pad(words, (0, _PLAN_WORDS - len(words))), held])
+
+    def for_pointer_size(self, pointer_size: int) -> "Inputs":
+        return Inputs(self.manifest, pointer_size, self.seed, self.case)
+
+    def offset(self, name: str) -> int:
+        assert self.dtype.fields
+        return int(self.dtype.fields[name][1])
+
+    def labels(self, traces: Numbers) -> NDArray[np.uint8]:
+        """Return each trace's class: 0 has the fixed secrets, and 1 fresh ones."""
+        labels = np.zeros(len(traces), np.uint8)
+        _emulator.classes(self.seed, traces, labels)
+        return labels
+
+    def donors(self, traces: Numbers) -> Numbers:
+        """Return, for each trace, the trace whose secrets its class gives it."""
+        return np.where(self.labels(traces), traces, HELD)
+
+    def frames(self, traces: Numbers, donors: Numbers) -> Frames:
+        """Return the frames of `traces`, each with the secrets of its donor."""
+        frames = np.zeros(len(traces), self.dtype)
+        _emulator.draw(self.plan, traces, donors, as_bytes(frames))
+        return frames
+
+    def sample(self, count: int) -> Frames:
+        """Return `count` frames: the first with the fixed secrets, the rest with fresh ones."""
+        traces = np.arange(count, dtype=np.int64)
+        return self.frames(traces, np.where(traces, traces, HELD))
+
+    def twins(self, secret: str, count: int) -> tuple[Frames, Frames]:
+        """Return two sets of frames that differ in one secret alone: fixed, and fresh."""
+        traces = np.arange(count, dtype=np.int64)
+        fixed, fresh = self.frames(traces, np.full(count, HELD)), self.frames(traces, traces)
+        fixed_alone = fresh.copy()
+        fixed_alone[secret] = fixed[secret]
+        return fixed_alone, fresh
+
+    def check_returns(self, frames: Frames) -> None:
+        """Refuse calls that returned something other than the manifest expects."""
+        if self.manifest.expect_return is not None:
+            returned = frames[RETURN]
+            wrong = returned[returned != np.array(self.manifest.expect_return, returned.dtype)]
+            if wrong.size:
+                raise self.wrong_return(wrong[0], f"in {wrong.size} of {len(frames)} calls")
+
+    def wrong_return(self, value: object, when: str) -> KernelError:
+        return KernelError(
+            f"{self.manifest.function} returned {value} {when}, and the manifest expects "
+            f"{self.manifest.expect_return}: a call that gives up early tests nothing"
+        )
+
+
+def as_bytes(frames: Frames) -> NDArray[np.uint8]:
+    """Return a view of the frames, a row of bytes to each."""
+    return frames.view(np.uint8).reshape(len(frames), frames.dtype.itemsize)
+
+
+def first_difference(ours: Frames, theirs: Frames) -> tuple[str, int, int] | None:
+    """Return the field, frame and element at which two platforms' results first differ.
+
+    Floats may differ by rounding, since one platform fuses a multiplication and an addition.
+    """
+    for name in ours.dtype.names or ():
+        a, b = ours[name].reshape(len(ours), -1), theirs[name].reshape(len(ours), -1)
+        same = a == b
+        if a.dtype.kind == "f":
+            slack = 1024 * np.finfo(a.dtype).eps
+            scale = np.abs(b, where=np.isfinite(b), out=np.zeros_like(b)).max(1, keepdims=True)
+            with np.errstate(all="ignore"):
+                same |= (np.abs(a - b) <= slack * scale) | (np.isnan(a) & np.isnan(b))
+        if not same.all():
+            frame, element = np.argwhere(~same)[0].tolist()
+            return name, frame, element
+    return None

@@ -1,0 +1,216 @@
+"""A manifest: the one description of a function that every check works from."""
+
+import re
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import (
+    AliasChoices,
+    BeforeValidator,
+    Field,
+    PrivateAttr,
+    ValidationInfo,
+    model_validator,
+)
+
+from leakbench.results import Cell, Channel, CheckName, Expected, Level
+from leakbench.settings import Order
+from leakbench.targets.arguments import Argument, Number, TypeName, dtype_of, limits_of
+from leakbench.tomlfile import BadKeyError, Choices, Many, Name, Table, parse, read_toml
+
+MAX_ARGUMENTS = 32
+MAX_ARGUMENT_BYTES = 16 << 20
+MAX_CASES = 64
+
+# A manifest may name a platform that this version lacks, and is then not run on it.
+PlatformName = Literal[
+    "host",
+    "cortex-m0",
+    "cortex-m3",
+    "cortex-m4",
+    "cortex-a9",
+    "rv64",
+    "cwlite-arm",
+    "cw308-stm32f4",
+    "cwhusky-sam4s",
+    "cwnano",
+    "rtl",
+]
+
+_IDENTIFIER = "[A-Za-z_][A-Za-z0-9_]*"
+
+
+def _definitions(value: Any) -> Any:
+    """Turn {N = 256} into ["N=256"]."""
+    if not isinstance(value, dict):
+        return value
+    if not all(isinstance(text, str | int | float) for text in value.values()):
+        raise ValueError("give each macro a number or a string")
+    return [f"{name}={int(v) if isinstance(v, bool) else v}" for name, v in value.items()]
+
+
+class Expectation(Table):
+    """An `[[expect]]` table. A key that is left out matches everything."""
+
+    verdict: Literal["leak", "no-leak-found", "any"] = Field(description='verdict = "leak"')
+    reason: Annotated[str, Field(min_length=1, description='why, as reason = "…"')]
+    check: Choices[CheckName] | None = None
+    channel: Choices[Channel] | None = None
+    order: Choices[Order] | None = None
+    platform: Choices[PlatformName] | None = None
+    compiler: Choices[str] | None = None
+    opt: Choices[Level] | None = Field(None, validation_alias=AliasChoices("opt", "level"))
+
+    @property
+    def conditions(self) -> dict[str, list[Any]]:
+        return self.model_dump(exclude={"verdict", "reason"}, exclude_none=True)
+
+
+class Manifest(Table):
+    """A parsed manifest. docs/manifest.md gives each key's meaning."""
+
+    name: Name = Field(description='a name, such as name = "my-ntt"')
+    function: str = Field(description='the C function to test, such as function = "ntt"')
+    sources: Many[str] = Field(default=[])
+    args: list[Argument] = Field(description="an [[args]] table for each argument, in order")
+    header: str | None = None
+    include_dirs: Many[str] = Field(default=[])
+    defines: Annotated[Many[str], BeforeValidator(_definitions)] = Field(default=[])
+    cflags: Many[str] = Field(default=[])
+    platforms: Choices[PlatformName] | None = None
+    stack: Annotated[int, Field(ge=0, le=16 << 20)] = 256 << 10
+    fpu: bool = False
+    returns: TypeName | None = None
+    expect_return: Number | None = None
+    family: Name | None = None
+    variant: Name | None = None
+    expect: list[Expectation] = Field(default=[])
+
+    _path: Path = PrivateAttr()
+
+    @property
+    def path(self) -> Path:
+        return self._path
+
+    @property
+    def directory(self) -> Path:
+        return self._path.parent
+
+    def resolve(self, path: str) -> Path:
+        return (self.directory / path).resolve()
+
+    @property
+    def header_path(self) -> Path | None:
+        """The header, beside the manifest or else in an include directory."""
+        folders = [".", *self.include_dirs] if self.header else []
+        places = (self.resolve(f"{folder}/{self.header}") for folder in folders)
+        absolute = [Path(self.header)] if self.header and Path(self.header).is_absolute() else []
+        return next((place for place in (*absolute, *places) if place.is_file()), None)
+
+    @property
+    def secrets(self) -> list[Argument]:
+        return [argument for argument in self.args if argument.role == "secret"]
+
+    @property
+    def only_secrets_vary(self) -> bool:
+        """Whether every call of the fixed class has the same inputs."""
+        return not any(argument.is_fresh for argument in self.args)
+
+    def runs_on(self, platform: str) -> bool:
+        return self.platforms is None or platform in self.platforms
+
+    def expected(self, cell: Cell, channel: Channel | None, order: int | None) -> Expected:
+        """Return the matching expectation with the most conditions; of equals, the last."""
+        facts = cell.model_dump() | {"channel": channel, "order": order}
+        matching = [
+            expectation
+            for expectation in reversed(self.expect)
+            if all(facts[key] in allowed for key, allowed in expectation.conditions.items())
+        ]
+        if not matching:
+            return Expected()
+        best = max(matching, key=lambda expectation: len(expectation.conditions))
+        return Expected(verdict=best.verdict, reason=best.reason)
+
+    @model_validator(mode="after")
+    def _check(self, info: ValidationInfo) -> Self:
+        if not isinstance(info.context, Path):
+            return self  # already loaded, and now placed in another model
+        self._path = info.context
+        self._check_text()
+        self._check_files()
+        self._check_arguments()
+        self._check_return()
+        return self
+
+    def _check_text(self) -> None:
+        if not re.fullmatch(_IDENTIFIER, self.function):
+            raise BadKeyError("function", f"{self.function!r} is no C name: give the name alone")
+        for key in ("sources", "include_dirs", "defines", "cflags", "header"):
+            if "\0" in "".join(getattr(self, key) or ""):
+                raise BadKeyError(key, "it holds a NUL character: remove it")
+        for definition in self.defines:
+            if not re.fullmatch(f"{_IDENTIFIER}([=(].*)?", definition):
+                raise BadKeyError("defines", f'write {definition!r} as "NAME" or "NAME=value"')
+        for flag in self.cflags:
+            if flag.startswith("-O"):
+                raise BadKeyError("cflags", f"{flag} would mislabel results: use --opt instead")
+            if " -" in flag and not flag.startswith("-D"):
+                raise BadKeyError("cflags", f"{flag!r} is several flags: list them one by one")
+
+    def _check_files(self) -> None:
+        if not self.sources and not self.header:
+            raise BadKeyError("sources", 'nothing to build: add sources = ["file.c"]')
+        for key, exists in (("sources", Path.is_file), ("include_dirs", Path.is_dir)):
+            for i, name in enumerate(getattr(self, key)):
+                if not exists(self.resolve(name)):
+                    raise BadKeyError(
+                        f"{key}[{i}]",
+                        f"{self.resolve(name)} does not exist: give its path from the manifest's "
+                        "folder, with forward slashes",
+                    )
+        for i, name in enumerate(self.sources):
+            if Path(name).suffix not in (".c", ".S", ".s"):
+                raise BadKeyError(f"sources[{i}]", f"{name} cannot be built: list .c, .S or .s")
+        if self.header and not self.header_path:
+            raise BadKeyError(
+                "header", f"{self.header} is not beside the manifest: add its `include_dirs`"
+            )
+
+    def _check_arguments(self) -> None:
+        if not self.secrets:
+            raise BadKeyError("args", 'nothing can leak: give one argument role = "secret"')
+        if len(self.args) > MAX_ARGUMENTS:
+            raise BadKeyError("args", f"the limit is {MAX_ARGUMENTS}: test a wrapper with fewer")
+        names = ["return"]
+        size, cases = 0, 1
+        for i, argument in enumerate(self.args):
+            if argument.name in names:
+                raise BadKeyError(f"args[{i}].name", f"{argument.name!r} is taken: choose another")
+            names.append(argument.name)
+            size += argument.elements * dtype_of(argument.type, 8).itemsize
+            if size > MAX_ARGUMENT_BYTES:
+                raise BadKeyError(
+                    f"args[{i}].count",
+                    f"the arguments pass the limit of {MAX_ARGUMENT_BYTES >> 20} MiB: lower it",
+                )
+            cases *= len(argument.held_values) or 1
+            if cases > MAX_CASES:
+                raise BadKeyError(
+                    f"args[{i}].fixed_values",
+                    f"the arguments' values combine in more than {MAX_CASES} ways: give fewer",
+                )
+
+    def _check_return(self) -> None:
+        if self.expect_return is None:
+            return
+        if not self.returns:
+            raise BadKeyError("expect_return", 'its type is missing: add, say, returns = "i32"')
+        low, high = limits_of(self.returns)
+        whole = self.returns[0] == "f" or isinstance(self.expect_return, int)
+        if not (whole and low <= self.expect_return <= high):
+            raise BadKeyError("expect_return", f"it does not fit {self.returns}: change either")
+
+
+def load_manifest(path: Path) -> Manifest:
+    return parse(Manifest, read_toml(path), str(path), context=path.resolve())

@@ -1,0 +1,174 @@
+// The emulator and the input generator, for targets/emulator.py and targets/inputs.py.
+#include <nanobind/nanobind.h>
+#include <nanobind/ndarray.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/pair.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/tuple.h>
+#include <nanobind/stl/vector.h>
+
+#include "lb_plan.h"
+#include "machine.hpp"
+
+namespace nb = nanobind;
+using namespace leakbench;
+
+namespace
+{
+
+template <class T, std::size_t Rank = 1>
+using Array = nb::ndarray<T, nb::ndim<Rank>, nb::c_contig, nb::device::cpu>;
+using Frames = Array<std::uint8_t, 2>;
+using Numbers = Array<const std::int64_t>;
+using Registers = std::vector<std::uint8_t>;
+
+template <class T> T field(nb::handle record, const char *name)
+{
+    return nb::cast<T>(record.attr(name));
+}
+
+Core to_core(nb::handle c)
+{
+    Core core{field<int>(c, "arch"),
+              field<int>(c, "mode"),
+              field<int>(c, "model"),
+              field<std::vector<int>>(c, "registers"),
+              field<int>(c, "stack_pointer"),
+              field<int>(c, "link"),
+              field<int>(c, "first_argument"),
+              field<int>(c, "it_register"),
+              field<std::uint32_t>(c, "it_bits"),
+              field<std::uint32_t>(c, "code_bit")};
+    if (core.registers.size() > max_registers) {
+        throw std::length_error("too many registers");
+    }
+    return core;
+}
+
+Layout to_layout(nb::handle l)
+{
+    std::vector<Region> regions;
+    for (nb::handle region : l.attr("regions")) {
+        const auto bytes = field<nb::bytes>(region, "contents");
+        const auto *first = static_cast<const std::uint8_t *>(bytes.data());
+        regions.push_back({Use(field<int>(region, "use")),
+                           field<std::uint32_t>(region, "start"),
+                           {first, first + bytes.size()},
+                           field<std::size_t>(region, "frame_offset")});
+    }
+    return {std::move(regions),
+            field<std::uint32_t>(l, "invoke"),
+            field<std::uint32_t>(l, "table"),
+            field<std::uint32_t>(l, "entry"),
+            field<std::uint32_t>(l, "halt"),
+            field<std::uint32_t>(l, "stack_limit"),
+            field<std::size_t>(l, "max_samples"),
+            field<std::uint64_t>(l, "max_instructions")};
+}
+
+std::uint8_t copy_registers(const Registers &from, std::uint8_t (&to)[max_ports])
+{
+    if (from.size() > max_ports) {
+        throw std::length_error("it uses more registers at once than the model has ports");
+    }
+    std::copy(from.begin(), from.end(), to);
+    return std::uint8_t(from.size());
+}
+
+Instruction to_instruction(nb::handle i)
+{
+    Instruction instruction{field<std::uint8_t>(i, "size"), field<std::uint8_t>(i, "conditional"),
+                            {}};
+    for (auto &[read, written] : field<std::vector<std::pair<Registers, Registers>>>(i, "beats")) {
+        Beat &beat = instruction.beats.emplace_back();
+        beat.reads = copy_registers(read, beat.read);
+        beat.writes = copy_registers(written, beat.written);
+    }
+    return instruction;
+}
+
+void construct(Machine *self, const std::string &library, nb::handle core, nb::handle layout,
+               nb::callable decode)
+{
+    new (self) Machine(library, to_core(core), to_layout(layout), [decode](std::uint32_t address) {
+        nb::gil_scoped_acquire locked;
+        return to_instruction(decode(address));
+    });
+}
+
+// Run frames until all are done, one faults, or the recording may not hold another.
+std::optional<Fault> record(Machine &self, Frames frames, Recording &into, bool audit)
+{
+    nb::gil_scoped_release unlocked;
+    into.used = 0;
+    into.starts.resize(1);
+    into.digests.clear();
+    for (std::size_t i = 0; i < frames.shape(0) && into.capacity - into.used >= self.room(); i++) {
+        if (auto fault = self.call(frames.data() + i * frames.shape(1), into, audit)) {
+            return fault;
+        }
+    }
+    return std::nullopt;
+}
+
+void add_power(Recording &self, Array<const std::int16_t> noise, std::uint64_t seed, Numbers traces)
+{
+    nb::gil_scoped_release unlocked;
+    for (std::size_t i = 0; i + 1 < self.starts.size(); i++) {
+        const std::int64_t s = self.starts[i];
+        mix_power(&self.control[s], &self.address[s], &self.data[s], self.starts[i + 1] - s,
+                  noise.data(), lb_random_start(seed, traces(i), LB_STREAM_NOISE), &self.power[s]);
+    }
+}
+
+template <class T> auto channel(std::unique_ptr<T[]> Recording::*member)
+{
+    return [member](Recording &self) {
+        return nb::ndarray<nb::numpy, T>((self.*member).get(), {self.used});
+    };
+}
+
+} // namespace
+
+NB_MODULE(_emulator, m)
+{
+    m.attr("CODES_PER_BIT") = codes_per_bit;
+    m.attr("WINDOW") = 1 << window_bits;
+
+    m.def("classes", [](std::uint64_t seed, Numbers traces, Array<std::uint8_t> labels) {
+        for (std::size_t i = 0; i < traces.size(); i++) {
+            labels(i) = std::uint8_t(lb_class(seed, traces(i)));
+        }
+    });
+    m.def("draw", [](Array<const std::uint64_t> plan, Numbers traces, Numbers donors, Frames to) {
+        nb::gil_scoped_release unlocked;
+        for (std::size_t i = 0; i < traces.size(); i++) {
+            lb_draw(reinterpret_cast<const lb_plan *>(plan.data()), traces(i), donors(i),
+                    to.data() + i * to.shape(1));
+        }
+    });
+
+    nb::class_<Fault>(m, "Fault")
+        .def_ro("kind", &Fault::kind)
+        .def_ro("pc", &Fault::pc)
+        .def_ro("caller", &Fault::caller)
+        .def_ro("number", &Fault::number)
+        .def_ro("message", &Fault::message);
+
+    nb::class_<Recording>(m, "Recording")
+        .def(nb::init<std::size_t>())
+        .def_ro("starts", &Recording::starts)
+        .def_ro("digests", &Recording::digests)
+        .def_prop_ro("fetch", channel(&Recording::fetch))
+        .def_prop_ro("bus", channel(&Recording::bus))
+        .def_prop_ro("control", channel(&Recording::control))
+        .def_prop_ro("address", channel(&Recording::address))
+        .def_prop_ro("data", channel(&Recording::data))
+        .def_prop_ro("power", channel(&Recording::power))
+        .def("add_power", &add_power);
+
+    nb::class_<Machine>(m, "Machine")
+        .def("__init__", &construct)
+        .def("record", &record)
+        .def_prop_ro("stack_used", &Machine::stack_used);
+}

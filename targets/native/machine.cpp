@@ -1,0 +1,372 @@
+#include "machine.hpp"
+
+#include <cstdlib>
+#include <cstring>
+
+// One copy of the hot hook with the POPCNT instruction and one without, chosen at load time.
+#if defined(__x86_64__) && defined(__GLIBC__) && !defined(__clang__)
+#define LB_HOT __attribute__((target_clones("popcnt", "default"), flatten))
+#else
+#define LB_HOT
+#endif
+#define LB_COLD __attribute__((noinline, cold))
+
+namespace leakbench
+{
+
+constexpr std::size_t page = 4096, host_page = 65536, word = 4;
+
+Recording::Recording(std::size_t samples)
+    : capacity(samples), fetch(new std::uint32_t[samples]), bus(new std::uint32_t[samples]),
+      control(new std::uint16_t[samples]), address(new std::uint16_t[samples]),
+      data(new std::uint16_t[samples]), power(new std::uint16_t[samples])
+{
+}
+
+Machine::Machine(const std::string &library, Core core, Layout layout, Decoder decoder)
+    : uc_(library), core_(std::move(core)), layout_(std::move(layout)), decoder_(std::move(decoder))
+{
+    uc_.check(uc_.open(uc_arch(core_.arch), uc_mode(core_.mode), &engine_));
+    uc_.check(uc_.ctl(engine_, uc_control_type(UC_CTL_WRITE(UC_CTL_CPU_MODEL, 1)), core_.model));
+    uc_.check(uc_.ctl(engine_, uc_control_type(UC_CTL_WRITE(UC_CTL_TCG_BUFFER_SIZE, 1)), 64 << 20));
+    map(layout_.halt, word, UC_PROT_READ | UC_PROT_EXEC);
+    windows_[layout_.halt >> window_bits] = {};
+    for (const Region &region : layout_.regions) {
+        const bool code = region.use == Use::code;
+        map(region.start, region.contents.size(),
+            UC_PROT_READ | (code ? UC_PROT_EXEC : UC_PROT_WRITE));
+        Window &window = windows_[region.start >> window_bits];
+        std::memcpy(window.bytes, region.contents.data(), window.size);
+        if (code) {
+            code_start_ = region.start;
+            code_.resize(region.contents.size() / 2);
+        } else if (region.use == Use::stack) {
+            stack_ = &window;
+            stack_region_ = &region;
+            lowest_ = region.start;
+        }
+    }
+    // Hooks come before the first run: Unicorn leaves them out of code that it has translated.
+    auto hook = [this](int type, auto callback) {
+        uc_hook handle;
+        uc_.check(uc_.hook_add(engine_, &handle, type, reinterpret_cast<void *>(callback), this,
+                               std::uint64_t(1), std::uint64_t(0)));
+    };
+    hook(UC_HOOK_CODE, &on_code);
+    hook(UC_HOOK_MEM_READ | UC_HOOK_MEM_WRITE, &on_memory);
+    hook(UC_HOOK_MEM_INVALID, &on_invalid);
+
+    auto write = [this](int reg, std::uint64_t value) {
+        uc_.check(uc_.reg_write(engine_, reg, &value));
+    };
+    write(core_.stack_pointer, stack_->start + stack_->size);
+    write(core_.link, layout_.halt | core_.code_bit);
+    write(core_.first_argument, layout_.table);
+    uc_.check(uc_.context_alloc(engine_, &fresh_));
+    uc_.check(uc_.context_save(engine_, fresh_));
+}
+
+Machine::~Machine()
+{
+    uc_.context_free(fresh_);
+    uc_.close(engine_);
+}
+
+// Map whole pages at `start`, which is aligned to one, and open the window for `size` bytes.
+void Machine::map(std::uint32_t start, std::size_t size, std::uint32_t rights)
+{
+    const std::size_t mapped = (size + page - 1) / page * page;
+    void *bytes = std::aligned_alloc(host_page, (mapped + host_page - 1) / host_page * host_page);
+    if (!bytes) {
+        throw std::bad_alloc();
+    }
+    pages_.emplace_back(bytes, std::free);
+    std::memset(bytes, 0, mapped);
+    uc_.check(uc_.mem_map_ptr(engine_, start, mapped, rights, bytes));
+    windows_[start >> window_bits] = {start, std::uint32_t(size), static_cast<std::uint8_t *>(bytes),
+                                      (rights & UC_PROT_WRITE) != 0};
+}
+
+void Machine::reset(const std::uint8_t *frame)
+{
+    // Reopen the whole stack, which cross() narrowed, and wipe as much as was used.
+    stack_->bytes -= stack_->start - stack_region_->start;
+    stack_->start = stack_region_->start;
+    stack_->size = std::uint32_t(stack_region_->contents.size());
+    const std::uint32_t top = stack_->start + stack_->size;
+    std::memset(stack_->bytes + (lowest_ - stack_->start), 0, top - lowest_);
+    lowest_ = top;
+    for (const Region &region : layout_.regions) {
+        const Window &window = windows_[region.start >> window_bits];
+        if (region.use == Use::data) {
+            std::memcpy(window.bytes, region.contents.data(), window.size);
+        } else if (region.use == Use::argument) {
+            std::memcpy(window.bytes, frame + region.frame_offset, window.size);
+        }
+    }
+    uc_.check(uc_.context_restore(engine_, fresh_));
+    fault_.reset();
+    halted_ = in_it_ = false;
+    phase_ = Phase::before;
+    boundary_ = layout_.entry;
+    executed_ = samples_ = digest_ = it_left_ = accessed_ = 0;
+    current_ = nullptr;
+}
+
+std::optional<Fault> Machine::call(std::uint8_t *frame, Recording &into, bool audit)
+{
+    reset(frame);
+    out_ = &into;
+    audit_ = audit;
+    const uc_err error = uc_.emu_start(engine_, layout_.invoke | core_.code_bit, 0, 0, 0);
+    if (!halted_ || phase_ != Phase::after) {
+        fail("stopped", read(core_.stack_pointer), error ? uc_.strerror(error) : "");
+    } else if (samples_ > layout_.max_samples) {
+        fail("long", samples_);
+    }
+    if (fault_) {
+        return fault_;
+    }
+    for (const Region &region : layout_.regions) {
+        if (region.use == Use::argument) {
+            const Window &window = windows_[region.start >> window_bits];
+            std::memcpy(frame + region.frame_offset, window.bytes, window.size);
+        }
+    }
+    stack_used_ = std::max(stack_used_, entry_sp_ - std::min(lowest_, entry_sp_));
+    into.used += samples_;
+    into.starts.push_back(std::int64_t(into.used));
+    into.digests.push_back(digest_);
+    return std::nullopt;
+}
+
+LB_COLD void Machine::fail(const char *kind, std::uint64_t number, std::string message)
+{
+    if (!fault_) {
+        fault_ = Fault{kind, pc_, std::uint32_t(read(core_.link)), number, std::move(message)};
+    }
+    uc_.emu_stop(engine_);
+}
+
+std::uint64_t Machine::read(int reg) const
+{
+    std::uint64_t value = 0; // Unicorn fills as many low bytes as the register has.
+    uc_.reg_read(engine_, reg, &value);
+    return value;
+}
+
+LB_COLD const Instruction *Machine::decode(std::uint32_t pc)
+{
+    const std::size_t index = (pc - code_start_) / 2;
+    if (index >= code_.size()) {
+        fail("fetch", pc);
+        return nullptr;
+    }
+    try {
+        Instruction instruction = decoder_(pc);
+        if (!instruction.beats.empty()) {
+            code_[index] = std::make_unique<Instruction>(std::move(instruction));
+            return code_[index].get();
+        }
+        pc_ = pc;
+        fail("refused");
+    } catch (const std::exception &error) {
+        // Nothing may be thrown through Unicorn's generated code.
+        pc_ = pc;
+        fail("unmodelled", 0, error.what());
+    }
+    return nullptr;
+}
+
+const Instruction *Machine::decoded(std::uint32_t pc)
+{
+    const std::size_t index = (pc - code_start_) / 2;
+    return index < code_.size() && code_[index] ? code_[index].get() : decode(pc);
+}
+
+void Machine::sample(std::uint32_t pc, std::uint32_t bus, unsigned address, unsigned data)
+{
+    if (samples_++ >= layout_.max_samples) {
+        return;
+    }
+    const std::size_t s = out_->used + samples_ - 1;
+    out_->fetch[s] = pc;
+    out_->bus[s] = bus;
+    out_->control[s] = std::uint16_t(wires_.fetch(pc));
+    out_->address[s] = std::uint16_t(address);
+    out_->data[s] = std::uint16_t(data);
+}
+
+// Give the samples of the instruction that has just run, now that its results can be read.
+void Machine::retire()
+{
+    const std::size_t beats = current_->beats.size();
+    std::size_t next = 0;
+    for (std::size_t b = 0; b < beats; b++) {
+        const Beat &beat = current_->beats[b];
+        unsigned data = 0, address = 0;
+        std::uint32_t bus = 0;
+        for (std::size_t port = 0; port < beat.reads; port++) {
+            data += wires_.operand(port, registers_[beat.read[port]]);
+        }
+        for (std::size_t i = 0; i < beat.writes; i++) {
+            const std::uint8_t reg = beat.written[i];
+            data += Wires::drive(registers_[reg], read(core_.registers[reg]));
+        }
+        // A store-exclusive is a load and a store to Unicorn: the last beat takes what is left.
+        for (; next < accessed_ && (next <= b || b + 1 == beats); next++) {
+            bus = accesses_[next].address;
+            address += wires_.address(bus);
+            data += wires_.bus(accesses_[next].value);
+        }
+        sample(pc_, bus, address, data);
+    }
+}
+
+// Check that the instruction which has just retired changed no register that the decoder missed.
+LB_COLD void Machine::audit()
+{
+    for (std::size_t reg = 0; reg < core_.registers.size(); reg++) {
+        if (registers_[reg] != read(core_.registers[reg])) {
+            fail("unmodelled", 0, "it changed a register that it was not known to write");
+        }
+    }
+}
+
+// Unicorn calls no hook for an instruction whose IT condition fails, but a core fetches it and
+// spends time on it. Give it its samples, with nothing on the data wires.
+void Machine::skip_until(std::uint32_t pc)
+{
+    for (; it_left_ && it_next_ != pc; it_left_--) {
+        const Instruction *skipped = decoded(it_next_);
+        if (!skipped) {
+            return;
+        }
+        for (std::size_t b = 0; phase_ == Phase::tracing && b < skipped->beats.size(); b++) {
+            sample(it_next_, 0, 0, 0);
+        }
+        it_next_ += skipped->size;
+    }
+}
+
+// Enter the function under test, leave it, or come to the end of the harness.
+LB_COLD void Machine::cross(std::uint32_t pc)
+{
+    if (phase_ == Phase::before) {
+        phase_ = Phase::tracing;
+        boundary_ = std::uint32_t(read(core_.link)) & ~core_.code_bit;
+        entry_sp_ = std::uint32_t(read(core_.stack_pointer));
+        wires_ = Wires(pc);
+        for (std::size_t reg = 0; reg < core_.registers.size(); reg++) {
+            registers_[reg] = read(core_.registers[reg]);
+        }
+        const std::uint32_t spare = entry_sp_ - layout_.stack_limit - stack_->start;
+        *stack_ = {stack_->start + spare, stack_->size - spare, stack_->bytes + spare, true};
+    } else {
+        phase_ = Phase::after;
+        boundary_ = layout_.halt;
+        halted_ = pc == layout_.halt;
+    }
+}
+
+void Machine::step(std::uint32_t pc)
+{
+    if (fault_ || halted_) {
+        uc_.emu_stop(engine_); // Unicorn drops a request to stop that comes inside an IT block.
+        return;
+    }
+    if (phase_ == Phase::tracing) {
+        retire();
+        if (audit_) {
+            audit();
+        }
+    }
+    if (it_left_) {
+        skip_until(pc);
+    }
+    if (pc == boundary_) {
+        cross(pc);
+        if (halted_) {
+            uc_.emu_stop(engine_);
+            return;
+        }
+    }
+    if (!(current_ = decoded(pc))) {
+        return;
+    }
+    pc_ = pc;
+    accessed_ = 0;
+    in_it_ = it_left_ != 0;
+    it_left_ = in_it_ ? it_left_ - 1 : current_->conditional;
+    it_next_ = pc + current_->size;
+    if (audit_ && phase_ == Phase::tracing) {
+        for (const Beat &beat : current_->beats) {
+            for (std::size_t port = 0; port < beat.reads; port++) {
+                digest_ = lb_mix(digest_ ^ registers_[beat.read[port]]);
+            }
+        }
+    }
+    if (++executed_ > layout_.max_instructions) {
+        fail("endless");
+    }
+}
+
+void Machine::access(bool write, std::uint32_t address, unsigned size, std::uint64_t value)
+{
+    if (in_it_) {
+        // Before a memory hook, Unicorn writes the IT state into the CPU, where translated code
+        // expects zero. Left there, it makes instructions after the block conditional.
+        const std::uint64_t status = read(core_.it_register) & ~std::uint64_t(core_.it_bits);
+        uc_.reg_write(engine_, core_.it_register, &status);
+    }
+    const Window &window = windows_[address >> window_bits];
+    const std::uint32_t offset = address - window.start;
+    if (std::uint64_t(offset) + size > window.size || (write && !window.writable)) {
+        // Name the first byte that is out of bounds.
+        const bool straddles = offset < window.size && offset + size > window.size;
+        return fail(write ? "write" : "read", straddles ? window.start + window.size : address);
+    }
+    if (fault_) {
+        return;
+    }
+    if (current_->beats.size() > 1 && address % word) {
+        return fail("unaligned", address);
+    }
+    if (&window == stack_) {
+        lowest_ = std::min(lowest_, address);
+    }
+    for (unsigned done = 0; done < size && accessed_ < accesses_.size(); done += word) {
+        std::uint32_t bits = 0;
+        const void *from = write ? reinterpret_cast<const std::uint8_t *>(&value) + done
+                                 : window.bytes + offset + done;
+        size == 1 ? std::memcpy(&bits, from, 1)
+                  : (size == 2 ? std::memcpy(&bits, from, 2) : std::memcpy(&bits, from, word));
+        accesses_[accessed_++] = {address + done, bits};
+        if (audit_ && !write && phase_ == Phase::tracing) {
+            digest_ = lb_mix(digest_ ^ bits);
+        }
+    }
+}
+
+LB_HOT void Machine::on_code(uc_engine *, std::uint64_t pc, std::uint32_t, void *self)
+{
+    static_cast<Machine *>(self)->step(std::uint32_t(pc));
+}
+
+void Machine::on_memory(uc_engine *, uc_mem_type type, std::uint64_t address, int size,
+                        std::int64_t value, void *self)
+{
+    static_cast<Machine *>(self)->access(type == UC_MEM_WRITE, std::uint32_t(address),
+                                         unsigned(size), std::uint64_t(value));
+}
+
+bool Machine::on_invalid(uc_engine *, uc_mem_type type, std::uint64_t address, int, std::int64_t,
+                         void *self)
+{
+    const bool fetch = type == UC_MEM_FETCH_UNMAPPED || type == UC_MEM_FETCH_PROT;
+    const bool write = type == UC_MEM_WRITE_UNMAPPED || type == UC_MEM_WRITE_PROT;
+    static_cast<Machine *>(self)->fail(fetch ? "fetch" : (write ? "write" : "read"), address);
+    return false;
+}
+
+} // namespace leakbench

@@ -1,0 +1,229 @@
+"""A linked ELF file: its memory, its symbols, and what DWARF says of its code."""
+
+import bisect
+import io
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from elftools.elf.constants import SH_FLAGS
+from elftools.elf.elffile import ELFFile
+from elftools.elf.sections import SymbolTableSection
+
+_C_AND_ASSEMBLY = (".c", ".S", ".s")
+_SCOPES = ("DW_TAG_subprogram", "DW_TAG_inlined_subroutine", "DW_TAG_lexical_block")
+
+
+@dataclass(frozen=True)
+class Frame:
+    function: str | None
+    path: Path | None = None
+    line: int | None = None
+
+
+@dataclass(frozen=True)
+class Section:
+    start: int
+    contents: bytes
+    writable: bool
+
+
+def attribute(entry: Any, name: str) -> tuple[Any, Any]:
+    """Return a DWARF attribute's value and the entry that has it, looking through to origins."""
+    while name not in entry.attributes:
+        links = [
+            a for a in ("DW_AT_abstract_origin", "DW_AT_specification") if a in entry.attributes
+        ]
+        if not links:
+            return None, entry
+        entry = entry.get_DIE_from_attribute(links[0])
+    return entry.attributes[name].value, entry
+
+
+def _name(entry: Any) -> str | None:
+    name = attribute(entry, "DW_AT_name")[0]
+    return os.fsdecode(name) if name else None
+
+
+class _Unit:
+    """One compilation unit's line table and functions."""
+
+    def __init__(self, dwarf: Any, unit: Any) -> None:
+        self._dwarf, self.top = dwarf, unit.get_top_DIE()
+        self._lines = dwarf.line_program_for_CU(unit)
+
+    def ranges(self, entry: Any) -> list[range]:
+        values = {name: found.value for name, found in entry.attributes.items()}
+        if "DW_AT_high_pc" in values:
+            low, high = values["DW_AT_low_pc"], values["DW_AT_high_pc"]
+            absolute = entry.attributes["DW_AT_high_pc"].form == "DW_FORM_addr"
+            return [range(low & ~1 if absolute else low, high if absolute else low + high)]
+        if "DW_AT_ranges" not in values:
+            return []
+        base = attribute(self.top, "DW_AT_low_pc")[0] or 0
+        found = []
+        for item in self._dwarf.range_lists().get_range_list_at_offset(
+            values["DW_AT_ranges"], entry.cu
+        ):
+            if hasattr(item, "base_address"):
+                base = item.base_address
+            else:
+                offset = 0 if item.is_absolute else base
+                found.append(range(offset + item.begin_offset, offset + item.end_offset))
+        return found
+
+    @cached_property
+    def _files(self) -> dict[int, Path]:
+        first = 0 if self._lines["version"] >= 5 else 1
+        home = attribute(self.top, "DW_AT_comp_dir")[0] or b""
+        folders = [home] * first + list(self._lines["include_directory"])
+        return {
+            number: Path(*map(os.fsdecode, (home, folders[file.dir_index], file.name))).resolve()
+            for number, file in enumerate(self._lines["file_entry"], start=first)
+        }
+
+    @cached_property
+    def _rows(self) -> list[tuple[int, int, int, int]]:
+        """Start, end, file and line. Code that has line 0 keeps the line before it."""
+        rows = []
+        start, file, line = None, 0, 0
+        for entry in self._lines.get_entries():
+            if state := entry.state:
+                if start is not None and state.address > start:
+                    rows.append((start, state.address, file, line))
+                start = None if state.end_sequence else state.address
+                file, line = (state.file, state.line) if state.line else (file, line)
+        return sorted(rows)
+
+    def line(self, address: int) -> tuple[Path | None, int] | None:
+        index = bisect.bisect_right(self._rows, address, key=lambda row: row[0]) - 1
+        if index < 0 or address >= self._rows[index][1]:
+            return None
+        return self._files.get(self._rows[index][2]), self._rows[index][3]
+
+    def _scopes(self, parent: Any) -> list[tuple[list[range], Any, Any]]:
+        return [
+            (self.ranges(child), child, self._scopes(child))
+            for child in parent.iter_children()
+            if child.tag in _SCOPES
+        ]
+
+    @cached_property
+    def _tree(self) -> list[tuple[list[range], Any, Any]]:
+        return self._scopes(self.top)
+
+    def functions_at(self, address: int) -> list[Any]:
+        """Return the function at `address`, then each that is inlined there, outermost first."""
+
+        def descend(scopes: list[tuple[list[range], Any, Any]]) -> list[Any]:
+            for spans, entry, inner in scopes:
+                block = entry.tag == "DW_TAG_lexical_block"
+                inside = any(address in span for span in spans)
+                if block and (found := descend(inner)):
+                    return found
+                if inside and not block:
+                    return [entry, *descend(inner)]
+            return []
+
+        return descend(self._tree)
+
+    def place(self, entry: Any, role: str) -> tuple[Path | None, int | None]:
+        """Return an entry's "call" or "decl" file and line."""
+        file, line = (attribute(entry, f"DW_AT_{role}_{part}")[0] for part in ("file", "line"))
+        return self._files.get(file), line
+
+
+class Program:
+    """An ELF file, read whole. Not for use from two threads at once."""
+
+    def __init__(self, path: Path) -> None:
+        self._elf: Any = ELFFile(io.BytesIO(path.read_bytes()))
+
+    @cached_property
+    def sections(self) -> list[Section]:
+        """What is in memory when the program starts."""
+        return [
+            Section(section["sh_addr"], section.data(), bool(flags & SH_FLAGS.SHF_WRITE))
+            for section in self._elf.iter_sections()
+            if (flags := section["sh_flags"]) & SH_FLAGS.SHF_ALLOC and section["sh_size"]
+        ]
+
+    def read(self, address: int, size: int) -> bytes:
+        """Return up to `size` bytes at `address`."""
+        for section in self.sections:
+            if 0 <= (offset := address - section.start) < len(section.contents):
+                return section.contents[offset : offset + size]
+        return b""
+
+    @cached_property
+    def _labels(self) -> list[tuple[int, bool, str]]:
+        """Address, visibility and name of each function, and of each global label of assembly."""
+        table = self._elf.get_section_by_name(".symtab")
+        thumb_bit = int(self._elf["e_machine"] == "EM_ARM")
+        labels = []
+        for symbol in table.iter_symbols() if isinstance(table, SymbolTableSection) else ():
+            kind, visible = symbol["st_info"]["type"], symbol["st_info"]["bind"] != "STB_LOCAL"
+            is_code = kind == "STT_FUNC" or (kind == "STT_NOTYPE" and visible)
+            if is_code and symbol["st_shndx"] != "SHN_UNDEF":
+                labels.append((symbol["st_value"] & ~thumb_bit, visible, symbol.name))
+        return sorted(labels, key=lambda label: (*label[:2], -len(label[2])))
+
+    @cached_property
+    def symbols(self) -> dict[str, int]:
+        """Each function's address. A global function wins over a static one of its name."""
+        return {name: at for at, _, name in sorted(self._labels, key=lambda label: label[1])}
+
+    @cached_property
+    def _units(self) -> list[_Unit]:
+        """The units of C and assembly. That of zig's run-time is large, and of no use to a user."""
+        if not self._elf.has_dwarf_info(strict=True):
+            return []
+        dwarf = self._elf.get_dwarf_info(relocate_dwarf_sections=False, follow_links=False)
+        return [
+            _Unit(dwarf, unit)
+            for unit in dwarf.iter_CUs()
+            if (_name(unit.get_top_DIE()) or "").endswith(_C_AND_ASSEMBLY)
+            if "DW_AT_stmt_list" in unit.get_top_DIE().attributes
+        ]
+
+    def frames(self, address: int) -> list[Frame]:
+        """Return the source lines of an instruction: its own, then those it was inlined into."""
+        index = bisect.bisect_right(self._labels, address, key=lambda label: label[0])
+        if not index or not self.read(address, 1):
+            return []
+        symbol = self._labels[index - 1][2]
+        for unit in self._units:
+            spans = unit.ranges(unit.top)
+            if (not spans or any(address in s for s in spans)) and (found := unit.line(address)):
+                place: tuple[Path | None, int | None] = found
+                frames = []
+                for entry in reversed(unit.functions_at(address)):
+                    frames.append(Frame(_name(entry) or symbol, *place))
+                    place = unit.place(entry, "call")
+                return frames or [Frame(symbol, *place)]
+        return [Frame(symbol)]
+
+    def _definitions(self, name: str) -> Iterator[tuple[_Unit, Any]]:
+        for unit in self._units:
+            for entry in unit.top.iter_children() if str(_name(unit.top)).endswith(".c") else ():
+                own = entry.attributes
+                is_definition = entry.tag == "DW_TAG_subprogram" and "DW_AT_declaration" not in own
+                if is_definition and "DW_AT_name" in own and _name(entry) == name:
+                    yield unit, entry
+
+    def _definition(self, name: str) -> tuple[_Unit, Any] | None:
+        found = self._definitions(name)
+        return max(found, key=lambda pair: "DW_AT_external" in pair[1].attributes, default=None)
+
+    def function(self, name: str) -> Any | None:
+        """Return the DWARF entry of the C function `name`, if there is one."""
+        found = self._definition(name)
+        return found[1] if found else None
+
+    def head(self, name: str) -> Frame:
+        """Return the line at which the function `name` is defined, as far as it is known."""
+        found = self._definition(name)
+        return Frame(name, *found[0].place(found[1], "decl")) if found else Frame(name)

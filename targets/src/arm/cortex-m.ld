@@ -1,0 +1,20 @@
+/* Memory of an emulated Cortex-M. The emulator places the stack and the arguments itself. */
+MEMORY
+{
+    FLASH (rx) : ORIGIN = 0x08000000, LENGTH = 16M
+    RAM (rw) : ORIGIN = 0x20000000, LENGTH = 16M
+}
+
+ENTRY(lb_invoke)
+
+SECTIONS
+{
+    .text : { *(.text .text.*) } > FLASH
+    .rodata : { *(.rodata .rodata.*) } > FLASH
+    .init_array : { KEEP(*(.preinit_array .init_array .init_array.*)) } > FLASH
+    .data : { *(.data .data.*) } > RAM
+    .bss : { *(.bss .bss.* COMMON) } > RAM
+    /DISCARD/ : { *(.ARM.exidx* .ARM.extab* .eh_frame*) }
+}
+
+ASSERT(SIZEOF(.init_array) == 0, "constructors do not run in the emulator")

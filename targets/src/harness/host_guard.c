@@ -1,0 +1,143 @@
+/* Buffers between guard pages, and the reporting of crashes and hangs with their stack. */
+#include <execinfo.h>
+#include <signal.h>
+#include <sys/mman.h>
+#include <sys/time.h>
+#include <unistd.h>
+
+#include "lb_host.h"
+
+#define GUARD ((size_t)16 << 20)
+#define ALIGNMENT 64
+
+/* A buffer is normally aligned for vector code, which leaves slack on both sides. The slack holds
+ * canaries. If one is overwritten, the call is repeated with the buffer against a guard page, so
+ * that the guilty instruction faults. */
+enum placement { ALIGNED, AT_END, AT_START };
+
+void *lb_buffer[LB_MAX_SLOTS];
+static uint8_t *pages[LB_MAX_SLOTS];
+static size_t page_bytes[LB_MAX_SLOTS];
+static size_t probed;
+static void *volatile first_touch;
+
+/* The probed slot is opened for reading at its first touch. Only a write then faults again. */
+static void on_touch(void *instruction)
+{
+    if (first_touch) {
+        _exit(first_touch == instruction ? LB_WRITTEN : LB_READ);
+    }
+    first_touch = instruction;
+    mprotect(pages[probed], page_bytes[probed], PROT_READ);
+}
+
+static void on_signal(int signal, siginfo_t *info, void *context)
+{
+    (void)context;
+    int access = signal == SIGSEGV || signal == SIGBUS;
+    uintptr_t address = access ? (uintptr_t)info->si_addr : 0;
+    /* Frames 0 and 1 are this handler and the kernel's way back from it. */
+    void *frames[32] = {0};
+    if (probed && address - (uintptr_t)pages[probed] < page_bytes[probed]) {
+        backtrace(frames, 3);
+        on_touch(frames[2] ? frames[2] : (void *)address);
+        return;
+    }
+    for (size_t k = 0; k < lb_the_plan->slots; k++) {
+        if (address - ((uintptr_t)pages[k] - GUARD) < page_bytes[k] + 2 * GUARD) {
+            lb_report("outside %zu %ld\n", k, (long)(address - (uintptr_t)lb_buffer[k]));
+        }
+    }
+    lb_report("signal %d %lu\n", signal, (unsigned long)address);
+    /* After frame 2 come return addresses: one less lies in the call. */
+    int depth = backtrace(frames, 32);
+    for (int i = 2; i < depth; i++) {
+        lb_report("frame %lu\n", (unsigned long)frames[i] - (i > 2));
+    }
+    _exit(1);
+}
+
+void lb_guard_start(void)
+{
+    const size_t page = (size_t)sysconf(_SC_PAGESIZE);
+    for (size_t k = 0; k < lb_the_plan->slots; k++) {
+        page_bytes[k] = (lb_slot_bytes(&lb_the_plan->slot[k]) + page - 1) / page * page;
+        uint8_t *all = mmap(NULL, page_bytes[k] + 2 * GUARD, PROT_NONE,
+                            MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+        if (all == MAP_FAILED || mprotect(all + GUARD, page_bytes[k], PROT_READ | PROT_WRITE)) {
+            lb_fail("mmap");
+        }
+        pages[k] = all + GUARD;
+    }
+
+    void *frame;
+    backtrace(&frame, 1); /* The first call loads the unwinder, which a handler must not do. */
+    static uint8_t spare_stack[1 << 17]; /* so that a stack overflow can be reported too */
+    stack_t stack = {.ss_sp = spare_stack, .ss_size = sizeof spare_stack};
+    struct sigaction action = {.sa_sigaction = on_signal, .sa_flags = SA_SIGINFO | SA_ONSTACK};
+    const int signals[] = {SIGSEGV, SIGBUS, SIGILL, SIGFPE, SIGTRAP, SIGABRT, SIGPROF, SIGALRM};
+    int failed = sigaltstack(&stack, NULL);
+    for (size_t i = 0; i < sizeof signals / sizeof *signals; i++) {
+        failed |= sigaction(signals[i], &action, NULL);
+    }
+    if (failed) {
+        lb_fail("sigaction");
+    }
+}
+
+void lb_watchdog(void)
+{
+    /* Processor time, so that a busy machine raises no alarm; real time for a call that sleeps. */
+    struct itimerval limit = {.it_value = {.tv_sec = LB_CALL_SECONDS}};
+    setitimer(ITIMER_PROF, &limit, NULL);
+    alarm(5 * LB_CALL_SECONDS);
+}
+
+static void place(const uint8_t *frame, enum placement where)
+{
+    for (size_t k = 0; k < lb_the_plan->slots; k++) {
+        const lb_slot *slot = &lb_the_plan->slot[k];
+        size_t slack = page_bytes[k] - lb_slot_bytes(slot);
+        size_t offset = where == ALIGNED ? slack / ALIGNMENT * ALIGNMENT : slack;
+        lb_buffer[k] = pages[k] + (where == AT_START ? 0 : offset);
+        memset(pages[k], LB_CANARY, page_bytes[k]);
+        memcpy(lb_buffer[k], frame + slot->offset, lb_slot_bytes(slot));
+    }
+}
+
+void lb_load(const uint8_t *frame) { place(frame, ALIGNED); }
+
+void lb_guarded_call(uint8_t *frame)
+{
+    lb_load(frame);
+    lb_invoke(lb_buffer);
+    for (size_t k = 0; k < lb_the_plan->slots; k++) {
+        long size = (long)lb_slot_bytes(&lb_the_plan->slot[k]);
+        for (uint8_t *byte = pages[k]; byte < pages[k] + page_bytes[k]; byte++) {
+            long offset = byte - (uint8_t *)lb_buffer[k];
+            if (*byte != LB_CANARY && (offset < 0 || offset >= size)) {
+                lb_report("overwrote %zu %ld\n", k, offset);
+                place(frame, offset < 0 ? AT_START : AT_END);
+                lb_invoke(lb_buffer);
+                _exit(1);
+            }
+        }
+    }
+    for (size_t k = 0; k < lb_the_plan->slots; k++) {
+        const lb_slot *slot = &lb_the_plan->slot[k];
+        memcpy(frame + slot->offset, lb_buffer[k], lb_slot_bytes(slot));
+    }
+}
+
+void lb_probing_call(const uint8_t *frame, size_t k)
+{
+    lb_load(frame);
+    probed = k;
+    if (mprotect(pages[k], page_bytes[k], PROT_NONE)) {
+        lb_fail("mprotect");
+    }
+    lb_invoke(lb_buffer);
+    if (first_touch) {
+        _exit(LB_READ);
+    }
+}

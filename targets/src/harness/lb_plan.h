@@ -1,0 +1,138 @@
+/* A plan says how to draw the arguments of one call, as a "frame" of bytes.
+ *
+ * targets/inputs.py writes plans. The emulator's bindings and the host harness both draw frames
+ * with this code, so every check sees the same inputs. Little-endian machines only.
+ */
+#ifndef LB_PLAN_H
+#define LB_PLAN_H
+
+#include <stddef.h>
+#include <string.h>
+
+#include "lb_random.h"
+
+#define LB_MAX_SLOTS 33 /* the return value, then the arguments */
+
+/* The trace whose draw is held, for an argument that the manifest gives no fixed value. */
+#define LB_HELD_TRACE (~(uint64_t)0)
+
+enum { LB_ZERO, LB_PUBLIC, LB_SECRET, LB_RANDOM };
+enum { LB_INTEGER, LB_FLOAT_IN_RANGE, LB_FLOAT_FINITE };
+
+typedef struct {
+    uint64_t role, kind;
+    uint64_t offset, size, count; /* in the frame: `count` elements of `size` bytes to a share */
+    uint64_t pointer;             /* passed by address */
+    uint64_t low, span;           /* values are low + [0, span]; for floats, the bits of doubles */
+    uint64_t shares, modulus;     /* modulus 0: shared by XOR */
+    uint64_t zero_masks;
+    uint64_t held; /* where the held elements start, in words from the plan's start; or 0 */
+} lb_slot;
+
+typedef struct {
+    uint64_t seed, frame_size, slots;
+    uint64_t check_return, expected_return;
+    lb_slot slot[LB_MAX_SLOTS];
+} lb_plan;
+
+static inline size_t lb_slot_bytes(const lb_slot *slot)
+{
+    return (size_t)(slot->size * slot->count * slot->shares);
+}
+
+/* Return 0 if the trace's secrets are the fixed ones, and 1 if they are fresh. */
+static inline unsigned lb_class(uint64_t seed, uint64_t trace)
+{
+    lb_random r = lb_random_start(seed, trace, LB_STREAM_CLASS);
+    return lb_random_word(&r) >> 31;
+}
+
+static inline void lb_store(uint8_t *to, uint64_t value, uint64_t size)
+{
+    /* Constant sizes, so that each becomes one store. */
+    if (size == 1) {
+        memcpy(to, &value, 1);
+    } else if (size == 2) {
+        memcpy(to, &value, 2);
+    } else if (size == 4) {
+        memcpy(to, &value, 4);
+    } else {
+        memcpy(to, &value, 8);
+    }
+}
+
+static inline uint64_t lb_all_bits(const lb_slot *slot)
+{
+    return ~(uint64_t)0 >> (64 - 8 * slot->size);
+}
+
+/* Return the bits of a float or double. */
+static inline uint64_t lb_draw_float(const lb_slot *slot, lb_random *r)
+{
+    uint64_t bits = 0;
+    if (slot->kind == LB_FLOAT_FINITE) {
+        uint64_t exponent = slot->size == 4 ? 0x7f800000u : (uint64_t)0x7ff << 52;
+        do {
+            bits = lb_random_upto(r, lb_all_bits(slot));
+        } while ((bits & exponent) == exponent);
+        return bits;
+    }
+    double low, span;
+    memcpy(&low, &slot->low, 8);
+    memcpy(&span, &slot->span, 8);
+    double value = low + span * ((double)lb_random_upto(r, ((uint64_t)1 << 53) - 1) * 0x1p-53);
+    float narrow = (float)value;
+    memcpy(&bits, slot->size == 4 ? (void *)&narrow : (void *)&value, slot->size == 4 ? 4 : 8);
+    return bits;
+}
+
+/* Store the masks of element i, and return the last share, which completes `value`. */
+static inline uint64_t lb_split(const lb_slot *slot, lb_random *masks, uint64_t value, uint8_t *to)
+{
+    uint64_t q = slot->modulus;
+    if (q) {
+        /* A negative value is sign-extended, and the manifest's range keeps it above -q. */
+        value += value >= q ? q : 0;
+    }
+    for (uint64_t share = 0; share + 1 < slot->shares; share++) {
+        uint64_t mask = slot->zero_masks ? 0 : lb_random_upto(masks, q ? q - 1 : lb_all_bits(slot));
+        lb_store(to + share * slot->count * slot->size, mask, slot->size);
+        value = q ? value - mask + (value < mask ? q : 0) : value ^ mask;
+    }
+    return value;
+}
+
+/* Fill the slots of `frame` for `trace`, with the secrets of trace `donor`.
+ * The donor is the trace itself in the fresh class, and LB_HELD_TRACE in the fixed class. */
+static inline void lb_draw(const lb_plan *plan, uint64_t trace, uint64_t donor, uint8_t *frame)
+{
+    for (uint64_t k = 0; k < plan->slots; k++) {
+        const lb_slot slot = plan->slot[k];
+        uint8_t *to = frame + slot.offset;
+        if (slot.role == LB_ZERO) {
+            memset(to, 0, lb_slot_bytes(&slot));
+            continue;
+        }
+        uint64_t from = slot.role == LB_RANDOM ? trace : donor;
+        from = slot.role == LB_PUBLIC ? LB_HELD_TRACE : from;
+        uint64_t stream = LB_STREAM_ARGS + 2 * (k - 1);
+        lb_random values = lb_random_start(plan->seed, from, stream);
+        lb_random masks = lb_random_start(plan->seed, trace, stream + 1);
+        for (uint64_t i = 0; i < slot.count; i++, to += slot.size) {
+            uint64_t value;
+            if (from == LB_HELD_TRACE && slot.held) {
+                value = ((const uint64_t *)plan)[slot.held + i];
+            } else if (slot.kind == LB_INTEGER) {
+                value = slot.low + lb_random_upto(&values, slot.span);
+            } else {
+                value = lb_draw_float(&slot, &values);
+            }
+            if (slot.shares > 1) {
+                value = lb_split(&slot, &masks, value, to);
+            }
+            lb_store(to + (slot.shares - 1) * slot.count * slot.size, value, slot.size);
+        }
+    }
+}
+
+#endif
