@@ -16,7 +16,7 @@ demo: setup
 	@$(BIN)/leakbench run demo
 
 test: dev
-	@scripts/need arm-none-eabi-gcc chromium git qemu-aarch64
+	@scripts/need arm-none-eabi-gcc chromium git
 	$(BIN)/pytest
 
 lint: dev

@@ -104,13 +104,13 @@ class Moments:
         share = their_counts / np.maximum(counts, 1)
         their_mean = theirs[:, 0] + (widen(other.origin, width) - self.origin)
         gap = their_mean - self.rows[:, 0]
-        rows = (1 - share)[:, None] * _about(self.rows, -share * gap)
-        rows += share[:, None] * _about(theirs, (1 - share) * gap)
+        rows = (1 - share)[:, None] * moments_about(self.rows, -share * gap)
+        rows += share[:, None] * moments_about(theirs, (1 - share) * gap)
         rows[:, 0] = np.where(self.counts == 0, their_mean, self.rows[:, 0] + share * gap)
         return Moments(counts, self.origin, rows)
 
 
-def _about(rows: Floats, offset: Floats) -> Floats:
+def moments_about(rows: Floats, offset: Floats) -> Floats:
     """Return moments about the point that lies `offset` below the mean, given central ones."""
     moved = np.zeros_like(rows)
     for p in range(2, rows.shape[1] + 1):

@@ -1,10 +1,14 @@
 """When a difference between two classes is too large to be chance."""
 
 from statistics import NormalDist
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from leakbench.analysis.moments import Counts, Floats
+
+Tallies = NDArray[np.signedinteger[Any]]
 
 # A sum of fair signs with unit variance passes x at most this many times as often as a normal
 # variable does (Bentkus and Dzindzalieta, Bernoulli 21(2), 2015, theorem 1.1).
@@ -28,13 +32,13 @@ def t_threshold(alpha: float, tests: int, counts: Counts) -> Floats:
     h = sizes[0] * sizes[1] / np.maximum(sizes[0] + sizes[1], 1)
     larger = sizes.max(axis=0)
     room = h * (4 * h - limit)
-    squared = np.divide(
+    squared: Floats = np.divide(
         larger * (larger - 1) * limit, room, out=np.full_like(room, np.inf), where=room > 0
     )
     return np.sqrt(squared)
 
 
-def unequal_rates(events: Counts, trials: Counts, alpha: float) -> Counts:
+def unequal_rates(events: Tallies, trials: Tallies, alpha: float) -> Counts:
     """Return the columns in which an event is likelier in one class than in the other.
 
     Both arrays are indexed by class, then column. This is Fisher's exact test, two-sided, with

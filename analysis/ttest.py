@@ -6,7 +6,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from leakbench.analysis.moments import Counts, Floats, Lengths, Moments, PowerSums, Ragged
+from leakbench.analysis.moments import (
+    Counts,
+    Floats,
+    Lengths,
+    Moments,
+    PowerSums,
+    Ragged,
+    moments_about,
+)
 from leakbench.analysis.significance import t_threshold
 from leakbench.errors import InputError
 
@@ -88,16 +96,21 @@ class TTest:
     def assess(self, alpha: float = 1e-5) -> list[Assessment]:
         """Judge every sample, at each order, with a chance `alpha` per order of any false alarm.
 
-        The statistic is `t` at orders 1 and 2. At order 3 it compares third central moments, and
-        its variance allows for the estimated mean; the usual one's is four times too small on
-        two-valued samples.
+        At order 1 the statistic is `t`. Above, the usual one cannot hold `alpha`: on two-valued
+        samples its third order has twice the spread that it should. See `_centred`.
         """
         if not 0 < alpha < 1:
             raise InputError(f"alpha is {alpha}; it must lie between 0 and 1")
         moments = self._moments()
-        threshold = t_threshold(alpha, moments.counts.shape[1], moments.counts)
-        statistics = (_first_order, _second_order, _third_order)[: self.order]
-        return [Assessment(statistic(moments), threshold) for statistic in statistics]
+        statistics, assessments = [_first_order(moments)], []
+        for order in range(1, self.order + 1):
+            # A false alarm at a lower order can cause one at this order, so they share alpha.
+            threshold = t_threshold(alpha / order, moments.counts.shape[1], moments.counts)
+            if order > 1:
+                below = np.abs(statistics).max(axis=0) > threshold
+                statistics.append(_centred(moments, order, apart=below))
+            assessments.append(Assessment(statistics[-1], threshold))
+        return assessments
 
     def _check_fit(self, width: int, traces: int) -> None:
         if any(known != width for known in self._lengths.distinct):
@@ -205,8 +218,21 @@ def _skewness(m: Moments) -> Floats:
     return _welch(skew, m.central(6) / cubed - skew**2, m.counts, 1.0)
 
 
-def _third_order(m: Moments) -> Floats:
-    """Compare third central moments. The variance is that of (x − μ)³ − 3σ²(x − μ)."""
-    m2, m3 = m.central(2), m.central(3)
-    variance = m.central(6) - m3**2 - 6 * m.central(4) * m2 + 9 * m2**3
-    return _welch(m3, variance, m.counts, np.abs(m2).max(axis=0) ** 1.5)
+def _centred(m: Moments, order: int, apart: NDArray[np.bool_]) -> Floats:
+    """Welch's t of (x − μ)², or of (x − μ)³ − 3σ²(x − μ), whose last term allows for estimating μ.
+
+    μ and σ are those of both classes together. The transformed samples then do not depend on the
+    labels, so the first order's threshold holds for them too. Samples that are `apart` already
+    differ at a lower order, which would show through: there each class is centred on its own.
+    """
+    share, mean = m.counts / np.maximum(m.counts.sum(axis=0), 1), m.rows[:, 0]
+    m1 = np.where(apart, 0, (mean - mean[::-1]) * share[::-1])
+    m2, m3, m4, *higher = np.moveaxis(moments_about(m.rows[:, : 2 * order], m1)[:, 1:], 1, 0)
+    if order == 2:
+        value, square = m2, m4
+    else:
+        spread = np.where(apart, m2, (share * m2).sum(axis=0))
+        value, square = m3 - 3 * spread * m1, higher[1] - 6 * spread * m4 + 9 * spread**2 * m2
+    scale = np.abs(m2).max(axis=0) ** (order / 2)
+    variance = np.maximum(square - value**2, _ROUNDING * scale**2)
+    return _welch(value, variance * m.counts / np.maximum(m.counts - 1, 1), m.counts, scale)

@@ -84,7 +84,7 @@ class Campaign:
 
 
 def load_campaign(campaign: str | Path, seed: int | None = None) -> Campaign:
-    """Return the built-in campaign of this name, or the one in this file. `seed` replaces its own."""
+    """Return a built-in campaign, or the one in a file. `seed` replaces its own."""
     built_in = {path.stem: path for path in _BUILT_IN.glob("*.toml")}
     path = built_in.get(campaign) if isinstance(campaign, str) else None
     path = path or Path(campaign)

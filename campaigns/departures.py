@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from leakbench.analysis.moments import Counts
-from leakbench.analysis.significance import unequal_rates
+from leakbench.analysis.significance import Tallies, unequal_rates
 from leakbench.campaigns.capture import Capture
 
 _SUSPECTS = 4
@@ -70,7 +70,7 @@ def significant_departures(capture: Capture, alpha: float, jobs: int) -> Departu
 def _unequal(capture: Capture, alpha: float) -> Departures:
     paths, lengths, share = capture.paths, capture.lengths, alpha / 4
 
-    def among_all(events: Counts) -> bool:
+    def among_all(events: Tallies) -> bool:
         return bool(
             unequal_rates(events, np.broadcast_to(paths.traces[:, None], events.shape), share).size
         )

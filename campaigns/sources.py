@@ -70,8 +70,7 @@ class EmulatedSource:
         self._stacks: dict[tuple[int, int], list[Location]] = {}
         # For each sample, the last one in the user's code: in a library routine, its call.
         addresses, which = np.unique(self.fetch, return_inverse=True)
-        places = self._places
-        users = np.array([any(map(places.is_users, places.frames(a))) for a in addresses.tolist()])
+        users = np.array([self._places.in_users_code(at) for at in addresses.tolist()])
         self._callers = np.maximum.accumulate(np.where(users[which], np.arange(len(which)), -1))
 
     def capture(self, traces: Numbers, donors: Numbers) -> Iterator[Batch]:

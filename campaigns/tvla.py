@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from leakbench.analysis.moments import Floats
-from leakbench.analysis.ttest import Assessment, TTest
+from leakbench.analysis.ttest import Assessment
 from leakbench.campaigns.attribution import findings_of, plot_of
 from leakbench.campaigns.capture import Capture
 from leakbench.campaigns.departures import Departures, exact_departures, significant_departures
@@ -64,10 +64,9 @@ def _test(
     else:
         alpha /= 2
         departures = significant_departures(capture, alpha, jobs)
-    longest = capture.lengths.distinct[-1]
     metrics: Metrics = {
         "traces": settings.traces,
-        "samples": longest,
+        "samples": capture.lengths.distinct[-1],
         "shortest": capture.lengths.distinct[0],
         "parted_at": capture.paths.aligned - 1 if capture.paths.parted.any() else None,
         "alpha": settings.alpha,
@@ -79,21 +78,25 @@ def _test(
     outcomes = [
         judge.outcome(channel, order, assessment, classic)
         for channel in settings.channels
-        for order, assessment, classic in _assess(
-            *capture.halves.pop(channel), settings.orders, alpha, longest
-        )
+        for order, assessment, classic in _assess(capture, channel, settings.orders, alpha)
     ]
     return outcomes, source.unread_secrets()
 
 
 def _assess(
-    first: TTest, second: TTest, orders: list[int], alpha: float, width: int
+    capture: Capture, channel: Channel, orders: list[int], alpha: float
 ) -> Iterator[tuple[int, Assessment, int | None]]:
-    """Yield each order, its assessment, and the number of samples that fail classic TVLA."""
+    """Yield each order, its assessment, and the number of samples that fail classic TVLA.
+
+    The channel's accumulators are used up, to make room for the statistics.
+    """
+    first, second = capture.halves.pop(channel)
+    width = capture.lengths.distinct[-1]
     failing: list[int | None] = [None] * first.order
     if min(*first.counts, *second.counts) >= 2:
         failing = list(classic_failures(first.t, second.t))
     whole = first.merge(second)
+    del second
     nothing = Assessment(np.zeros(width), np.full(width, np.inf))
     assessments = whole.assess(alpha) if min(whole.counts) >= 2 else [nothing] * whole.order
     for order in orders:

@@ -1,6 +1,7 @@
 """The commands. Each imports what it needs itself, so that `--help` is instant."""
 
 import json
+import os
 import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -105,14 +106,14 @@ def check(
     """Check targets for leaks."""
     from leakbench.campaigns.campaign import campaign_from
 
-    orders = _split(order)
+    orders = [int(item) if item.isdecimal() else item for item in _split(order) or ()]
     given = {
         "checks": _split(checks),
         "platforms": _split(platform),
         "compilers": _split(cc),
         "opts": _split(opt),
         "channels": _split(channel),
-        "orders": orders and [int(item) if item.isdecimal() else item for item in orders],
+        "orders": None if order is None else orders,
         "traces": traces,
         "noise": noise,
         "alpha": alpha,
@@ -195,6 +196,8 @@ def _execute(campaign: "Campaign", out: Path | None, jobs: int | None) -> None:
 
 
 def main() -> None:
+    # Nothing here uses BLAS, and its idle threads spin.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     try:
         app(prog_name="leakbench")
     except (InputError, OSError) as error:

@@ -19,10 +19,11 @@ from rich.progress import (
 from rich.table import Table
 from rich.text import Text
 
-from leakbench.reports.matrix import WORDS, Column, Matrix
+from leakbench.reports.matrix import Column, Matrix
 from leakbench.results import Result, Run, counted
 
 _STYLES = {"leak": "bold red", "no-leak-found": "blue"}
+_SHORT = {"no-leak-found": "none"}  # so that the matrix fits 80 columns
 _FINDINGS_SHOWN = 5
 _REDRAW_SECONDS = 0.1
 
@@ -88,7 +89,9 @@ def print_targets(targets: list[dict[str, Any]]) -> None:
 def _cell(results: list[Result], several_platforms: bool) -> Text:
     words = (
         _text(
-            WORDS[r.verdict] + " !" * r.unexpected + f" ({r.platform})" * several_platforms,
+            _SHORT.get(r.verdict, r.verdict)
+            + " !" * r.unexpected
+            + f" ({r.platform})" * several_platforms,
             _STYLES.get(r.verdict, "yellow"),
         )
         for r in results
@@ -116,17 +119,19 @@ def _print_matrix(matrix: Matrix, order: int) -> None:
 
 
 def print_run(run: Run) -> None:
-    """Print the verdict matrix, then each result that needs attention."""
+    """Print the verdict matrix, then what needs attention; for a single build, every result."""
     console, matrix = Console(soft_wrap=True), Matrix([run])
     for order in sorted({column.order or 1 for column in matrix.columns}):
         _print_matrix(matrix, order)
     where = {column.check: ", ".join(matrix.platforms(column)) for column in matrix.columns}
     console.print(_text("; ".join(f"{check} on {on}" for check, on in where.items()) + ".", "dim"))
+    console.print(_text("none: no leak found in the traces taken. !: not expected.", "dim"))
 
     groups: dict[object, list[Result]] = {}
     for r in run.results:
-        if r.unexpected or not r.decided:
-            groups.setdefault((r.target, r.platform, r.compiler, r.opt, r.text), []).append(r)
+        if r.unexpected or not r.decided or len(matrix.rows) == 1:
+            same = (r.target, r.platform, r.compiler, r.opt, r.text, r.unexpected, str(r.findings))
+            groups.setdefault(same, []).append(r)
     for group in groups.values():
         result, names = group[0], "; ".join(Column.of(r).title for r in group)
         build = f"{result.platform}, {result.compiler}, {result.opt}"

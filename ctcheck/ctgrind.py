@@ -110,7 +110,8 @@ def _under_memcheck(program: HostProgram, valgrind: str) -> tuple[Events, list[M
 def _findings(build: Build, errors: list[MemcheckError]) -> list[Finding]:
     findings: dict[object, Finding] = {}
     for error in errors:
-        if error.kind in _KINDS and "client request" in error.origin:
+        # Memory that the code never set comes from "a stack allocation" or "a heap allocation".
+        if error.kind in _KINDS and "allocation" not in error.origin:
             kind, detail = _KINDS[error.kind]
             stack = build.places.stack(error.frames)
             finding = Finding.at(blamed(stack), kind, detail=detail, stack=stack)

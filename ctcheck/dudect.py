@@ -49,10 +49,11 @@ class Timing:
         return int(self.bins[np.searchsorted(total, share * total[-1]), 0])
 
     def histogram(self) -> Histogram | None:
-        """Return the times up to the 99th percentile, in bars no narrower than the clock's step."""
+        """Return all times but the far tail, in bars no narrower than the clock's step."""
         if not len(self.bins):
             return None
-        times, start, end = self.bins[:, 0], int(self.bins[0, 0]), self.quantile(0.99)
+        times, start = self.bins[:, 0], int(self.bins[0, 0])
+        end = min(self.quantile(0.999), 3 * self.quantile(0.9) - 2 * start + 100)
         shown = times <= end
         steps = np.diff(times[shown])
         step = int(np.median(steps[steps > 1])) if 2 * (steps > 1).sum() > len(steps) / 2 else 1
@@ -67,7 +68,7 @@ class Timing:
 
 
 def run(build: Build, settings: Settings, jobs: int, advance: Advance) -> list[Outcome]:
-    cases = cases_of(build.manifest)
+    function, cases = build.manifest.function, cases_of(build.manifest)
     # Chance alone seldom gets past this, yet it is short of dudect's threshold.
     suspicious = -NormalDist().inv_cdf(settings.alpha / (2 * _TESTS * len(cases)))
     outcomes, unread = [], [secret.name for secret in build.manifest.secrets]
@@ -83,9 +84,8 @@ def run(build: Build, settings: Settings, jobs: int, advance: Advance) -> list[O
         held = {"fixed": describe_case(build.manifest, case), "fixed_values": len(cases)}
         changes: dict[str, object] = {"metrics": outcome.metrics | held}
         if outcome.verdict == "leak":
-            head = build.places.stack([])[0]
             detail = "The time of the whole call depends on the secret; ctgrind can say where."
-            changes["findings"] = [Finding.at(head, "timing", detail=detail)]
+            changes["findings"] = [Finding(kind="timing", function=function, detail=detail)]
         outcomes.append(outcome.model_copy(update=changes))
         advance(done, len(cases))
     return [unless_unread(worst(outcomes), unread)]

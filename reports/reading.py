@@ -41,7 +41,11 @@ def _of_flow(results: list[Result]) -> str:
             f"({_names(leaks)}).{missed}"
         )
     if results:
-        return f"No leak found by {_names(results)}, in {_effort(results)}."
+        luck = " The source is not written to be constant-time, so another compiler may leak."
+        return (
+            f"No timing, branch or address leak found ({_names(results)}), in {_effort(results)}."
+            + luck * (results[0].variant == "leaky")
+        )
     return ""
 
 

@@ -18,7 +18,7 @@ def draw(plan: _Array, traces: _Array, donors: _Array, frames: _Array, /) -> Non
 class Fault:
     kind: str
     pc: int
-    caller: int
+    trail: list[int]
     number: int
     message: str
 

@@ -81,7 +81,7 @@ def build(manifest: Manifest, platform: Platform, compiler: Compiler, opt: str) 
     sources = dict.fromkeys(manifest.resolve(source) for source in manifest.sources)
     # A header that is one of the sources is built as part of the wrapper, not twice.
     objects = [
-        _compile(compiler, source, flags, manifest.directory, source.name)
+        _compile(compiler, source, flags, manifest.directory, _named(source, platform, compiler))
         for source in sources
         if source != manifest.header_path
     ]
@@ -102,6 +102,15 @@ def build(manifest: Manifest, platform: Platform, compiler: Compiler, opt: str) 
         raise BuildError(_undefined(manifest))
     check_prototype(manifest, built.program.function(manifest.function), platform.pointer_size)
     return built
+
+
+def _named(source: Path, platform: Platform, compiler: Compiler) -> str:
+    """Name a source in an error, with the usual cure if it is assembly."""
+    if source.suffix != ".c" and platform is HOST:
+        return f"{source.name} for the host (if it is for another machine, set `platforms`)"
+    if source.suffix != ".c" and compiler.kind != "gcc":
+        return f"{source.name} (GNU's assembler accepts more: try a gcc, with --cc)"
+    return source.name
 
 
 def _compile(

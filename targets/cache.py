@@ -12,7 +12,7 @@ import platformdirs
 
 def cache_directory() -> Path:
     chosen = os.environ.get("LEAKBENCH_CACHE") or platformdirs.user_cache_dir("leakbench")
-    return Path(chosen).resolve()
+    return Path(chosen).resolve() / "builds"
 
 
 def sha256(data: bytes) -> str:

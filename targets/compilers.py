@@ -13,7 +13,7 @@ from leakbench.errors import BuildError, InputError
 
 BUNDLED = "zig"
 _SECONDS = 600
-_MESSAGE_LINES = 60
+_MESSAGE_LINES = 30
 
 
 @dataclass(frozen=True)

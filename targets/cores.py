@@ -33,10 +33,12 @@ class Core:
     mode: int
     model: int
     registers: list[int]
+    program_counter: int
     stack_pointer: int
     link: int
     first_argument: int
     it_register: int
     it_bits: int
     code_bit: int
+    trap: int
     decode: Decode

@@ -108,7 +108,7 @@ class Emulator:
         return _PROBES if self.inputs.dtype.itemsize < 1 << 20 else 4
 
     def cross_check(self) -> int:
-        """Compare some calls' results with the host build's. Return how many: 0 if there is none."""
+        """Compare some calls with the host build's. Return how many: 0 if there is none."""
         calls = self._probes // 4
         ours = self.call(self.inputs.sample(calls))
         host = self.build.on_host()
@@ -140,8 +140,9 @@ class Emulator:
                 f"{MAX_SAMPLES:,}: test an inner function, or a smaller batch"
             )
         frames = places.frames(fault.pc)
-        if not any(map(places.is_users, frames)):
-            frames = frames + places.frames((fault.caller & ~self._core.code_bit) - 1)
+        if not places.in_users_code(fault.pc):  # add the call of this library routine
+            call = next(filter(places.in_users_code, dict.fromkeys(reversed(fault.trail))), 0)
+            frames = frames + places.frames(call)
         return KernelError(f"{function} {self._describe(fault)}", places.stack(frames))
 
     def _describe(self, fault: _emulator.Fault) -> str:
@@ -159,7 +160,7 @@ class Emulator:
         return {
             "endless": f"did not return within {MAX_INSTRUCTIONS:,} instructions",
             "fetch": f"crashed: it jumped to the invalid address {address:#x}",
-            "unaligned": f"crashed: `{instruction.text}` needs an aligned address, not {address:#x}",
+            "unaligned": f"crashed: `{instruction.text}` cannot use the unaligned {address:#x}",
             "refused": f"cannot run `{instruction.text}`: {instruction.refusal}",
             "unmodelled": f"ran `{instruction.text}`, which the model lacks: {fault.message}",
             "stopped": f"crashed at `{instruction.text}`: a trap, or an instruction the core lacks",

@@ -1,4 +1,4 @@
-"""The C that is generated from a manifest. Of the user's text, only the function's name is in it."""
+"""The C that is generated from a manifest. The function's name is all the user's text in it."""
 
 from leakbench.targets.arguments import Argument, TypeName
 from leakbench.targets.manifest import Manifest

@@ -61,7 +61,7 @@ class HostProgram:
             with said.open("wb+") as errors:
                 quiet = subprocess.DEVNULL
                 process = subprocess.Popen(
-                    map(str, command), cwd=scratch, stdin=quiet, stdout=quiet, stderr=errors
+                    list(map(str, command)), cwd=scratch, stdin=quiet, stdout=quiet, stderr=errors
                 )
                 status = _wait(process, seconds + 5 * CALL_SECONDS * (len(frames) + 2))
                 errors.seek(max(errors.tell() - 1000, 0))
@@ -107,6 +107,8 @@ class HostProgram:
             slot, offset = map(int, bounds[0])
             verb = "wrote" if events["overwrote"] else "read or wrote"
             what = outside_buffer(self.inputs, slot, offset, verb)
+        elif events["stack"]:
+            what = "overflowed its stack"
         elif events["signal"]:
             number, address = map(int, events["signal"][0])
             what = _SIGNALS.get(

@@ -145,9 +145,12 @@ class Inputs:
         return self.frames(traces, np.where(traces, traces, HELD))
 
     def twins(self, secret: str, count: int) -> tuple[Frames, Frames]:
-        """Return two sets of frames that differ in one secret alone: fixed, and fresh."""
+        """Return two sets of frames that differ in one secret alone, and in its masks."""
         traces = np.arange(count, dtype=np.int64)
-        fixed, fresh = self.frames(traces, np.full(count, HELD)), self.frames(traces, traces)
+        fixed, fresh = (
+            self.frames(traces + count, np.full(count, HELD)),
+            self.frames(traces, traces),
+        )
         fixed_alone = fresh.copy()
         fixed_alone[secret] = fixed[secret]
         return fixed_alone, fresh

@@ -34,6 +34,9 @@ class Places:
         path = frame.path
         return path is not None and not str(path).startswith(self._others) and path.is_file()
 
+    def in_users_code(self, address: int) -> bool:
+        return any(map(self.is_users, self.frames(address)))
+
     def location(self, frame: Frame) -> Location:
         if not (frame.path and self.is_users(frame)):
             return Location(function=frame.function)

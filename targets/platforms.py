@@ -1,4 +1,4 @@
-"""The platforms that a target can be built for. A new one is a class here, and a line at the end."""
+"""The platforms that a target can be built for. A new one is a class, and a line at the end."""
 
 import platform
 import struct

@@ -1,7 +1,7 @@
 """Cortex-M cores: which registers each Thumb instruction reads and writes, word by word.
 
 Capstone gives the operands. Its own account of what is read and written is not used: version 5
-leaves out the accumulator of UMLAL, the source of SSAT, and the register list of VLDM, among others.
+leaves out the accumulator of UMLAL, the source of SSAT and the register list of VLDM, and more.
 """
 
 import re
@@ -108,11 +108,13 @@ def cortex_m(model: str) -> Core:
         mode=unicorn.UC_MODE_THUMB,
         model=getattr(uc, f"UC_CPU_ARM_CORTEX_{model}"),
         registers=_REGISTERS,
+        program_counter=uc.UC_ARM_REG_PC,
         stack_pointer=uc.UC_ARM_REG_SP,
         link=uc.UC_ARM_REG_LR,
         first_argument=uc.UC_ARM_REG_R0,
         it_register=uc.UC_ARM_REG_CPSR,
         it_bits=0x0600FC00,
         code_bit=1,
+        trap=0xDF00,  # svc 0
         decode=decode,
     )

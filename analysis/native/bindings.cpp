@@ -60,13 +60,13 @@ NB_MODULE(_statistics, m)
         nb::gil_scoped_release unlocked;
         central_moments(counts.data(), view(low, high), out.data());
     });
-    m.def("float_moments", [](Array<const double> samples, Starts starts, Labels labels,
-                              std::uint8_t label, Array<const double> origin,
-                              Array<double, 2> out) {
-        nb::gil_scoped_release unlocked;
-        float_moments(view(samples, starts, labels), label, origin.data(), out.shape(0),
-                      out.shape(1), out.data());
-    });
+    m.def("float_moments",
+          [](Array<const double> samples, Starts starts, Labels labels, std::uint8_t label,
+             Array<const double> origin, Array<double, 2> out) {
+              nb::gil_scoped_release unlocked;
+              float_moments(view(samples, starts, labels), label, origin.data(), out.shape(0),
+                            out.shape(1), out.data());
+          });
 
     nb::class_<PathComparer>(m, "PathComparer")
         .def("__init__",

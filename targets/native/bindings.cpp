@@ -33,12 +33,14 @@ Core to_core(nb::handle c)
               field<int>(c, "mode"),
               field<int>(c, "model"),
               field<std::vector<int>>(c, "registers"),
+              field<int>(c, "program_counter"),
               field<int>(c, "stack_pointer"),
               field<int>(c, "link"),
               field<int>(c, "first_argument"),
               field<int>(c, "it_register"),
               field<std::uint32_t>(c, "it_bits"),
-              field<std::uint32_t>(c, "code_bit")};
+              field<std::uint32_t>(c, "code_bit"),
+              field<std::uint32_t>(c, "trap")};
     if (core.registers.size() > max_registers) {
         throw std::length_error("too many registers");
     }
@@ -77,8 +79,8 @@ std::uint8_t copy_registers(const Registers &from, std::uint8_t (&to)[max_ports]
 
 Instruction to_instruction(nb::handle i)
 {
-    Instruction instruction{field<std::uint8_t>(i, "size"), field<std::uint8_t>(i, "conditional"),
-                            {}};
+    Instruction instruction{
+        field<std::uint8_t>(i, "size"), field<std::uint8_t>(i, "conditional"), {}};
     for (auto &[read, written] : field<std::vector<std::pair<Registers, Registers>>>(i, "beats")) {
         Beat &beat = instruction.beats.emplace_back();
         beat.reads = copy_registers(read, beat.read);
@@ -151,7 +153,7 @@ NB_MODULE(_emulator, m)
     nb::class_<Fault>(m, "Fault")
         .def_ro("kind", &Fault::kind)
         .def_ro("pc", &Fault::pc)
-        .def_ro("caller", &Fault::caller)
+        .def_ro("trail", &Fault::trail)
         .def_ro("number", &Fault::number)
         .def_ro("message", &Fault::message);
 

@@ -15,6 +15,7 @@ namespace leakbench
 {
 
 constexpr std::size_t page = 4096, host_page = 65536, word = 4;
+constexpr std::uint32_t launch = 64; // a call starts this far into the page of `halt`
 
 Recording::Recording(std::size_t samples)
     : capacity(samples), fetch(new std::uint32_t[samples]), bus(new std::uint32_t[samples]),
@@ -29,7 +30,8 @@ Machine::Machine(const std::string &library, Core core, Layout layout, Decoder d
     uc_.check(uc_.open(uc_arch(core_.arch), uc_mode(core_.mode), &engine_));
     uc_.check(uc_.ctl(engine_, uc_control_type(UC_CTL_WRITE(UC_CTL_CPU_MODEL, 1)), core_.model));
     uc_.check(uc_.ctl(engine_, uc_control_type(UC_CTL_WRITE(UC_CTL_TCG_BUFFER_SIZE, 1)), 64 << 20));
-    map(layout_.halt, word, UC_PROT_READ | UC_PROT_EXEC);
+    map(layout_.halt, page, UC_PROT_READ | UC_PROT_EXEC);
+    std::memcpy(windows_[layout_.halt >> window_bits].bytes + launch, &core_.trap, word);
     windows_[layout_.halt >> window_bits] = {};
     for (const Region &region : layout_.regions) {
         const bool code = region.use == Use::code;
@@ -52,6 +54,7 @@ Machine::Machine(const std::string &library, Core core, Layout layout, Decoder d
         uc_.check(uc_.hook_add(engine_, &handle, type, reinterpret_cast<void *>(callback), this,
                                std::uint64_t(1), std::uint64_t(0)));
     };
+    hook(UC_HOOK_INTR, &on_trap);
     hook(UC_HOOK_CODE, &on_code);
     hook(UC_HOOK_MEM_READ | UC_HOOK_MEM_WRITE, &on_memory);
     hook(UC_HOOK_MEM_INVALID, &on_invalid);
@@ -83,7 +86,8 @@ void Machine::map(std::uint32_t start, std::size_t size, std::uint32_t rights)
     pages_.emplace_back(bytes, std::free);
     std::memset(bytes, 0, mapped);
     uc_.check(uc_.mem_map_ptr(engine_, start, mapped, rights, bytes));
-    windows_[start >> window_bits] = {start, std::uint32_t(size), static_cast<std::uint8_t *>(bytes),
+    windows_[start >> window_bits] = {start, std::uint32_t(size),
+                                      static_cast<std::uint8_t *>(bytes),
                                       (rights & UC_PROT_WRITE) != 0};
 }
 
@@ -107,7 +111,7 @@ void Machine::reset(const std::uint8_t *frame)
     uc_.check(uc_.context_restore(engine_, fresh_));
     fault_.reset();
     halted_ = in_it_ = false;
-    phase_ = Phase::before;
+    phase_ = Phase::launching;
     boundary_ = layout_.entry;
     executed_ = samples_ = digest_ = it_left_ = accessed_ = 0;
     current_ = nullptr;
@@ -118,9 +122,11 @@ std::optional<Fault> Machine::call(std::uint8_t *frame, Recording &into, bool au
     reset(frame);
     out_ = &into;
     audit_ = audit;
-    const uc_err error = uc_.emu_start(engine_, layout_.invoke | core_.code_bit, 0, 0, 0);
+    // Whatever Unicorn says of how it ended, only a return to `halt` is a success.
+    uc_.emu_start(engine_, (layout_.halt + launch) | core_.code_bit, layout_.halt + 2 * launch, 0,
+                  0);
     if (!halted_ || phase_ != Phase::after) {
-        fail("stopped", read(core_.stack_pointer), error ? uc_.strerror(error) : "");
+        fail("stopped");
     } else if (samples_ > layout_.max_samples) {
         fail("long", samples_);
     }
@@ -143,16 +149,21 @@ std::optional<Fault> Machine::call(std::uint8_t *frame, Recording &into, bool au
 LB_COLD void Machine::fail(const char *kind, std::uint64_t number, std::string message)
 {
     if (!fault_) {
-        fault_ = Fault{kind, pc_, std::uint32_t(read(core_.link)), number, std::move(message)};
+        const std::uint32_t *trace = &out_->fetch[out_->used];
+        const std::size_t length = std::min<std::size_t>(samples_, layout_.max_samples);
+        fault_ = Fault{kind, pc_, number, std::move(message), {trace, trace + length}};
     }
     uc_.emu_stop(engine_);
 }
 
 std::uint64_t Machine::read(int reg) const
 {
-    std::uint64_t value = 0; // Unicorn fills as many low bytes as the register has.
-    uc_.reg_read(engine_, reg, &value);
-    return value;
+    // Unicorn fills as many bytes as the register has. The halves are read apart, since a load
+    // that is wider than the store before it stalls the processor.
+    alignas(8) std::uint32_t halves[2] = {};
+    uc_.reg_read(engine_, reg, halves);
+    const volatile std::uint32_t *filled = halves;
+    return filled[0] | std::uint64_t(filled[1]) << 32;
 }
 
 LB_COLD const Instruction *Machine::decode(std::uint32_t pc)
@@ -277,9 +288,11 @@ void Machine::step(std::uint32_t pc)
     }
     if (phase_ == Phase::tracing) {
         retire();
-        if (audit_) {
+        if (audit_ && samples_ <= layout_.max_samples) {
             audit();
         }
+    } else if (phase_ == Phase::launching) {
+        return;
     }
     if (it_left_) {
         skip_until(pc);
@@ -314,8 +327,9 @@ void Machine::step(std::uint32_t pc)
 void Machine::access(bool write, std::uint32_t address, unsigned size, std::uint64_t value)
 {
     if (in_it_) {
-        // Before a memory hook, Unicorn writes the IT state into the CPU, where translated code
-        // expects zero. Left there, it makes instructions after the block conditional.
+        // When Unicorn does work out the counter (see on_trap), it also writes the IT state into
+        // the CPU, where translated code expects zero. Left there, it makes instructions after the
+        // block conditional. Results must not rest on a shortcut that is there for speed.
         const std::uint64_t status = read(core_.it_register) & ~std::uint64_t(core_.it_bits);
         uc_.reg_write(engine_, core_.it_register, &status);
     }
@@ -346,6 +360,21 @@ void Machine::access(bool write, std::uint32_t address, unsigned size, std::uint
             digest_ = lb_mix(digest_ ^ bits);
         }
     }
+}
+
+// Before each memory hook, Unicorn works out the program counter again, by a search that is linear
+// in the length of the block: a third of all time, and far more in unrolled code. It stops doing so
+// once a hook outside translated code has written the counter. So each call begins with a trap,
+// which sends it on to the harness.
+void Machine::on_trap(uc_engine *engine, std::uint32_t, void *self)
+{
+    Machine &machine = *static_cast<Machine *>(self);
+    if (machine.phase_ != Phase::launching) {
+        return machine.fail("stopped");
+    }
+    machine.phase_ = Phase::before;
+    const std::uint64_t harness = machine.layout_.invoke | machine.core_.code_bit;
+    machine.uc_.reg_write(engine, machine.core_.program_counter, &harness);
 }
 
 LB_HOT void Machine::on_code(uc_engine *, std::uint64_t pc, std::uint32_t, void *self)

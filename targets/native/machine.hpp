@@ -19,10 +19,11 @@ namespace leakbench
 struct Core {
     int arch, mode, model;
     std::vector<int> registers;
-    int stack_pointer, link, first_argument;
+    int program_counter, stack_pointer, link, first_argument;
     int it_register; // holds the state of an IT block, under `it_bits`
     std::uint32_t it_bits;
     std::uint32_t code_bit; // set in the address of a call or return
+    std::uint32_t trap;     // an instruction that raises an exception
 };
 
 // Memory is cut into windows of 32 MiB, each with at most one region that the code may touch.
@@ -58,9 +59,10 @@ using Decoder = std::function<Instruction(std::uint32_t address)>;
 struct Fault {
     // read, write, unaligned, fetch, refused, stopped, unmodelled, long or endless
     std::string kind;
-    std::uint32_t pc, caller; // `caller` is the link register
-    std::uint64_t number;     // the address; or the samples of a long trace
+    std::uint32_t pc;
+    std::uint64_t number; // the address; or the samples of a long trace
     std::string message;
+    std::vector<std::uint32_t> trail; // the fetch addresses so far
 };
 
 // Traces, one after another. `fetch` and `bus` are the addresses behind `control` and `address`.
@@ -95,7 +97,7 @@ private:
         std::uint8_t *bytes = nullptr;
         bool writable = false;
     };
-    enum class Phase { before, tracing, after };
+    enum class Phase { launching, before, tracing, after };
 
     void map(std::uint32_t start, std::size_t size, std::uint32_t rights);
     void reset(const std::uint8_t *frame);
@@ -111,6 +113,7 @@ private:
     void step(std::uint32_t pc);
     void access(bool write, std::uint32_t address, unsigned size, std::uint64_t value);
 
+    static void on_trap(uc_engine *engine, std::uint32_t, void *self);
     static void on_code(uc_engine *, std::uint64_t pc, std::uint32_t, void *self);
     static void on_memory(uc_engine *, uc_mem_type type, std::uint64_t address, int size,
                           std::int64_t value, void *self);

@@ -28,7 +28,8 @@ public:
     explicit Unicorn(const std::string &path) : library_(dlopen(path.c_str(), RTLD_NOW)) {}
 
 #define LB_IMPORT(name)                                                                            \
-    decltype(&::uc_##name) const name = reinterpret_cast<decltype(&::uc_##name)>(symbol("uc_" #name))
+    decltype(&::uc_##name) const name =                                                            \
+        reinterpret_cast<decltype(&::uc_##name)>(symbol("uc_" #name))
     LB_IMPORT(open);
     LB_IMPORT(close);
     LB_IMPORT(ctl);

@@ -16,7 +16,10 @@ static inline uint32_t lb_ct_barrier_u32(uint32_t x)
 }
 
 /* Return all ones if `bit` is 1, and 0 if it is 0. */
-static inline uint32_t lb_ct_mask_u32(uint32_t bit) { return lb_ct_barrier_u32(0u - bit); }
+static inline uint32_t lb_ct_mask_u32(uint32_t bit)
+{
+    return lb_ct_barrier_u32(0u - bit);
+}
 
 /* Return 1 if a < b, and 0 otherwise: the borrow out of a - b. */
 static inline uint32_t lb_ct_less_u64(uint64_t a, uint64_t b)

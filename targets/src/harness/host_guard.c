@@ -2,6 +2,7 @@
 #include <execinfo.h>
 #include <signal.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
 #include <sys/time.h>
 #include <unistd.h>
 
@@ -18,6 +19,7 @@ enum placement { ALIGNED, AT_END, AT_START };
 void *lb_buffer[LB_MAX_SLOTS];
 static uint8_t *pages[LB_MAX_SLOTS];
 static size_t page_bytes[LB_MAX_SLOTS];
+static uintptr_t stack_top, stack_reach;
 static size_t probed;
 static void *volatile first_touch;
 
@@ -48,6 +50,9 @@ static void on_signal(int signal, siginfo_t *info, void *context)
             lb_report("outside %zu %ld\n", k, (long)(address - (uintptr_t)lb_buffer[k]));
         }
     }
+    if (stack_top - address < stack_reach) {
+        lb_report("stack\n");
+    }
     lb_report("signal %d %lu\n", signal, (unsigned long)address);
     /* After frame 2 come return addresses: one less lies in the call. */
     int depth = backtrace(frames, 32);
@@ -68,6 +73,12 @@ void lb_guard_start(void)
             lb_fail("mmap");
         }
         pages[k] = all + GUARD;
+    }
+
+    struct rlimit stack_limit;
+    if (!getrlimit(RLIMIT_STACK, &stack_limit) && stack_limit.rlim_cur != RLIM_INFINITY) {
+        stack_top = (uintptr_t)__builtin_frame_address(0);
+        stack_reach = stack_limit.rlim_cur + GUARD;
     }
 
     void *frame;
@@ -105,7 +116,10 @@ static void place(const uint8_t *frame, enum placement where)
     }
 }
 
-void lb_load(const uint8_t *frame) { place(frame, ALIGNED); }
+void lb_load(const uint8_t *frame)
+{
+    place(frame, ALIGNED);
+}
 
 void lb_guarded_call(uint8_t *frame)
 {

@@ -32,7 +32,10 @@ static inline lb_random lb_random_start(uint64_t seed, uint64_t trace, uint64_t 
     return r;
 }
 
-static inline uint32_t lb_rotate(uint32_t x, unsigned by) { return x << by | x >> (32 - by); }
+static inline uint32_t lb_rotate(uint32_t x, unsigned by)
+{
+    return x << by | x >> (32 - by);
+}
 
 static inline uint32_t lb_random_word(lb_random *r)
 {

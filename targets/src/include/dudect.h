@@ -95,8 +95,9 @@ DUDECT_VISIBILITY uint8_t randombit(void);
 #include <string.h>
 #include <time.h>
 
-/* The fences let nothing before a reading finish after it, and nothing after it start before. */
-#if defined(__x86_64__)
+/* The fences let nothing before a reading finish after it, and nothing after it start before.
+ * Define DUDECT_MONOTONIC_CLOCK to use the system's clock in place of a counter. */
+#if defined(__x86_64__) && !defined(DUDECT_MONOTONIC_CLOCK)
 #define DUDECT_UNIT "cycles"
 static inline int64_t dudect_clock(void)
 {
@@ -104,7 +105,7 @@ static inline int64_t dudect_clock(void)
     __asm__ volatile("mfence\n\tlfence\n\trdtsc\n\tlfence" : "=a"(low), "=d"(high) : : "memory");
     return (int64_t)((uint64_t)high << 32 | low);
 }
-#elif defined(__aarch64__)
+#elif defined(__aarch64__) && !defined(DUDECT_MONOTONIC_CLOCK)
 #define DUDECT_UNIT "ticks"
 static inline int64_t dudect_clock(void)
 {

@@ -56,7 +56,10 @@ WEAK void *memset(void *to, int byte, size_t size)
     return to;
 }
 
-WEAK void explicit_bzero(void *to, size_t size) { memset(to, 0, size); }
+WEAK void explicit_bzero(void *to, size_t size)
+{
+    memset(to, 0, size);
+}
 
 WEAK int memcmp(const void *a, const void *b, size_t size)
 {
@@ -97,15 +100,30 @@ WEAK int strncmp(const char *a, const char *b, size_t size)
     return 0;
 }
 
-WEAK int strcmp(const char *a, const char *b) { return strncmp(a, b, SIZE_MAX); }
+WEAK int strcmp(const char *a, const char *b)
+{
+    return strncmp(a, b, SIZE_MAX);
+}
 
-WEAK void abort(void) { __builtin_trap(); }
+WEAK void abort(void)
+{
+    __builtin_trap();
+}
 
-WEAK int abs(int x) { return x < 0 ? -x : x; }
+WEAK int abs(int x)
+{
+    return x < 0 ? -x : x;
+}
 
-WEAK long labs(long x) { return x < 0 ? -x : x; }
+WEAK long labs(long x)
+{
+    return x < 0 ? -x : x;
+}
 
-WEAK long long llabs(long long x) { return x < 0 ? -x : x; }
+WEAK long long llabs(long long x)
+{
+    return x < 0 ? -x : x;
+}
 
 #ifdef __ARM_EABI__
 /* Clang calls these for copies and fills of its own making, by the Arm run-time ABI. */
@@ -113,10 +131,22 @@ WEAK long long llabs(long long x) { return x < 0 ? -x : x; }
     void name##4 parameters __attribute__((weak, alias(#name)));                                   \
     void name##8 parameters __attribute__((weak, alias(#name)))
 
-WEAK void __aeabi_memcpy(void *to, const void *from, size_t size) { memcpy(to, from, size); }
-WEAK void __aeabi_memmove(void *to, const void *from, size_t size) { memmove(to, from, size); }
-WEAK void __aeabi_memset(void *to, size_t size, int byte) { memset(to, byte, size); }
-WEAK void __aeabi_memclr(void *to, size_t size) { memset(to, 0, size); }
+WEAK void __aeabi_memcpy(void *to, const void *from, size_t size)
+{
+    memcpy(to, from, size);
+}
+WEAK void __aeabi_memmove(void *to, const void *from, size_t size)
+{
+    memmove(to, from, size);
+}
+WEAK void __aeabi_memset(void *to, size_t size, int byte)
+{
+    memset(to, byte, size);
+}
+WEAK void __aeabi_memclr(void *to, size_t size)
+{
+    memset(to, 0, size);
+}
 ALIGNED_TOO(__aeabi_memcpy, (void *, const void *, size_t));
 ALIGNED_TOO(__aeabi_memmove, (void *, const void *, size_t));
 ALIGNED_TOO(__aeabi_memset, (void *, size_t, int));

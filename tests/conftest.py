@@ -1,0 +1,19 @@
+import itertools
+import os
+
+import pytest
+from hypothesis import settings
+from support import Workshop
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=40)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _own_cache(tmp_path_factory):
+    os.environ["LEAKBENCH_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+
+
+@pytest.fixture
+def shop(tmp_path):
+    return Workshop(tmp_path, itertools.count())

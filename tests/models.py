@@ -1,0 +1,67 @@
+"""Textbook models, written from the definitions and sharing nothing with the kernels."""
+
+from decimal import Decimal, localcontext
+
+Q, PSI = 7681, 62
+MASK32, MASK64 = 2**32 - 1, 2**64 - 1
+
+
+def ntt(poly):
+    """Evaluate the polynomial at each odd power of psi."""
+
+    def value(x):
+        total = 0
+        for coefficient in reversed(poly):
+            total = (total * x + coefficient) % Q
+        return total
+
+    return [value(pow(PSI, 2 * k + 1, Q)) for k in range(256)]
+
+
+def cdt():
+    with localcontext(prec=80):
+        rho = [(-Decimal(x * x) / (2 * Decimal("8.5") ** 2)).exp() for x in range(-77, 78)]
+        inside = [sum(rho[78 - i : 77 + i]) if i else 0 for i in range(78)]
+        return [int(2**64 * part / sum(rho)) for part in inside]
+
+
+def gaussian_samples(tape, table):
+    samples = []
+    for at in range(0, len(tape) - 8, 9):
+        key = int.from_bytes(tape[at : at + 8], "little")
+        magnitude = max(i for i, entry in enumerate(table) if entry <= key)
+        samples.append(-magnitude if tape[at + 8] & 1 else magnitude)
+    return samples
+
+
+def mix(x):
+    x = (x + 0x9E3779B97F4A7C15) & MASK64
+    x = ((x ^ x >> 30) * 0xBF58476D1CE4E5B9) & MASK64
+    x = ((x ^ x >> 27) * 0x94D049BB133111EB) & MASK64
+    return x ^ x >> 31
+
+
+def words(seed, trace, stream):
+    """The random stream, as docs/method.md specifies it."""
+
+    def rotate(x, by):
+        return (x << by | x >> (32 - by)) & MASK32
+
+    a = mix(mix(mix(seed) + trace) + stream)
+    s = [a & MASK32, a >> 32, mix(a) & MASK32, mix(a) >> 32]
+    while True:
+        yield (rotate((s[0] + s[3]) & MASK32, 7) + s[0]) & MASK32
+        shifted = s[1] << 9 & MASK32
+        s[2] ^= s[0]
+        s[3] ^= s[1]
+        s[1] ^= s[2]
+        s[0] ^= s[3]
+        s[2] ^= shifted
+        s[3] = rotate(s[3], 11)
+
+
+def upto(stream, most):
+    while True:
+        value = next(stream) | (next(stream) << 32 if most >> 32 else 0)
+        if (value := value % 2 ** most.bit_length()) <= most:
+            return value

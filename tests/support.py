@@ -1,0 +1,100 @@
+"""Write a kernel and its manifest as a user would, and put them through leakbench."""
+
+import json
+import subprocess
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+from leakbench.campaigns import make_campaign, run_campaign
+from leakbench.targets import load_target
+from leakbench.targets.build import build
+from leakbench.targets.compilers import find_compiler
+from leakbench.targets.emulator import Emulator
+from leakbench.targets.host import HostProgram
+from leakbench.targets.inputs import Inputs, cases_of
+from leakbench.targets.platforms import PLATFORMS
+
+ROOT = Path(__file__).resolve().parent.parent
+ARM_GCC = "arm-none-eabi-gcc"
+CLEAN = "no-leak-found"
+# On the first line, so that a kernel's lines keep their numbers.
+PRELUDE = "#include <stdint.h>\n"
+
+
+def arg(name, role, type="u32", count=None, **more):
+    return {"name": name, "role": role, "type": type, **({"count": count} if count else {}), **more}
+
+
+KEY = arg("key", "secret", count=4)
+OUT = arg("out", "output", count=4)
+
+
+def toml_value(value):
+    if isinstance(value, dict):
+        return "{" + ", ".join(f"{k} = {toml_value(v)}" for k, v in value.items()) + "}"
+    if isinstance(value, list):
+        return "[" + ", ".join(map(toml_value, value)) + "]"
+    return json.dumps(value)
+
+
+def thumb(body):
+    """Return an assembly file that defines f."""
+    return f".syntax unified\n.thumb\n.text\n.global f\n.type f, %function\nf:\n{body}\n"
+
+
+def built(target, platform, cc="zig", opt="O2"):
+    return build(load_target(target), PLATFORMS[platform], find_compiler(cc), opt)
+
+
+def runner(target, platform, cc="zig", opt="O2"):
+    """Return something with `inputs`, and `call` to run frames on a platform."""
+    made = built(target, platform, cc, opt)
+    inputs = Inputs(made.manifest, made.platform.pointer_size, 0, cases_of(made.manifest)[0])
+    return (HostProgram if platform == "host" else Emulator)(made, inputs)
+
+
+def command(*arguments, cwd, env=None):
+    program = Path(sys.executable).with_name("leakbench")
+    done = subprocess.run(
+        [program, *map(str, arguments)], cwd=cwd, env=env, capture_output=True, text=True
+    )
+    assert "Traceback" not in done.stdout + done.stderr
+    return done
+
+
+def sources(result, kind=None):
+    return {finding.source for finding in result.findings if kind in (None, finding.kind)}
+
+
+@dataclass
+class Workshop:
+    path: Path
+    numbers: object
+
+    def write(self, name, text):
+        file = self.path / name
+        file.parent.mkdir(parents=True, exist_ok=True)
+        file.write_text(text, encoding="utf-8")
+        return file
+
+    def target(self, code, args=(KEY, OUT), suffix=".c", **keys):
+        stem = f"kernel{next(self.numbers)}"
+        self.write(stem + suffix, PRELUDE + code if suffix == ".c" else code)
+        table = {"name": stem, "function": "f", "sources": [stem + suffix], "args": list(args)}
+        if suffix != ".c":
+            table["platforms"] = ["cortex-m4"]
+        lines = (f"{key} = {toml_value(value)}\n" for key, value in (table | keys).items())
+        return self.write(f"{stem}.toml", "".join(lines))
+
+    def run(self, *targets, jobs=None, **settings):
+        return run_campaign(make_campaign(targets, **settings), self.path / "out", jobs)
+
+    def one(self, check, target, **settings):
+        (result,) = self.run(target, checks=[check], **settings).results
+        return result
+
+    def tvla(self, target, **settings):
+        """Return the results by channel."""
+        run = self.run(target, checks=["tvla"], **settings)
+        return {result.channel: result for result in run.results}

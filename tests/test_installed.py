@@ -1,0 +1,92 @@
+"""Install from a git URL, through a wheel, and run the demo far from the checkout."""
+
+import os
+import shutil
+import subprocess
+import sys
+import sysconfig
+import venv
+from pathlib import Path
+
+import pytest
+from support import CLEAN, ROOT
+
+from leakbench.results import load_run
+
+SEARCH_LOOP = range(8, 16)
+
+
+@pytest.fixture(scope="module")
+def demo(tmp_path_factory):
+    home = tmp_path_factory.mktemp("installed")
+    environment = os.environ | {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
+
+    def run(*arguments, cwd=home):
+        done = subprocess.run(arguments, cwd=cwd, env=environment, capture_output=True, text=True)
+        assert done.returncode == 0, done.stdout + done.stderr
+
+    ignored = shutil.ignore_patterns(".*venv", ".git", "build", "leakbench-out", ".*_cache")
+    shutil.copytree(ROOT, home / "repository", ignore=ignored)
+    identity = [
+        "-c",
+        "user.name=test",
+        "-c",
+        "user.email=test@example.com",
+        "-c",
+        "commit.gpgsign=no",
+    ]
+    for step in (["init"], ["add", "."], [*identity, "commit", "-m", "test"]):
+        run("git", *step, cwd=home / "repository")
+    pip, url = [sys.executable, "-m", "pip"], f"git+{(home / 'repository').as_uri()}"
+    run(*pip, "wheel", "--no-deps", "--no-build-isolation", "--wheel-dir", "wheels", url)
+    shutil.rmtree(home / "repository")
+
+    venv.create(home / "env")
+    run(*pip, "--python", home / "env/bin/python", "install", "--no-deps", *home.glob("wheels/*"))
+    # Borrow the dependencies. A .pth file does not run the hook of the editable install.
+    (packages,) = home.glob("env/lib/*/site-packages")
+    (packages / "dependencies.pth").write_text(sysconfig.get_path("purelib"))
+    flags = subprocess.check_output([home / "env/bin/leakbench", "cflags"], text=True)
+    assert flags.startswith(f"-I{packages}")
+
+    done = subprocess.run(
+        [home / "env/bin/leakbench", "run", "demo"], cwd=home, capture_output=True, text=True
+    )
+    assert f"Report: {home}/leakbench-out/demo/report.html" in done.stdout, done.stderr
+    stored = load_run(home / "leakbench-out/demo")
+    assert done.returncode == stored.exit_status
+    return {(result.target, result.channel or result.check): result for result in stored.results}
+
+
+def test_nothing_is_unexpected(demo):
+    assert len(demo) == 34
+    assert not [result for result in demo.values() if result.unexpected]
+    # A noisy machine may leave the real clock undecided.
+    assert all(result.decided for result in demo.values() if result.check != "dudect")
+
+
+def test_binary_search_leaks_everywhere_and_in_its_search_loop(demo):
+    results = {
+        name: result for (target, name), result in demo.items() if target == "cdt-binary-search"
+    }
+    assert [result.verdict for result in results.values()] == ["leak"] * 6
+    for name in ("ctgrind", "control", "address"):
+        assert results[name].findings
+        for finding in results[name].findings:
+            assert (finding.function, finding.line in SEARCH_LOOP) == ("search_vartime", True)
+    loads = [finding.source for finding in results["address"].findings if finding.kind == "address"]
+    assert loads == ["if (lb_cdt_table[middle] <= key) {"]
+
+
+@pytest.mark.parametrize("target", ["cdt-full-scan", "ntt-sams2"])
+def test_constant_time_variants_fail_on_power_alone(demo, target):
+    names = ("ctgrind", "control", "address", "power")
+    assert [demo[target, name].verdict for name in names] == [CLEAN, CLEAN, CLEAN, "leak"]
+    assert demo[target, "dudect"].verdict != "leak"
+    assert demo[target, "power"].metrics["cross_checked"] > 0
+
+
+def test_masking_passes_and_fails_with_zero_masks(demo):
+    masked = demo["ntt-masked", "power"]
+    assert (masked.verdict, masked.order, masked.metrics["traces"]) == (CLEAN, 1, 20_000)
+    assert demo["ntt-masked-zero-masks", "power"].verdict == "leak"
