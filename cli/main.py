@@ -1,5 +1,6 @@
 """The commands. Each imports what it needs itself, so that `--help` is instant."""
 
+import io
 import json
 import os
 import sys
@@ -198,6 +199,8 @@ def _execute(campaign: "Campaign", out: Path | None, jobs: int | None) -> None:
 def main() -> None:
     # Nothing here uses BLAS, and its idle threads spin.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app(prog_name="leakbench")
     except (InputError, OSError) as error:

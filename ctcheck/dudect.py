@@ -44,6 +44,16 @@ class Timing:
     def counts(self) -> list[int]:
         return [int(count) for count in self.bins[:, 1:].sum(axis=0)]
 
+    @property
+    def difference(self) -> str:
+        """The effect, in words."""
+        size, slower = f"{abs(self.effect):,.2f}", self.effect > 0
+        how = f"takes {size} ± {self.error:,.2f} {self.unit} {'longer' if slower else 'less'}"
+        if self.order == 2:
+            how = f"varies by {size} {self.unit} {'more' if slower else 'less'}"
+        among = f", among the fastest {self.kept:.1%}" if self.kept < 1 else ""
+        return f"a call with the fixed one {how} than with a random one{among}"
+
     def quantile(self, share: float) -> int:
         total = self.bins[:, 1:].sum(axis=1).cumsum()
         return int(self.bins[np.searchsorted(total, share * total[-1]), 0])
@@ -107,13 +117,10 @@ def judge(timing: Timing, suspicious: float) -> Outcome:
     verdict: Verdict = "inconclusive"
     summary = reason = None
     if size > timing.threshold:
-        more, less = ("longer", "less") if timing.order == 1 else ("more", "less")
-        does = "takes" if timing.order == 1 else "varies by"
         verdict = "leak"
         summary = (
-            f"Time depends on the secret: a call with the fixed one {does} "
-            f"{abs(timing.effect):,.2f} {unit} {more if timing.effect > 0 else less} than with a "
-            f"random one (|t| {size:,.1f} in {total:,} measurements)."
+            f"Time depends on the secret: {timing.difference} "
+            f"(|t| {size:,.1f} in {total:,} measurements)."
         )
     elif min(timing.counts) < timing.enough:
         reason = (
@@ -130,8 +137,8 @@ def judge(timing: Timing, suspicious: float) -> Outcome:
     else:
         verdict = "no-leak-found"
         summary = (
-            f"No leak found in {total:,} measurements (largest |t| {size:.1f}, for a difference "
-            f"of {abs(timing.effect):.2f} {unit} in a call of {timing.quantile(0.5):,})."
+            f"No leak found in {total:,} measurements of about {timing.quantile(0.5):,} {unit} "
+            f"each (largest |t| {size:.1f}, threshold {timing.threshold:g})."
         )
     return Outcome(
         verdict=verdict,

@@ -4,6 +4,7 @@ import difflib
 import reprlib
 import tomllib
 import typing
+import unicodedata
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
@@ -20,7 +21,8 @@ M = TypeVar("M", bound="Table")
 
 
 def _printable(text: str) -> str:
-    if not text.strip() or len(text) > 200 or not text.isprintable():
+    controls = any(unicodedata.category(character) == "Cc" for character in text)
+    if controls or not 0 < len(text.strip()) <= 200:
         raise ValueError("give 1 to 200 printable characters")
     return text.strip()
 

@@ -90,6 +90,12 @@ def test_a_compile_error_shows_the_compilers_words(shop):
     assert done.stdout.count("use of undeclared identifier 'missing'") == 1
 
 
+def test_a_terminal_without_unicode(shop):
+    environment = os.environ | {"PYTHONIOENCODING": "ascii"}
+    done = command("check", shop.target("{", name="Zoë"), cwd=shop.path, env=environment)
+    assert (done.returncode, "Zo\\xeb" in done.stdout) == (3, True)
+
+
 def test_a_terminal_gets_progress_bars_and_ctrl_c_stops_the_run(tmp_path):
     ours, theirs = pty.openpty()
     program = Path(sys.executable).with_name("leakbench")

@@ -104,7 +104,7 @@ MEASURED = Timing(
     ("change", "verdict", "words"),
     [
         ({}, CLEAN, "No leak found in 22,000 measurements"),
-        ({"t": -11, "effect": -3}, "leak", "3.00 cycles less"),
+        ({"t": -11, "effect": -3}, "leak", "3.00 ± 0.05 cycles less"),
         ({"t": np.inf}, "leak", "longer"),
         ({"t": 7}, "inconclusive", "too much for chance"),
         ({"enough": 12_000}, "inconclusive", "Only 22,000"),

@@ -36,7 +36,6 @@ def test_false_alarms_stay_within_alpha(name, traces):
         _, orders = assessed(DISTRIBUTIONS[name](rng, (traces, 40)), rng.integers(0, 2, traces))
         alarms += [each.leaking.size > 0 for each in orders]
     assert (alarms <= ALPHA * experiments).all(), alarms
-    print(alarms)
 
 
 def test_the_usual_third_order_t_would_raise_false_alarms():

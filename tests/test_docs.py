@@ -1,0 +1,39 @@
+"""The examples in the docs work."""
+
+import re
+import subprocess
+import sys
+
+from support import CLEAN, ROOT
+
+from leakbench.campaigns import load_campaign
+from leakbench.reports import write_report
+from leakbench.results import load_run
+
+
+def blocks(page, language):
+    return re.findall(f"```{language}\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
+
+
+def test_the_manifests(shop):
+    shop.write("ntt.c", "void ntt(short *poly) { for (int i = 0; i < 256; i++) poly[i] *= 3; }")
+    for text in (*blocks("README.md", "toml"), "\n".join(blocks("docs/manifest.md", "toml"))):
+        assert shop.one("ctgrind", shop.write("ntt.toml", text)).verdict == CLEAN
+
+
+def test_the_campaign(shop):
+    (text,) = blocks("docs/campaigns.md", "toml")
+    assert len(load_campaign(shop.write("c.toml", text)).jobs) == 14
+
+
+def test_the_results(shop):
+    (text,) = blocks("docs/results.md", "json")
+    write_report([load_run(shop.write("results.json", text))], shop.path / "report.html")
+    assert "ntt.c:24" in (shop.path / "report.html").read_text()
+
+
+def test_the_python(tmp_path):
+    script = "\n".join(blocks("docs/python.md", "python"))
+    printed = subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path, text=True)
+    assert "tvla address leak search_vartime (cdt_binary_search.c:10)" in printed
+    assert printed.endswith("(2, 100) [42]\n")
