@@ -91,4 +91,11 @@ def plot_of(capture: Capture, assessment: Assessment) -> TracePlot:
         places.setdefault(blamed(capture.source.stack_at(s)), len(places)) if s < aligned else -1
         for s in samples
     ]
-    return TracePlot(sample=samples, t=t[samples].round(2).tolist(), place=place, places=[*places])
+    limit = assessment.threshold.clip(max=T_CAP).round(2)
+    return TracePlot(
+        sample=samples,
+        t=t[samples].round(2).tolist(),
+        place=place,
+        places=[*places],
+        threshold=[(s, limit[s]) for s in thin(limit, _PLOT_BUCKETS).tolist()],
+    )

@@ -146,7 +146,7 @@ class _Runner:
                 **dict(outcome),
                 family=job.manifest.family,
                 variant=job.manifest.variant,
-                simulated=job.platform.core is not None,
+                simulated=job.platform.simulated,
                 expected=job.manifest.expected(job.cell, outcome.channel, outcome.order),
             )
             for outcome in outcomes

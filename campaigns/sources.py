@@ -24,7 +24,8 @@ _BATCH_BYTES = 16 << 20
 class Batch:
     """Some traces, valid until their thread asks for the next batch.
 
-    `fetch` and `bus` are the instruction and the data address behind each sample.
+    `fetch` and `bus` are the instruction and the data address behind each sample. A source that
+    cannot see them gives zeros, and is judged on t and on lengths alone.
     """
 
     traces: Numbers

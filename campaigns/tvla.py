@@ -74,7 +74,8 @@ def _test(
         "fixed_values": cases,
         **source.metrics(),
     }
-    judge = _Judge(capture, departures, metrics, settings.traces, cases)
+    traces = counted(settings.traces, "simulated trace" if build.platform.simulated else "trace")
+    judge = _Judge(capture, departures, metrics, traces, cases)
     outcomes = [
         judge.outcome(channel, order, assessment, classic)
         for channel in settings.channels
@@ -116,7 +117,7 @@ class _Judge:
     capture: Capture
     departures: Departures
     metrics: Metrics
-    traces: int
+    traces: str  # how many, in words
     cases: int
 
     def outcome(
@@ -133,9 +134,9 @@ class _Judge:
             "classic_samples": classic,
             "classic_leak": None if classic is None else classic > 0,
         }
-        largest = f"largest |t| {sizes[peak]:,.1f}, threshold {assessment.threshold[peak]:.1f}"
-        traces = f"{self.traces:,} simulated traces"
-        causes = self._causes(channel)
+        size = f"{sizes[peak]:,.1f}" if np.isfinite(sizes[peak]) else "infinite"
+        largest = f"largest |t| {size}, threshold {assessment.threshold[peak]:.1f}"
+        traces, causes = self.traces, self._causes(channel)
         if leaking.size:
             causes.append(f"{len(leaking):,} of {counted(len(sizes), 'sample')} differ ({largest})")
         shared = {"channel": channel, "order": order, "metrics": metrics}
@@ -149,7 +150,7 @@ class _Judge:
                 **shared,
             )
         if min(self.capture.paths.traces) < FEWEST or not judged[0]:
-            reason = f"{traces} are too few for any leak to stand out: raise `traces`."
+            reason = f"No leak could stand out in {traces}: raise `traces`."
             return Outcome(verdict="inconclusive", reason=reason, **shared)
         each = f" for each of {self.cases} fixed values" if self.cases > 1 else ""
         summary = f"No leak found in {traces}{each} ({largest})."

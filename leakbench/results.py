@@ -64,12 +64,16 @@ class Declassification(Location):
 
 
 class TracePlot(_Record):
-    """A thinned t-trace. `place` indexes `places`, and is -1 where no line can be named."""
+    """A thinned t-trace. `place` indexes `places`, and is -1 where no line can be named.
+
+    `threshold` is a curve of (sample, |t|), since it rises where fewer traces reach a sample.
+    """
 
     sample: list[int]
     t: list[float]
     place: list[int]
     places: list[Location]
+    threshold: list[tuple[int, float]]
 
 
 class Histogram(_Record):

@@ -38,6 +38,10 @@ class Platform(Protocol):
     def core(self) -> Core | None:
         """The core that emulates it, if it is emulated."""
 
+    @property
+    def simulated(self) -> bool:
+        """Whether its figures come from a model."""
+
     def accepts(self, compiler: Compiler) -> bool: ...
 
     def flags(self, compiler: Compiler, fpu: bool) -> list[str]:
@@ -55,6 +59,7 @@ class Host:
     name = "host"
     pointer_size = struct.calcsize("P")
     core = None
+    simulated = False
 
     def accepts(self, compiler: Compiler) -> bool:
         native = compiler.machine.startswith(platform.machine()) and "linux" in compiler.machine
@@ -82,6 +87,7 @@ class CortexM:
     core: Core
     triple: str
     pointer_size: int = 4
+    simulated: bool = True
 
     def accepts(self, compiler: Compiler) -> bool:
         return compiler.kind != "gcc" or compiler.machine == "arm-none-eabi"

@@ -94,7 +94,7 @@ def test_a_narrow_peak_shows_its_line_on_hover_and_can_be_zoomed(page, run):
     label = plot.locator(".hovertext").text_content()
     assert "kernel0.c:5 in f" in label
     assert f"out[key[0] & 3] = key[1]; /* {MARKUP} */" in label
-    assert result.metrics["threshold"] in plot.evaluate("p => p.layout.shapes.map(s => s.y0)")
+    assert plot.evaluate("p => p.data[1].y") == [round(result.metrics["threshold"], 2)] * 2
 
     page.mouse.down()
     page.mouse.move(x + 60, y + 1, steps=5)

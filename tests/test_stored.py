@@ -22,7 +22,7 @@ def holds(new, old):
 
 def test_format_1(tmp_path):
     run = load_run(STORED)
-    assert holds(run.model_dump(), json.loads(STORED.read_bytes()))
+    assert holds(run.model_dump(mode="json"), json.loads(STORED.read_bytes()))
     write_report([run], tmp_path / "report.html")
     assert "if (tag[i] != guess[i]) {" in (tmp_path / "report.html").read_text()
 

@@ -12,13 +12,18 @@ function label(place) {
 }
 
 function tTrace({ trace, metrics }) {
-  const threshold = metrics.threshold ?? 0;
+  const threshold = trace.threshold[0][1] < CAP ? trace.threshold[0][1] : 0;
   const finite = trace.t.map(Math.abs).filter((size) => size < CAP);
   const edge = 1.15 * Math.max(1.2 * threshold, ...finite);
-  const line = (y, dash, color) => (
-    { type: "line", xref: "paper", x0: 0, x1: 1, y0: y, y1: y, line: { color, dash, width: 1 } });
-  const shapes = [1, -1].flatMap((sign) => (
-    [line(sign * threshold, "dash", LIMIT), line(sign * 4.5, "dot", "#8a93a3")]));
+  const limits = [1, -1].map((sign) => ({
+    x: trace.threshold.map(([sample]) => sample),
+    y: trace.threshold.map(([, size]) => sign * Math.min(size, 2 * edge)),
+    hoverinfo: "skip", mode: "lines", line: { color: LIMIT, dash: "dash", width: 1 },
+  }));
+  const shapes = [4.5, -4.5].map((y) => ({
+    type: "line", xref: "paper", x0: 0, x1: 1, y0: y, y1: y,
+    line: { color: "#8a93a3", dash: "dot", width: 1 },
+  }));
   if (typeof metrics.parted_at === "number") {
     shapes.push({ type: "rect", yref: "paper", y0: 0, y1: 1, x0: metrics.parted_at + 0.5,
                   x1: metrics.samples - 1, fillcolor: "#eef0f4", line: { width: 0 }, layer: "below" });
@@ -35,7 +40,7 @@ function tTrace({ trace, metrics }) {
   };
   const note = { xref: "paper", x: 1, y: threshold, xanchor: "left", showarrow: false,
                  text: `±${threshold.toFixed(1)}`, font: { color: LIMIT } };
-  return [[curve], {
+  return [[curve, ...limits], {
     shapes, annotations: [note], hovermode: "closest", hoverdistance: -1, showlegend: false,
     xaxis: { title: { text: "simulated sample" }, zeroline: false, exponentformat: "none" },
     yaxis: { title: { text: "t" }, range: [-1.02 * edge, 1.02 * edge], zeroline: false },
