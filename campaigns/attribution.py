@@ -42,12 +42,14 @@ def findings_of(
         accesses = np.union1d(departures.accesses, varying)
         findings += _by_line(capture, "address", accesses, assessment)
     findings += _by_line(capture, "branch", departures.branches, None)
+    # Addresses are compared by instruction, so those that are named account for later samples.
+    unplaced = 0 if channel == "address" and departures.accesses.size else unplaced
     if not departures.branches.size and (unplaced or not findings):
         detail = (
             "Paths first part here, which is not shown to depend on the secret. The leak lies "
             "after it, where samples cannot be given a line."
         )
-        stack = capture.source.stack_at(aligned - 1)
+        stack = capture.reference.branch_at(aligned - 1)
         findings.append(Finding.at(blamed(stack), _KINDS[channel], detail=detail, stack=stack))
     elif unplaced:
         first = len(findings) - sum(finding.kind == "branch" for finding in findings)
@@ -60,9 +62,10 @@ def _by_line(
     capture: Capture, kind: Kind, samples: Counts, assessment: Assessment | None
 ) -> list[Finding]:
     """Return a finding for each line: the strongest first if there is a t, else the earliest."""
+    stack_at = capture.reference.branch_at if kind == "branch" else capture.reference.stack_at
     lines: dict[Location, list[int]] = defaultdict(list)
     for sample in samples.tolist():
-        lines[blamed(capture.source.stack_at(sample))].append(sample)
+        lines[blamed(stack_at(sample))].append(sample)
     aligned = capture.paths.aligned
     findings = []
     for place, group in lines.items():
@@ -74,7 +77,7 @@ def _by_line(
                 place,
                 kind,
                 detail=_DETAILS[kind],
-                stack=capture.source.stack_at(peak),
+                stack=stack_at(peak),
                 samples=len(group),
                 max_t=min(float(sizes.max()), T_CAP) if comparable else None,
             )
@@ -88,7 +91,7 @@ def plot_of(capture: Capture, assessment: Assessment) -> TracePlot:
     samples, aligned = thin(t, _PLOT_BUCKETS).tolist(), capture.paths.aligned
     places: dict[Location, int] = {}
     place = [
-        places.setdefault(blamed(capture.source.stack_at(s)), len(places)) if s < aligned else -1
+        places.setdefault(blamed(capture.reference.stack_at(s)), len(places)) if s < aligned else -1
         for s in samples
     ]
     limit = assessment.threshold.clip(max=T_CAP).round(2)

@@ -13,19 +13,25 @@ import numpy as np
 from leakbench.analysis.moments import Lengths
 from leakbench.analysis.paths import PathTally
 from leakbench.analysis.ttest import RaggedTTest
+from leakbench.campaigns.reference import Reference
 from leakbench.campaigns.sources import Batch, TraceSource
 from leakbench.errors import KernelError
 from leakbench.results import Channel
+from leakbench.targets.emulator import BATCH_SAMPLES
 from leakbench.targets.inputs import HELD
+
+_BATCH_BYTES = 16 << 20  # of frames
 
 
 class Capture:
     """What is kept of the traces: their lengths and paths, and t-tests of their two halves."""
 
-    def __init__(self, source: TraceSource, channels: Sequence[Channel], order: int) -> None:
-        self.source = source
+    def __init__(
+        self, source: TraceSource, reference: Reference, channels: Sequence[Channel], order: int
+    ) -> None:
+        self.source, self.reference = source, reference
         self.lengths = Lengths()
-        self.paths = PathTally(source.fetch, source.bus)
+        self.paths = PathTally(reference.sites)
         self.halves = {channel: (RaggedTTest(order), RaggedTTest(order)) for channel in channels}
         self._locks = {name: threading.Lock() for name in (*channels, "paths")}
 
@@ -41,10 +47,9 @@ class Capture:
         self, traces: range, jobs: int, taken: Callable[[int], None], donor: int | None = None
     ) -> None:
         """Capture `traces`. Those of class 1 get fresh secrets, or else all those of `donor`."""
-        size, halves = (
-            self.source.batch_size,
-            (traces[: len(traces) // 2], traces[len(traces) // 2 :]),
-        )
+        fitting = _BATCH_BYTES // self.source.inputs.dtype.itemsize
+        size = max(1, min(BATCH_SAMPLES // self.reference.sites.length, fitting, 512))
+        halves = traces[: len(traces) // 2], traces[len(traces) // 2 :]
         chunks: Iterator[tuple[int, range]] = (
             (half, part[first : first + size])
             for half, part in enumerate(halves)

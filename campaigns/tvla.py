@@ -11,6 +11,7 @@ from leakbench.analysis.ttest import Assessment
 from leakbench.campaigns.attribution import findings_of, plot_of
 from leakbench.campaigns.capture import Capture
 from leakbench.campaigns.departures import Departures, exact_departures, significant_departures
+from leakbench.campaigns.reference import Reference
 from leakbench.campaigns.sources import open_source
 from leakbench.results import Channel, Metrics, Outcome, capped_t, counted, worst
 from leakbench.settings import Advance, Settings
@@ -21,6 +22,7 @@ from leakbench.targets.inputs import Case, Inputs, cases_of, describe_case
 # With fewer traces than this in a class, finding nothing says nothing.
 FEWEST = 40
 CLASSIC_THRESHOLD = 4.5
+_MOST_REFERENCES = 400
 
 
 def slots(settings: Settings) -> list[tuple[Channel | None, int | None]]:
@@ -54,12 +56,15 @@ def _test(
     """Test one fixed value. Return an outcome for each slot, and the secrets never read."""
     inputs = Inputs(build.manifest, build.platform.pointer_size, settings.seed, case)
     source = open_source(build, inputs, settings)
-    capture = Capture(source, settings.channels, max(settings.orders))
+    exact = build.manifest.only_secrets_vary
+    calls = 1 if exact else min(1 + settings.traces // 8, _MOST_REFERENCES)
+    reference = Reference(source, build.places, calls)
+    capture = Capture(source, reference, settings.channels, max(settings.orders))
     capture.take(range(settings.traces), jobs, taken)
 
     # Each result's chance of a false alarm is shared among the fixed values and the tests.
     alpha = settings.alpha / cases
-    if build.manifest.only_secrets_vary:
+    if exact:
         departures = exact_departures(capture)
     else:
         alpha /= 2

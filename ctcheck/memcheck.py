@@ -19,7 +19,8 @@ class MemcheckError:
 def _frame(element: ElementTree.Element) -> Frame:
     file, line = element.findtext("file"), element.findtext("line")
     path = Path(element.findtext("dir", ""), file).resolve() if file else None
-    return Frame(element.findtext("fn"), path, int(line or 0) or None)
+    function = element.findtext("fn", "").partition(".")[0]  # less a clone's ".constprop.0"
+    return Frame(function or None, path, int(line or 0) or None)
 
 
 def read_errors(xml: bytes) -> list[MemcheckError]:

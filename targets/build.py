@@ -28,6 +28,7 @@ class Build:
     compiler: Compiler
     opt: str
     flags: list[str]
+    function: str  # after macros: many libraries put a prefix on their names
     path: Path
 
     @cached_property
@@ -36,7 +37,7 @@ class Build:
 
     @cached_property
     def places(self) -> Places:
-        return Places(self.manifest, self.program)
+        return Places(self.manifest, self.program, self.function)
 
     @property
     def entry(self) -> int:
@@ -74,7 +75,6 @@ def build(manifest: Manifest, platform: Platform, compiler: Compiler, opt: str) 
         *compiler.level_flags(opt),
         *(f"-I{manifest.resolve(folder)}" for folder in manifest.include_dirs),
         *common,
-        "-Dmain=lb_unused_main",  # the harness has its own
         *(f"-D{definition}" for definition in manifest.defines),
         *manifest.cflags,
     ]
@@ -85,11 +85,15 @@ def build(manifest: Manifest, platform: Platform, compiler: Compiler, opt: str) 
         for source in sources
         if source != manifest.header_path
     ]
+    function = manifest.function
     if manifest.header:
+        included = [*flags, *compiler.keep_statics, "-include", str(manifest.header_path)]
+        what = f"a call of {function} with the manifest's `args`, after {manifest.header}"
         wrapper = stored(harness.wrapper(manifest).encode(), ".c")
-        included = [*flags, "-include", str(manifest.header_path)]
-        what = f"a call of {manifest.function} with the manifest's `args`, after {manifest.header}"
         objects.append(_compile(compiler, wrapper, included, manifest.directory, what))
+        probe = stored(harness.name_probe(manifest).encode(), ".c")
+        text = compiler.run([*included, "-E", "-P", str(probe)], manifest.directory, what)
+        function = text.split()[-1].decode(errors="replace")
 
     runtime, runtime_flags = platform.runtime()
     ours = [*compiler.level_flags("O2"), *common, *runtime_flags]
@@ -97,10 +101,10 @@ def build(manifest: Manifest, platform: Platform, compiler: Compiler, opt: str) 
         objects.append(_compile(compiler, source, ours, SOURCE_ROOT, "the harness"))
 
     path = _link(manifest, platform.link(compiler, manifest.fpu), objects)
-    built = Build(manifest, platform, compiler, opt, flags, path)
+    built = Build(manifest, platform, compiler, opt, flags, function, path)
     if harness.entry_name(manifest) not in built.program.symbols:
         raise BuildError(_undefined(manifest))
-    check_prototype(manifest, built.program.function(manifest.function), platform.pointer_size)
+    check_prototype(manifest, built.program.function(function), platform.pointer_size)
     return built
 
 

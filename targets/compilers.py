@@ -1,6 +1,7 @@
 """The compilers that `--cc` can name: the bundled zig, and any gcc or clang on PATH."""
 
 import importlib.util
+import re
 import shutil
 import subprocess
 from collections.abc import Sequence
@@ -33,6 +34,14 @@ class Compiler:
             flags += ["-Xclang", f"-{level}", "-fno-sanitize=all", "-fno-stack-protector"]
             flags += ["-UNDEBUG"] + ([] if level == "O0" else ["-fomit-frame-pointer"])
         return flags
+
+    @property
+    def keep_statics(self) -> list[str]:
+        """Flags that keep stores to static data which nothing in the same file reads."""
+        if self.kind == "gcc":
+            return ["-fno-ipa-reference-addressable"]
+        major = re.search(r"version (\d+)", self.version)
+        return ["-fkeep-persistent-storage-variables"] if major and int(major[1]) >= 17 else []
 
     def run(self, arguments: Sequence[str], directory: Path, doing: str) -> bytes:
         """Return what the compiler prints, or raise an error with its complaint."""

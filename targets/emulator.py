@@ -127,8 +127,9 @@ class Emulator:
             raise KernelError(
                 f"The emulated and the host build disagree: element {element} of `{name}` is "
                 f"{here} on {self.build.platform.name} and {there} on the host. Look for undefined "
-                "behaviour, or for reliance on the size of long or the sign of char; if they are "
-                f'meant to differ, set platforms = ["{self.build.platform.name}"]'
+                "behaviour, or reliance on the size of long, the sign of char or the rounding of "
+                "floats (see -ffp-contract); if they are meant to differ, set "
+                f'platforms = ["{self.build.platform.name}"]'
             )
         return calls
 

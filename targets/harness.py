@@ -7,6 +7,15 @@ INVOKE = "lb_invoke"
 _WRAPPER = "lb_kernel"
 _INCLUDES = "#include <stddef.h>\n#include <stdint.h>\n\n"
 
+# An inlined function whose result is dropped loses the code behind that result, leaks included. So
+# the result, if there is one, is stored. CALL may be a statement macro.
+_KEEP_RESULT = """\
+#define LB_CALL __extension__({ CALL; })
+    __extension__ volatile __auto_type lb_result = __builtin_choose_expr(
+        __builtin_types_compatible_p(__typeof__(LB_CALL), void), (LB_CALL, 0), LB_CALL);
+    (void)&lb_result;
+"""
+
 
 def entry_name(manifest: Manifest) -> str:
     """Return the symbol that the harness calls, at which a trace begins."""
@@ -46,7 +55,8 @@ def invoker(manifest: Manifest) -> str:
 def wrapper(manifest: Manifest) -> str:
     """Return the function that is built with the manifest's header, so macros resolve in it."""
     arguments = ", ".join(f"lb_arg{i}" for i in range(len(manifest.args)))
-    keep = "return " if manifest.returns else "(void)"
+    call = f"{manifest.function}({arguments})"
+    body = f"    return {call};\n" if manifest.returns else _KEEP_RESULT.replace("CALL", call)
     return (
         f"{_INCLUDES}"
         '#pragma GCC diagnostic error "-Wimplicit-function-declaration"\n'
@@ -55,5 +65,10 @@ def wrapper(manifest: Manifest) -> str:
         '#pragma GCC diagnostic ignored "-Wincompatible-pointer-types"\n'
         '#pragma GCC diagnostic ignored "-Wpointer-sign"\n'
         '#pragma GCC diagnostic ignored "-Wmissing-prototypes"\n\n'
-        f"{_signature(manifest)}\n{{\n    {keep}{manifest.function}({arguments});\n}}\n"
+        f"{_signature(manifest)}\n{{\n{body}}}\n"
     )
+
+
+def name_probe(manifest: Manifest) -> str:
+    """Return text whose last line the preprocessor turns into the function's real name."""
+    return f"{manifest.function}\n"

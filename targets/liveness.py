@@ -58,7 +58,8 @@ def never_read(build: Build, argument: Argument) -> bool:
     register = re.compile(registers[peers.index(argument)])
     disassembler = capstone.Cs(convention.arch, convention.mode)
     disassembler.detail = True
-    pending, seen = [build.entry], set()
+    # Past the wrapper, if the function was not inlined into it.
+    pending, seen = [build.program.symbols.get(build.function, build.entry)], set()
     while pending:
         address = pending.pop()
         if address not in seen:

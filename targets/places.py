@@ -18,8 +18,8 @@ _LONGEST_LINE = 300
 class Places:
     """Source lines of one build. The user's code is all but the harness and the libraries."""
 
-    def __init__(self, manifest: Manifest, program: Program) -> None:
-        self._manifest, self._program = manifest, program
+    def __init__(self, manifest: Manifest, program: Program, function: str) -> None:
+        self._manifest, self._program, self._function = manifest, program, function
         self._harness = (f"{HARNESS_DIR}/", f"{cache_directory()}/")
         self._others = (*self._harness, f"{LIBC_DIR}/", f"{bundled_directory()}/", *_SYSTEM)
         self._texts: dict[Path, list[bytes]] = {}
@@ -62,12 +62,13 @@ class Places:
                 break
             kept.append(frame)
         if not any(map(self.is_users, kept)):
-            head = self._program.head(self._manifest.function)
+            head = self._program.head(self._function)
             header = self._manifest.header_path
             kept.append(head if head.path or not header else Frame(head.function, header))
         return [self.location(frame) for frame in kept]
 
 
 def blamed(stack: list[Location]) -> Location:
-    """Return the innermost place of a stack that is in the user's code."""
-    return next((place for place in stack if place.file), stack[-1])
+    """Return the innermost place of a stack that is in the user's code, with a line if any has."""
+    own = [place for place in stack if place.file] or stack[-1:]
+    return next((place for place in own if place.line), own[0])

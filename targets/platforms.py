@@ -15,6 +15,8 @@ from leakbench.targets.sources import HARNESS_DIR, LIBC_DIR, SOURCE_ROOT
 
 # Processor time that one call may take on the host before it counts as never returning.
 CALL_SECONDS = 3
+# So that the linker drops code that is never reached, and needs nothing that it calls.
+_SECTIONS = ("-ffunction-sections", "-fdata-sections")
 
 
 @dataclass(frozen=True)
@@ -68,7 +70,8 @@ class Host:
     def flags(self, compiler: Compiler, fpu: bool) -> list[str]:
         # zig would use all that this CPU has, which may be more than valgrind knows.
         baseline = ["-mcpu=baseline"] if compiler.kind == "zig" else []
-        return [*baseline, "-DLEAKBENCH_HOST"]
+        # A tail call would take its line out of valgrind's stacks.
+        return [*baseline, *_SECTIONS, "-fno-optimize-sibling-calls", "-DLEAKBENCH_HOST"]
 
     def runtime(self) -> tuple[list[Path], list[str]]:
         flags = ["-std=gnu11", "-ffp-contract=off", f"-DLB_CALL_SECONDS={CALL_SECONDS}"]
@@ -76,7 +79,8 @@ class Host:
 
     def link(self, compiler: Compiler, fpu: bool) -> Link:
         # At a fixed address, a stack trace's numbers are the file's.
-        return Link(compiler, [*self.flags(compiler, fpu), "-no-pie"], ["-lm"])
+        flags = [*self.flags(compiler, fpu), "-no-pie", "-Wl,--gc-sections", "-Wl,-wrap,main"]
+        return Link(compiler, flags, ["-lm"])
 
 
 @dataclass(frozen=True)
@@ -102,8 +106,10 @@ class CortexM:
 
     def flags(self, compiler: Compiler, fpu: bool) -> list[str]:
         # -fbuiltin, so that a small memcpy is inlined as it is in firmware with a C library.
-        library = ["-ffreestanding", "-fbuiltin", f"-I{LIBC_DIR / 'include'}"]
-        return [*self._machine(compiler, fpu), *library, "-ffunction-sections", "-fdata-sections"]
+        library = ["-ffreestanding", "-fbuiltin", "-idirafter", str(LIBC_DIR / "include")]
+        # Our headers declare little. If an undeclared function is reached, the linker says so.
+        lenient = "-Wno-error=implicit-function-declaration"
+        return [*self._machine(compiler, fpu), *library, lenient, *_SECTIONS]
 
     def runtime(self) -> tuple[list[Path], list[str]]:
         return [LIBC_DIR / "libc.c"], ["-fno-builtin"]

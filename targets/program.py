@@ -87,7 +87,7 @@ class _Unit:
 
     @cached_property
     def _rows(self) -> list[tuple[int, int, int, int]]:
-        """Start, end, file and line. Code that has line 0 keeps the line before it."""
+        """Start, end, file and line. Code that the compiler has merged from several has line 0."""
         rows = []
         start, file, line = None, 0, 0
         for entry in self._lines.get_entries():
@@ -95,14 +95,14 @@ class _Unit:
                 if start is not None and state.address > start:
                     rows.append((start, state.address, file, line))
                 start = None if state.end_sequence else state.address
-                file, line = (state.file, state.line) if state.line else (file, line)
+                file, line = state.file, state.line
         return sorted(rows)
 
-    def line(self, address: int) -> tuple[Path | None, int] | None:
+    def line(self, address: int) -> tuple[Path | None, int | None] | None:
         index = bisect.bisect_right(self._rows, address, key=lambda row: row[0]) - 1
         if index < 0 or address >= self._rows[index][1]:
             return None
-        return self._files.get(self._rows[index][2]), self._rows[index][3]
+        return self._files.get(self._rows[index][2]), self._rows[index][3] or None
 
     def _scopes(self, parent: Any) -> list[tuple[list[range], Any, Any]]:
         return [
@@ -133,7 +133,7 @@ class _Unit:
     def place(self, entry: Any, role: str) -> tuple[Path | None, int | None]:
         """Return an entry's "call" or "decl" file and line."""
         file, line = (attribute(entry, f"DW_AT_{role}_{part}")[0] for part in ("file", "line"))
-        return self._files.get(file), line
+        return self._files.get(file), line or None
 
 
 class Program:
@@ -198,8 +198,7 @@ class Program:
         for unit in self._units:
             spans = unit.ranges(unit.top)
             if (not spans or any(address in s for s in spans)) and (found := unit.line(address)):
-                place: tuple[Path | None, int | None] = found
-                frames = []
+                place, frames = found, []
                 for entry in reversed(unit.functions_at(address)):
                     frames.append(Frame(_name(entry) or symbol, *place))
                     place = unit.place(entry, "call")

@@ -97,5 +97,10 @@ def check_prototype(manifest: Manifest, function: Any | None, pointer_size: int)
     if returned.kind == "struct" and not strict:
         refuse("function`: it returns a struct by value: name its `header`, or test a wrapper")
     declared = manifest.returns and _declared(manifest.returns, pointer_size)
-    if declared and not strict and not _passed_alike(declared, returned):
+    # The bits above a narrow result are garbage.
+    if (
+        declared
+        and not strict
+        and (not _passed_alike(declared, returned) or declared.size > returned.size)
+    ):
         refuse(f"returns`: the function returns {returned}: use that type, or remove the key")

@@ -53,12 +53,15 @@ def test_assembly_and_what_it_includes(shop, cc, suffix):
 def test_ordinary_c_builds_for_bare_metal_and_agrees_with_the_host(shop, cc, opt):
     code = """
     #include <assert.h>
+    #include <errno.h>
     #include <inttypes.h>
     #include <limits.h>
     #include <stdbool.h>
     #include <stdio.h>
     #include <stdlib.h>
     #include <string.h>
+    #include <time.h>
+    #include <unistd.h>
     typedef struct { uint64_t words[24]; } block;
     static_assert(CHAR_BIT == 8, "bytes");
     static int sign(int x) { return (x > 0) - (x < 0); }
@@ -81,7 +84,7 @@ def test_ordinary_c_builds_for_bare_metal_and_agrees_with_the_host(shop, cc, opt
         out[23] = strlen(text) + (size_t)((char *)memchr(text, 0, 64) - text);
         assert(out[23] == 2 * size);
     }
-    int main(void) { printf("%d", 1); exit(0); }"""
+    int main(void) { printf("%" PRIu32, (uint32_t)rand()); exit(errno); }"""
     args = [arg("key", "secret", "u64", 8), arg("out", "output", "u64", 32)]
     assert runner(shop.target(code, args), "cortex-m4", cc, opt).cross_check() > 0
 
@@ -113,6 +116,35 @@ def test_a_header_resolves_static_functions_and_macros(shop, definition):
         assert {(finding.function, finding.file) for finding in result.findings} == {("f", "api.h")}
 
 
+@pytest.mark.parametrize("use", ["return", "state ="])
+def test_a_leak_whose_result_the_harness_ignores_is_not_optimised_away(shop, use):
+    shop.write(
+        "api.h",
+        "static const unsigned char table[256] = {1, 2, 3};\nstatic int state;\n"
+        "static inline int get(void) { return state; }\n"
+        "static inline int f(const unsigned *key, unsigned *out) {\n"
+        f" out[0] = key[1];\n {use} table[key[0] & 255];\n return 0;\n}}\n",
+    )
+    target = shop.target("", sources=[], header="api.h")
+    run = shop.run(
+        target, checks=["ctgrind", "tvla"], channels=["address"], compilers=["zig", "gcc", ARM_GCC]
+    )
+    assert [result.verdict for result in run.results] == ["leak"] * 4
+
+
+@pytest.mark.parametrize("cc", ["zig", "gcc"])
+def test_code_that_is_not_reached_needs_no_library(shop, cc):
+    code = "void randombytes(void);\nint main(void) { randombytes(); }\n" + HEAD + "{ out[0] = 3; }"
+    assert first_output(shop.target(code, cflags=["-Wall", "-Werror"]), "host", cc) == 3
+
+
+@both_compilers
+def test_sections_with_other_names(shop, cc):
+    code = '__attribute__((section(".ccmram"))) volatile int n = 4;\n'
+    code += '__attribute__((section(".ramfunc"))) ' + HEAD + "{ out[0] = ++n; }"
+    assert first_output(shop.target(code), cc=cc) == 5
+
+
 def test_a_static_function_of_a_source_file(shop):
     code = "int shared_counter = 1;\nstatic " + HEAD + "{ out[0] = 9 + key[0] * 0; }"
     with pytest.raises(BuildError, match=r"no source defines f\b.*`header`"):
@@ -127,6 +159,7 @@ def test_a_static_function_of_a_source_file(shop):
         ([arg("key", "secret"), OUT], {}, r"`args\[0\].count`.*add `count`"),
         ([KEY | {"type": "u16"}, OUT], {}, r"`args\[0\].type`.*32-bit integer"),
         ([KEY, OUT], {"returns": "i32"}, r"`returns`: the function returns void"),
+        ([KEY | {"type": "u16"}, OUT], {"header": "api.h", "function": "alias"}, "32-bit integer"),
         ([KEY], {"header": "api.h"}, r"too few arguments"),
         ([KEY | {"type": "u8"}, OUT], {"header": "api.h"}, r"`args\[0\].type`"),
         ([arg("key", "secret"), OUT], {"header": "api.h"}, r"integer to pointer"),
@@ -134,7 +167,7 @@ def test_a_static_function_of_a_source_file(shop):
     ],
 )
 def test_a_manifest_that_does_not_fit_the_prototype(shop, args, keys, message):
-    shop.write("api.h", f"#include <stdint.h>\n{HEAD};\n")
+    shop.write("api.h", f"#include <stdint.h>\n{HEAD};\n#define alias f\n")
     with pytest.raises(BuildError, match=message):
         built(shop.target(HEAD + "{ out[0] = key[0]; }", args, **keys), "cortex-m4")
 
@@ -144,6 +177,12 @@ def test_a_size_t_must_be_a_usize(shop):
         "#include <stddef.h>\nsize_t f(size_t x) { return x; }", [arg("x", "secret")]
     )
     with pytest.raises(BuildError, match="usize for a size_t"):
+        built(target, "host")
+
+
+def test_a_narrow_result_is_not_read_as_a_wide_one(shop):
+    target = shop.target("_Bool f(uint32_t x) { return x; }", [arg("x", "secret")], returns="i32")
+    with pytest.raises(BuildError, match="`returns`: the function returns 8-bit integer"):
         built(target, "host")
 
 

@@ -53,11 +53,11 @@ def test_a_secret_passed_by_value(shop):
 
 
 def test_a_leak_in_the_c_library_is_pinned_on_the_users_code(shop):
-    code = "#include <string.h>\nint f(void *a, void *b, size_t n) { return memcmp(a, b, n); }"
+    code = "#include <string.h>\nint f(void *a, void *b, size_t n) {\n return memcmp(a, b, n);\n}"
     result = shop.one(
         "ctgrind", shop.target(code, [KEY, OUT, arg("n", "public", "usize", fixed=16)])
     )
-    assert {(f.function, f.file, f.line) for f in result.findings} == {("f", "kernel0.c", 3)}
+    assert {(f.function, f.file, f.line) for f in result.findings} == {("f", "kernel0.c", 4)}
 
 
 @both_compilers

@@ -100,6 +100,14 @@ def test_a_secret_that_is_never_read_is_inconclusive(shop, signature, body, args
     assert unread or run.results[0].verdict == run.results[2].verdict == CLEAN
 
 
+def test_an_unread_secret_is_noticed_behind_a_header(shop):
+    shop.write("api.h", "#include <stdint.h>\nvoid f(uint32_t key, uint32_t *out);")
+    target = shop.target(
+        "void f(uint32_t key, uint32_t *out) { *out = 1; }", SCALAR, header="api.h"
+    )
+    assert all("never read" in result.reason for result in shop.run(target, **QUICK).results)
+
+
 def test_emulated_outputs_are_checked_against_the_hosts(shop):
     code = "void f(const uint32_t *key, uint32_t *out) { out[0] = key[0]; out[2] = sizeof(long); }"
     differing = shop.one("tvla", shop.target(code), channels=["control"])

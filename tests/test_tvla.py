@@ -144,6 +144,41 @@ def test_a_rare_branch_in_masked_code(shop, unmask, verdict):
     assert control.verdict == verdict
 
 
+@pytest.mark.parametrize("seed", range(6))
+def test_a_secret_address_on_a_path_that_random_inputs_seldom_take(shop, seed):
+    body = (
+        "ldrb r3, [r2]\n ldrb r2, [r0]\n cmp r3, #32\n bhs 1f\n and r2, #3\n strb r3, [r1, r2]\n 1:"
+    )
+    address = shop.one(
+        "tvla", assembly(shop, body, [KEY, OUT, MASKS]), channels=["address"], seed=seed
+    )
+    assert sources(address) == {"strb r3, [r1, r2]"}
+
+
+@pytest.mark.parametrize(("rare", "verdict"), [("key[0]", "leak"), ("key[0] ^ masks[0]", CLEAN)])
+def test_a_rare_secret_branch_among_many_rare_random_ones(shop, rare, verdict):
+    code = f"""{MASKED_HEAD} {{
+        for (int i = 1; i < 256; i++)
+            while ((masks[i] + out[1]) % 1024 == 0) out[1] = 1 + out[1];
+        if (({rare}) % 256 == 77) __asm__ volatile("nop; nop; nop; nop; nop");
+    }}"""
+    target = shop.target(code, [KEY, OUT, MASKS | {"count": 256}])
+    assert shop.one("tvla", target, channels=["control"]).verdict == verdict
+
+
+def test_a_conditional_return_is_not_blamed_on_the_closing_brace(shop):
+    code = HEAD + "{\n if (key[0] & 1)\n  for (int i = 0; i < 9; i++) out[0] = 1;\n}"
+    assert sources(shop.one("tvla", shop.target(code), channels=["control"])) == {"if (key[0] & 1)"}
+
+
+def test_code_without_a_line_is_given_none(shop):
+    body = (
+        '.file 1 "kernel0.S"\n .loc 1 9\n ldrb r2, [r0]\n and r2, #3\n .loc 1 0\n ldrb r2, [r1, r2]'
+    )
+    (finding,) = shop.one("tvla", assembly(shop, body), channels=["address"]).findings
+    assert (finding.function, finding.line, finding.source) == ("f", None, None)
+
+
 @pytest.mark.parametrize(("index", "verdict"), [("key[0] ^ key[1]", "leak"), ("key[1]", CLEAN)])
 def test_a_lookup_by_one_share_does_not_leak_at_first_order(shop, index, verdict):
     target = shop.target(HEAD + f"{{ out[({index}) & 3] = 1; }}", [SHARED, OUT])

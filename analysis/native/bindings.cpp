@@ -1,6 +1,7 @@
 // NumPy arrays in, views out. The Python side owns all state and has checked shapes and labels.
 #include <nanobind/nanobind.h>
 #include <nanobind/ndarray.h>
+#include <nanobind/stl/vector.h>
 
 #include "paths.hpp"
 #include "sums.hpp"
@@ -69,10 +70,10 @@ NB_MODULE(_statistics, m)
           });
 
     nb::class_<PathComparer>(m, "PathComparer")
-        .def("__init__",
-             [](PathComparer *self, Addresses fetch, Addresses bus) {
-                 new (self) PathComparer({fetch.data(), fetch.data() + fetch.size()},
-                                         {bus.data(), bus.data() + bus.size()});
+        .def(nb::init<>())
+        .def("extend",
+             [](PathComparer &self, Addresses fetch, Addresses bus) {
+                 return self.extend(fetch.data(), bus.data(), fetch.size());
              })
         .def("add", [](const PathComparer &self, Addresses fetch, Addresses bus, Starts starts,
                        Labels labels, Starts numbers, Array<std::int32_t, 3> counts,

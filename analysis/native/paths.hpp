@@ -1,8 +1,9 @@
-// Exact comparison of executions with one reference execution.
+// Exact comparison of executions with reference executions.
 //
 // An execution is two addresses per sample: the instruction fetched, and the data accessed (0 for
-// none). Samples are paired by instruction and visit: the k-th time that an instruction runs is
-// compared with the k-th time that the reference ran it, wherever in the trace that falls.
+// none). A site is an instruction and a visit: the k-th time that it runs, wherever in the trace
+// that falls. The first sites are the samples of the main reference, in order. Further references
+// add the sites that earlier ones did not reach.
 #pragma once
 
 #include <algorithm>
@@ -15,31 +16,43 @@
 namespace leakbench
 {
 
-// Per class and reference sample, the traces that
+// Per class and site, the traces that
 enum PathCount {
-    missed,  // never made this visit;
-    parted,  // followed the reference up to here, and went on elsewhere;
-    turned,  // made this visit, and went on elsewhere;
-    moved,   // made this visit, and accessed another address;
-    shifted, // had the reference's data addresses up to here, sample for sample, and not here.
-    path_counts
+    reached, // left the main reference's path somewhere, and reached this site;
+    parted,  // followed the main reference up to here, and went on elsewhere;
+    turned,  // reached this site, and went on elsewhere;
+    moved,   // reached this site, and accessed another address;
+    shifted, // had the main reference's data addresses up to here, sample for sample, and not here.
 };
 
 class PathComparer
 {
 public:
-    PathComparer(std::vector<std::uint32_t> fetch, std::vector<std::uint32_t> bus)
-        : fetch_(std::move(fetch)), bus_(std::move(bus))
+    // Add the new sites of an execution, and return the samples that they are.
+    std::vector<std::uint32_t> extend(const std::uint32_t *fetch, const std::uint32_t *bus,
+                                      std::size_t length)
     {
-        for (std::size_t s = 0; s < fetch_.size(); s++) {
-            visits_[fetch_[s]].push_back(std::uint32_t(s));
+        std::vector<std::uint32_t> added;
+        if (fetch_.empty()) {
+            fetch_.assign(fetch, fetch + length);
+            bus_.assign(bus, bus + length);
+        } else if (same(fetch, length, fetch_)) {
+            return added;
         }
+        std::unordered_map<std::uint32_t, std::size_t> made;
+        for (std::size_t s = 0; s < length; s++) {
+            Addresses &known = visits_[fetch[s]];
+            if (made[fetch[s]]++ == known.size()) {
+                known.push_back(std::uint32_t(sites_.size()));
+                sites_.push_back({bus[s], after(fetch, length, s)});
+                added.push_back(std::uint32_t(s));
+            }
+        }
+        return added;
     }
 
-    std::size_t width() const { return fetch_.size(); }
-
-    // `counts` is [path_counts][2][width]. `witness` [width] keeps the lowest number of a class-1
-    // trace that turned or moved at each sample; `numbers` gives the traces' numbers.
+    // `counts` is [PathCount][class][site]. `witness` [site] keeps the lowest number of a class-1
+    // trace that turned or moved there; `numbers` gives the traces' numbers.
     void add(const Traces<std::uint32_t> &fetches, const std::uint32_t *buses,
              const std::int64_t *numbers, std::int32_t *counts, std::int64_t *witness) const
     {
@@ -47,27 +60,25 @@ public:
             const std::uint32_t *fetch = fetches.row(i), *bus = buses + fetches.starts[i];
             const std::size_t length = fetches.length(i);
             const std::uint8_t label = fetches.labels[i];
-            auto note = [&](PathCount what, std::size_t s) {
-                counts[(what * 2 + label) * width() + s]++;
+            auto note = [&](PathCount what, std::size_t site) {
+                counts[(what * 2 + label) * sites_.size() + site]++;
                 if (label && (what == turned || what == moved)) {
-                    witness[s] = std::min(witness[s], numbers[i]);
+                    witness[site] = std::min(witness[site], numbers[i]);
                 }
             };
-            const bool same_path = std::equal(fetch, fetch + length, fetch_.begin(), fetch_.end());
-            if (!std::equal(bus, bus + length, bus_.begin(), bus_.end())) {
-                note(shifted, std::min(common(bus, length, bus_), width() - 1));
-            } else if (same_path) {
-                continue;
+            const bool same_bus = same(bus, length, bus_);
+            if (!same_bus) {
+                note(shifted, std::min(common(bus, length, bus_), bus_.size() - 1));
             }
-            if (same_path) {
-                for (std::size_t s = 0; s < length; s++) {
-                    if (bus[s] != bus_[s]) {
-                        note(moved, s);
-                    }
-                }
-            } else {
+            if (!same(fetch, length, fetch_)) {
                 note(parted, std::max<std::size_t>(common(fetch, length, fetch_), 1) - 1);
                 pair_visits(fetch, bus, length, note);
+                continue;
+            }
+            for (std::size_t s = 0; !same_bus && s < length; s++) {
+                if (bus[s] != bus_[s]) {
+                    note(moved, s);
+                }
             }
         }
     }
@@ -75,40 +86,50 @@ public:
 private:
     using Addresses = std::vector<std::uint32_t>;
 
+    struct Site {
+        std::uint32_t bus, next;
+    };
+
+    static bool same(const std::uint32_t *a, std::size_t length, const Addresses &b)
+    {
+        return std::equal(a, a + length, b.begin(), b.end());
+    }
+
     static std::size_t common(const std::uint32_t *a, std::size_t length, const Addresses &b)
     {
         return std::mismatch(a, a + length, b.begin(), b.end()).first - a;
+    }
+
+    static std::uint32_t after(const std::uint32_t *fetch, std::size_t length, std::size_t s)
+    {
+        return s + 1 < length ? fetch[s + 1] : 0;
     }
 
     template <class Note>
     void pair_visits(const std::uint32_t *fetch, const std::uint32_t *bus, std::size_t length,
                      Note note) const
     {
-        // An instruction's visits so far, kept under the sample of its first in the reference.
-        std::vector<std::uint32_t> made(width());
+        // An instruction's visits so far, kept under the number of its first site.
+        std::vector<std::uint32_t> made(sites_.size());
         for (std::size_t s = 0; s < length; s++) {
             const auto found = visits_.find(fetch[s]);
             if (found == visits_.end() || made[found->second[0]] == found->second.size()) {
                 continue;
             }
-            const std::size_t twin = found->second[made[found->second[0]]++];
-            if (bus[s] != bus_[twin]) {
-                note(moved, twin);
+            const std::size_t site = found->second[made[found->second[0]]++];
+            note(reached, site);
+            if (bus[s] != sites_[site].bus) {
+                note(moved, site);
             }
-            const std::uint32_t next = s + 1 < length ? fetch[s + 1] : 0;
-            if (next != (twin + 1 < width() ? fetch_[twin + 1] : 0)) {
-                note(turned, twin);
-            }
-        }
-        for (const auto &[address, samples] : visits_) {
-            for (std::size_t k = made[samples[0]]; k < samples.size(); k++) {
-                note(missed, samples[k]);
+            if (after(fetch, length, s) != sites_[site].next) {
+                note(turned, site);
             }
         }
     }
 
-    Addresses fetch_, bus_;
-    std::unordered_map<std::uint32_t, Addresses> visits_;
+    Addresses fetch_, bus_; // the main reference
+    std::vector<Site> sites_;
+    std::unordered_map<std::uint32_t, Addresses> visits_; // an instruction's sites, by visit
 };
 
 } // namespace leakbench

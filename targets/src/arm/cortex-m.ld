@@ -9,11 +9,11 @@ ENTRY(lb_invoke)
 
 SECTIONS
 {
-    .text : { *(.text .text.*) } > FLASH
+    .text : { *(.text .text.*) INPUT_SECTION_FLAGS(SHF_EXECINSTR) *(*) } > FLASH
     .rodata : { *(.rodata .rodata.*) } > FLASH
     .init_array : { KEEP(*(.preinit_array .init_array .init_array.*)) } > FLASH
-    .data : { *(.data .data.*) } > RAM
     .bss : { *(.bss .bss.* COMMON) } > RAM
+    .data : { *(.data .data.*) INPUT_SECTION_FLAGS(SHF_WRITE) *(*) } > RAM
     /DISCARD/ : { *(.ARM.exidx* .ARM.extab* .eh_frame*) }
 }
 

@@ -101,7 +101,8 @@ void lb_watchdog(void)
     /* Processor time, so that a busy machine raises no alarm; real time for a call that sleeps. */
     struct itimerval limit = {.it_value = {.tv_sec = LB_CALL_SECONDS}};
     setitimer(ITIMER_PROF, &limit, NULL);
-    alarm(5 * LB_CALL_SECONDS);
+    limit.it_value.tv_sec *= 5;
+    setitimer(ITIMER_REAL, &limit, NULL);
 }
 
 static void place(const uint8_t *frame, enum placement where)

@@ -89,7 +89,8 @@ static void find_unread_secrets(uint8_t *frames, size_t count)
     }
 }
 
-int main(int argc, char **argv)
+/* The linker starts the program here, so that the sources may have a main() of their own. */
+int __wrap_main(int argc, char **argv)
 {
     size_t size;
     if (argc < 5 || (report = open(argv[4], O_WRONLY | O_CREAT | O_APPEND, 0600)) < 0) {

@@ -110,6 +110,13 @@ WEAK void abort(void)
     __builtin_trap();
 }
 
+/* What assert() calls, where a compiler brings newlib's headers. */
+WEAK void __assert_func(const char *file, int line, const char *function, const char *condition)
+{
+    (void)file, (void)line, (void)function, (void)condition;
+    __builtin_trap();
+}
+
 WEAK int abs(int x)
 {
     return x < 0 ? -x : x;
