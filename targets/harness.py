@@ -8,12 +8,15 @@ _WRAPPER = "lb_kernel"
 _INCLUDES = "#include <stddef.h>\n#include <stdint.h>\n\n"
 
 # An inlined function whose result is dropped loses the code behind that result, leaks included. So
-# the result, if there is one, is stored. CALL may be a statement macro.
+# the result, if there is one, is asked for in a register; for a struct (class 12 and up), its
+# address is. A store would put it on the bus, where it could meet another share. CALL may be a
+# statement macro.
 _KEEP_RESULT = """\
 #define LB_CALL __extension__({ CALL; })
-    __extension__ volatile __auto_type lb_result = __builtin_choose_expr(
+    __extension__ __auto_type lb_result = __builtin_choose_expr(
         __builtin_types_compatible_p(__typeof__(LB_CALL), void), (LB_CALL, 0), LB_CALL);
-    (void)&lb_result;
+    __asm__ volatile("" : : "r"(__builtin_choose_expr(
+        __builtin_classify_type(lb_result) < 12, lb_result, &lb_result)) : "memory");
 """
 
 

@@ -132,6 +132,15 @@ def test_a_leak_whose_result_the_harness_ignores_is_not_optimised_away(shop, use
     assert [result.verdict for result in run.results] == ["leak"] * 4
 
 
+@both_compilers
+@pytest.mark.parametrize("result", ["double", "uint64_t", "char *", "struct { int a[9]; }"])
+def test_an_ignored_result_may_have_any_type(shop, cc, result):
+    code = f"typedef {result} T;\nT f(const uint32_t *key, uint32_t *out)"
+    code += "{ static T result; out[0] = 6; return result; }"
+    emulator = runner(shop.target(code, header="kernel0.c"), "cortex-m4", cc)
+    assert emulator.cross_check() > 0
+
+
 @pytest.mark.parametrize("cc", ["zig", "gcc"])
 def test_code_that_is_not_reached_needs_no_library(shop, cc):
     code = "void randombytes(void);\nint main(void) { randombytes(); }\n" + HEAD + "{ out[0] = 3; }"

@@ -90,7 +90,8 @@ def test_a_load_in_an_it_block_does_not_make_later_code_conditional(shop):
         adds r2, #4
     2:  str r2, [r1]
         bx lr"""
-    frames, _ = record(assembled(shop, body), [0, 1])
+    # The load runs first: once Unicorn has chained two blocks, stale state does not show.
+    frames, _ = record(assembled(shop, body), [1, 0])
     assert frames["buffer"][:, 0].tolist() == [3, 3]
 
 
