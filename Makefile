@@ -17,7 +17,7 @@ demo: setup
 
 test: dev
 	@scripts/need arm-none-eabi-gcc chromium git
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses 2 --dist loadfile
 
 lint: dev
 	$(BIN)/ruff check .

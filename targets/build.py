@@ -16,7 +16,7 @@ from leakbench.targets.places import Places
 from leakbench.targets.platforms import HOST, Link, Platform
 from leakbench.targets.program import Program
 from leakbench.targets.prototype import check_prototype
-from leakbench.targets.sources import INCLUDE_DIR, SOURCE_ROOT
+from leakbench.targets.sources import HARNESS_DIR, INCLUDE_DIR, LIBC_DIR, SOURCE_ROOT
 
 
 @dataclass(frozen=True)
@@ -98,7 +98,7 @@ def build(manifest: Manifest, platform: Platform, compiler: Compiler, opt: str) 
     runtime, runtime_flags = platform.runtime()
     ours = [*compiler.level_flags("O2"), *common, *runtime_flags]
     for source in (stored(harness.invoker(manifest).encode(), ".c"), *runtime):
-        objects.append(_compile(compiler, source, ours, SOURCE_ROOT, "the harness"))
+        objects.append(_compile_own(compiler, source, ours))
 
     path = _link(manifest, platform.link(compiler, manifest.fpu), objects)
     built = Build(manifest, platform, compiler, opt, flags, function, path)
@@ -125,9 +125,7 @@ def _compile(
     arguments = [*flags, *([] if is_c else [f"-I{source.parent}"]), str(source)]
 
     def make(target: Path) -> Path:
-        # Asking for a dependency file turns off zig's own cache, which misses `.include`.
-        depend = ["-MD", "-MF", str(target.with_suffix(".d"))] if compiler.kind == "zig" else []
-        compiler.run([*arguments, *depend, "-c", "-o", str(target)], directory, doing)
+        compiler.run([*arguments, "-c", *_output(compiler, target)], directory, doing)
         return target
 
     # The preprocessed text holds every header, whichever the search path finds today. It does not
@@ -137,6 +135,24 @@ def _compile(
         return cached([compiler, arguments, directory, sha256(text)], ".o", make)
     with tempfile.TemporaryDirectory() as scratch:
         return stored(make(Path(scratch) / "object.o").read_bytes(), ".o")
+
+
+def _compile_own(compiler: Compiler, source: Path, flags: list[str]) -> Path:
+    """Compile a file of the harness, whose headers are known without a run of the preprocessor."""
+    arguments = [*flags, "-c", str(source)]
+
+    def make(target: Path) -> None:
+        compiler.run([*arguments, *_output(compiler, target)], SOURCE_ROOT, "compile the harness")
+
+    folders = HARNESS_DIR, INCLUDE_DIR, LIBC_DIR
+    files = [source, *(h for folder in folders for h in sorted(folder.rglob("*.h")))]
+    return cached([compiler, arguments, [sha256(file.read_bytes()) for file in files]], ".o", make)
+
+
+def _output(compiler: Compiler, target: Path) -> list[str]:
+    """Name the output. A dependency file turns off zig's own cache, which misses `.include`."""
+    depend = ["-MD", "-MF", str(target.with_suffix(".d"))] if compiler.kind == "zig" else []
+    return [*depend, "-o", str(target)]
 
 
 def _link(manifest: Manifest, link: Link, objects: list[Path]) -> Path:

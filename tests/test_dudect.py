@@ -150,12 +150,12 @@ def test_too_little_to_say(shop, turns, budget):
 
 
 def test_no_other_thread_is_alive_while_it_measures(shop, monkeypatch):
-    threads = []
+    threads, before = [], set(threading.enumerate())
     wait = subprocess.Popen.wait
 
     def watched(process, timeout=None):
         if "time" in process.args:
-            threads.extend(type(thread).__name__ for thread in threading.enumerate())
+            threads.extend(type(thread).__name__ for thread in set(threading.enumerate()) - before)
         return wait(process, timeout)
 
     monkeypatch.setattr(subprocess.Popen, "wait", watched)
@@ -166,4 +166,4 @@ def test_no_other_thread_is_alive_while_it_measures(shop, monkeypatch):
         traces=200,
         measurements=1000,
     )
-    assert set(threads) == {"_MainThread", "Timer"}  # the time-out, asleep
+    assert set(threads) == {"Timer"}  # the time-out, asleep

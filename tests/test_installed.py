@@ -88,5 +88,5 @@ def test_constant_time_variants_fail_on_power_alone(demo, target):
 
 def test_masking_passes_and_fails_with_zero_masks(demo):
     masked = demo["ntt-masked", "power"]
-    assert (masked.verdict, masked.order, masked.metrics["traces"]) == (CLEAN, 1, 20_000)
+    assert (masked.verdict, masked.order, masked.metrics["traces"]) == (CLEAN, 1, 10_000)
     assert demo["ntt-masked-zero-masks", "power"].verdict == "leak"

@@ -3,7 +3,7 @@
 import models
 import numpy as np
 import pytest
-from support import ARM_GCC, runner
+from support import ARM_GCC, CLEAN, runner
 
 from leakbench.errors import KernelError
 from leakbench.targets.tables import cdt_table, generated_files
@@ -75,3 +75,8 @@ def test_the_masked_ntt(where):
         return (shared["poly"].astype(np.int64).reshape(-1, 2, 256).sum(axis=1) % 7681).tolist()
 
     assert unmasked(program.call(frames)) == [models.ntt(poly) for poly in unmasked(frames)]
+
+
+def test_the_masked_ntt_passes_first_order_power_with_20000_traces(shop):
+    result = shop.one("tvla", "ntt-masked", channels=["power"], traces=20_000)
+    assert (result.verdict, result.metrics["fixed_values"]) == (CLEAN, 2)
