@@ -9,10 +9,10 @@ _INCLUDES = "#include <stddef.h>\n#include <stdint.h>\n\n"
 
 # An inlined function whose result is dropped loses the code behind that result, leaks included. So
 # the result, if there is one, is asked for in a register; for a struct (class 12 and up), its
-# address is. A store would put it on the bus, where it could meet another share. CALL may be a
-# statement macro.
+# address is. A store would put it on the bus, where it could meet another share. The call may be
+# a statement macro.
 _KEEP_RESULT = """\
-#define LB_CALL __extension__({ CALL; })
+#define LB_CALL __extension__({{ {call}; }})
     __extension__ __auto_type lb_result = __builtin_choose_expr(
         __builtin_types_compatible_p(__typeof__(LB_CALL), void), (LB_CALL, 0), LB_CALL);
     __asm__ volatile("" : : "r"(__builtin_choose_expr(
@@ -59,7 +59,7 @@ def wrapper(manifest: Manifest) -> str:
     """Return the function that is built with the manifest's header, so macros resolve in it."""
     arguments = ", ".join(f"lb_arg{i}" for i in range(len(manifest.args)))
     call = f"{manifest.function}({arguments})"
-    body = f"    return {call};\n" if manifest.returns else _KEEP_RESULT.replace("CALL", call)
+    body = f"    return {call};\n" if manifest.returns else _KEEP_RESULT.format(call=call)
     return (
         f"{_INCLUDES}"
         '#pragma GCC diagnostic error "-Wimplicit-function-declaration"\n'
