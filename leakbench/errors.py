@@ -1,5 +1,7 @@
 """The errors that leakbench raises. Each message is written for the user, and names the cause."""
 
+import errno
+import os
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
@@ -34,3 +36,18 @@ class KernelError(LeakbenchError):
         """`stack` is where it happened, innermost frame first."""
         place = ", called from ".join(str(frame) for frame in stack[:4])
         super().__init__(f"{what}; in {place}" if place else what)
+
+
+def in_one_line(error: BaseException) -> str:
+    """Describe an error that is a bug in leakbench."""
+    words = " ".join(str(error).split())[:300].encode(errors="backslashreplace").decode()
+    return f"leakbench failed: {type(error).__name__}: {words}"
+
+
+def raise_if_disk_full(error: BaseException) -> None:
+    """Raise an OSError if a full disk caused this error, here or in a program that was run."""
+    for number in (errno.ENOSPC, errno.EDQUOT):
+        said = os.strerror(number)
+        # The second is how zig says it.
+        if said in str(error) or (number == errno.ENOSPC and "NoSpaceLeft" in str(error)):
+            raise OSError(number, said, getattr(error, "filename", None)) from None

@@ -11,7 +11,7 @@ from pydantic import ValidationError
 from leakbench.errors import InputError
 from leakbench.exhibits import Chart, Group, Histogram, Location, Record, TracePlot
 
-__all__ = ["Claim", "Cost", "Finding", "Location", "Result", "Run", "load_run"]
+__all__ = ["Claim", "Cost", "Finding", "Location", "Result", "Run", "RunWarning", "load_run"]
 
 FORMAT = 1
 RESULTS_FILE = "results.json"
@@ -39,6 +39,9 @@ class Finding(Location):
     max_t: float | None = None
     instruction: str | None = None
     secrets: list[str] = []  # the arguments that the secret came from
+    callers: list[Location] = []  # every call, at any depth, through which the secret got here
+    public: dict[str, str] = {}  # the values of the varied public arguments in a call that leaks
+    call: int | None = None  # which call of a series leaked, if it took earlier calls' static data
     accepted: str | None = None  # a baseline's reason
     address: int | None = None  # of the instruction, and of its entry in the run's `excerpts`
     cycle: int | None = None  # of a design's clock, from the start of a call
@@ -76,6 +79,7 @@ class Outcome(Record):
     metrics: Metrics = {}
     declassified: list[Declassification] = []
     never_executed: list[Location] = []
+    assumptions: list[str] = []  # what the verdict took for granted, a sentence each
     # Beside a leak: why the check could not have said no-leak-found without it.
     incomplete: str | None = None
     trace: TracePlot | None = None
@@ -128,6 +132,7 @@ class Result(Outcome, Cell):
     simulated: bool = False
     expected: Expected = Expected()
     command: list[str] = []  # that makes this result again, from where the run began
+    same_code_as: str | None = None  # the compiler and level whose verdict it shares, in a sweep
 
     @property
     def decided(self) -> bool:
@@ -219,6 +224,16 @@ class Stale(Location):
         )
 
 
+class RunWarning(Record):
+    """Something that the reader of a run should know. It never changes the exit status."""
+
+    kind: Literal["other-level", "left-out", "baseline"]
+    text: str
+    target: str | None = None
+    findings: list[Finding] = []
+    command: list[str] = []  # that gives the findings as a result
+
+
 class Provenance(Record):
     """What it takes to repeat a run. `complete` is false until its last check has ended."""
 
@@ -240,6 +255,7 @@ class Run(Record):
     provenance: Provenance = Provenance()
     costs: list[Cost] = []
     stale: list[Stale] = []
+    warnings: list[RunWarning] = []
     claims: list[Claim] = []
     excerpts: list[Excerpt] = []
     results: list[Result]
@@ -257,6 +273,7 @@ class Run(Record):
         lists = {
             "costs": [cost.json_line for cost in self.costs],
             "stale": [entry.model_dump_json() for entry in self.stale],
+            "warnings": [warning.model_dump_json() for warning in self.warnings],
             "claims": [claim.model_dump_json() for claim in self.claims],
             "excerpts": [excerpt.json_line for excerpt in self.excerpts],
             "results": [result.json_line for result in self.results],

@@ -8,11 +8,13 @@ from pydantic import AfterValidator, BeforeValidator, Field
 
 from leakbench.results import Channel
 from leakbench.subjects import Secret, check_observed, span_of
-from leakbench.tomlfile import Choices, Name, Table
+from leakbench.tomlfile import Choices, Many, Name, Table
 
 MAX_BOARD_SAMPLES = 2_000_000
 
 Order = Annotated[int, Field(ge=1, le=3)]
+# Classes of instructions that count as fixed-time unless the setting `assume` names them.
+Assumed = Literal["variable-multiply", "variable-float", "variable-shift"]
 Seed = Annotated[int, Field(ge=0, lt=2**64)]
 
 
@@ -107,4 +109,5 @@ class Settings(BoardSettings, StudySettings):
     dudect_header: str | None = None
     store: bool = False
     stop_early: bool = False
+    assume: Many[Assumed] = Field(default=[])
     engine: Literal["auto", "unicorn"] = "auto"

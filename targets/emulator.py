@@ -1,8 +1,8 @@
 """Run a cross-compiled build in Unicorn, and record its simulated leakage or count its cycles."""
 
 import threading
-from collections.abc import Iterator
-from dataclasses import replace
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 from typing import cast
@@ -13,11 +13,12 @@ from numpy.typing import NDArray
 
 from leakbench.errors import BuildError, KernelError, LeakbenchError
 from leakbench.results import counted
+from leakbench.settings import Assumed
 from leakbench.targets import _emulator
 from leakbench.targets.build import Build
 from leakbench.targets.cores import riscv
 from leakbench.targets.cores.core import Instruction
-from leakbench.targets.faults import outside_buffer
+from leakbench.targets.faults import outside_buffer, without_prepares_randombytes
 from leakbench.targets.host import HostProgram
 from leakbench.targets.inputs import Frames, Inputs, Numbers, as_bytes, first_difference
 from leakbench.targets.memory import MAX_INSTRUCTIONS, MAX_SAMPLES, Use, lay_out
@@ -45,10 +46,21 @@ def unicorn_library() -> str:
     return str(found[0])
 
 
+@dataclass(frozen=True)
+class Attempt:
+    """What became of one call that was allowed to fail."""
+
+    instructions: int
+    reached_new_code: bool
+    returned: bool  # if only with a value that the manifest does not expect
+    failure: KernelError | None
+
+
 class Emulator:
     """One build with one test's inputs. Any number of threads may record at once."""
 
-    def __init__(self, build: Build, inputs: Inputs) -> None:
+    def __init__(self, build: Build, inputs: Inputs, assume: Collection[Assumed] = ()) -> None:
+        """A tracker also reports secret operands of the instructions that `assume` names."""
         core = build.platform.core
         if core is None:
             raise BuildError(f"{build.platform.name} is not emulated")
@@ -60,13 +72,16 @@ class Emulator:
         self._threads = threading.local()
         self._explaining = threading.Lock()
         self.stack_used = self.prepare_stack_used = 0
+        self.changed_static_data = False  # in some call of `attempt` that returned
         decoded: dict[int, Instruction] = {}
 
         # A closure, not a method: the machines hold it, and must not keep the emulator alive.
         def decode(address: int, thumb: bool = False) -> Instruction:
             if address not in decoded:
                 text = layout.code_at(address)
-                decoded[address] = core.decode(text, address, thumb, build.manifest.fpu)
+                found = core.decode(text, address, thumb, build.manifest.fpu)
+                found.flow.assume(assume)
+                decoded[address] = found
             return decoded[address]
 
         self.decode = decode
@@ -110,11 +125,9 @@ class Emulator:
             yield part, recording
             done = part.stop
 
-    def _tally(
-        self, frames: Frames, whole: bool, audit: bool, tracker: _emulator.Tracker | None = None
-    ) -> NDArray[np.int64]:
+    def _tally(self, frames: Frames, whole: bool, audit: bool) -> NDArray[np.int64]:
         rows = np.zeros((len(frames), 3), np.uint64)
-        self._settle(self._machine.tally(as_bytes(frames), rows, whole, audit, tracker))
+        self._settle(self._machine.tally(as_bytes(frames), rows, whole, audit))
         self.inputs.check_returns(frames)
         return rows.view(np.int64).T
 
@@ -133,10 +146,23 @@ class Emulator:
         begun = np.maximum.accumulate(np.where(fetched, np.arange(len(fetched)), 0))
         return fetched[begun]
 
-    def track(self, frames: Frames, tracker: _emulator.Tracker) -> Numbers:
-        """As time, with secrets followed. Return each call's instructions."""
-        _, _, instructions = self._tally(frames, whole=True, audit=True, tracker=tracker)
-        return cast(Numbers, instructions)
+    def attempt(
+        self, frame: Frames, kept: bool = False, tracker: _emulator.Tracker | None = None
+    ) -> Attempt:
+        """Call the function on one frame, in place, and return a failure instead of raising it.
+
+        With `kept`, static data stays as this thread's last call left it. A tracker follows the
+        secrets, and keeps what it found before a failure.
+        """
+        fault, instructions, new = self._machine.attempt(as_bytes(frame), kept, tracker)
+        self.changed_static_data |= not fault and self._machine.changed_static_data
+        try:
+            self._settle(fault)
+            self.inputs.check_returns(frame)
+        except KernelError as error:
+            # Its traceback would keep the native machine alive for as long as the error.
+            return Attempt(instructions, new > 0, fault is None, error.with_traceback(None))
+        return Attempt(instructions, new > 0, True, None)
 
     @property
     def followed(self) -> list[int]:
@@ -163,7 +189,7 @@ class Emulator:
             own.preparer = _emulator.Machine(unicorn_library(), self.core, alone, self.decode)
         if prepare:
             rows = np.zeros((len(frames), 3), np.uint64)
-            if fault := own.preparer.tally(as_bytes(frames), rows, True, False, None):
+            if fault := own.preparer.tally(as_bytes(frames), rows, True, False):
                 self.time(frames)  # which fails in the same way, and says that it is `prepare`
                 self._settle(fault)
         return frames
@@ -182,7 +208,8 @@ class Emulator:
             pairs = (slice(i, i + 1) for i in range(len(fixed)))
             return all(digest(fixed[i]) == digest(fresh[i]) for i in pairs)
 
-        return [name for name in self.build.manifest.tested if unread(name)]
+        found = [name for name in self.build.manifest.tested if unread(name)]
+        return without_prepares_randombytes(found, self.inputs, self.call) if whole else found
 
     @property
     def _probes(self) -> int:

@@ -1,7 +1,11 @@
 """Words for the failures that the host and the emulator share."""
 
-from leakbench.results import Outcome
-from leakbench.targets.inputs import Inputs
+from collections.abc import Callable, Iterable
+
+from leakbench.errors import KernelError
+from leakbench.results import Outcome, worst
+from leakbench.targets.inputs import Frames, Inputs
+from leakbench.targets.manifest import RANDOMBYTES, SEED
 
 
 def outside_buffer(inputs: Inputs, slot: int, offset: int, verb: str) -> str:
@@ -12,6 +16,21 @@ def outside_buffer(inputs: Inputs, slot: int, offset: int, verb: str) -> str:
         f"{verb} outside its buffer `{name}`, at byte {offset:,} of {size:,}; if the code is "
         "right, the manifest's `count`, `type` or `range` is not"
     )
+
+
+def without_prepares_randombytes(
+    unread: list[str], inputs: Inputs, call: Callable[[Frames], Frames]
+) -> list[str]:
+    """Return the unread secrets, less a randombytes() that the manifest supplies for `prepare`.
+
+    While `prepare` runs, the generator's state is the seed, so a call of it changes the seed.
+    """
+    manifest = inputs.manifest
+    if RANDOMBYTES not in unread or not manifest.prepare or len(manifest.secrets) == 1:
+        return unread
+    before = inputs.sample(2)
+    drew = call(before)[SEED].tobytes() != before[SEED].tobytes()
+    return [name for name in unread if name != RANDOMBYTES] if drew else unread
 
 
 def unless_unread(outcome: Outcome, unread: list[str], reader: str = "The function") -> Outcome:
@@ -37,6 +56,15 @@ def in_doubt(outcome: Outcome, reason: str) -> Outcome:
                 "detectable": None,
             }
         )
-    return (
-        outcome.model_copy(update={"incomplete": reason}) if outcome.verdict == "leak" else outcome
-    )
+    if outcome.verdict != "leak":
+        return outcome
+    reasons = filter(None, [outcome.incomplete, reason])
+    return outcome.model_copy(update={"incomplete": " ".join(reasons)})
+
+
+def cut_short(outcomes: Iterable[Outcome], failure: KernelError) -> Outcome:
+    """Return the worst leak that was found before `failure`, marked incomplete; or raise it."""
+    leaks = [outcome for outcome in outcomes if outcome.verdict == "leak"]
+    if not leaks:
+        raise KernelError(str(failure))
+    return in_doubt(worst(leaks), f"The check is incomplete: {str(failure).rstrip('.')}.")

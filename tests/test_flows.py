@@ -126,7 +126,8 @@ def test_every_bit_that_can_change_is_followed(shop, platform):
             np.uint32
         )
         tracker, start = tracker_for(emulator), emulator.address_of("saved")
-        emulator.track(frames, tracker)
+        for i in range(len(frames)):
+            assert emulator.attempt(frames[i : i + 1], tracker=tracker).failure is None
         bits = np.array(
             [tracker.secret_bits(start + i) for i in range(frames["saved"][0].nbytes)], np.uint8
         )

@@ -87,7 +87,8 @@ USE = "cmp r3, #0; beq 1f; nop; 1:"  # a branch on r3
         # Time by operand.
         (M4, "udiv r3, r2, r1", "latency"),
         (M4, "udiv r3, r0, r1; str r2, [r1]", None),
-        (M4, "vmov s0, r2; vsqrt.f32 s0, s0", "latency"),
+        (M4, "vmov s0, r2; vsqrt.f32 s0, s0", None),
+        (A9, "vmov s0, r2; vsqrt.f32 s0, s0", "latency"),
         (M4, "umull r3, r0, r2, r2", None),
         (M3, "umull r3, r0, r2, r2", "latency"),
         (M3, "umlal r2, r3, r0, r1", None),  # only the sum is secret

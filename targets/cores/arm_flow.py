@@ -55,7 +55,11 @@ _MIXES = re.compile(
     r"|(u?[qh]|sh|[us])((add|sub)(8|16)|asx|sax)|v\w+"
 )
 _SATURATES = re.compile(r"q|[us]sat|sm[lu]a|smlsd|vq")
-_NO_EFFECT = re.compile(r"nop|dmb|dsb|isb|clrex|cpsi[de]")
+_MULTIPLIES = re.compile(r"mul|ml[as]|umaal|[us]m(u[lsa]|l[as]|m)|v(qr?d)?(mul|ml[as])")
+_FLOAT_ARITHMETIC = re.compile(r"v(p?add|sub|abd|n?mul|n?ml[as]|fn?m[as]|div|r?sqrt|rec|cvt)")
+_NO_EFFECT = re.compile(
+    r"nop|dmb|dsb|isb|clrex|cpsi[de]|trap|udf|bkpt"
+)  # the last three end the call
 _BY_LANE = re.compile(
     r"v(q|r?h)?(add|sub)|v(q?r?shl|r?shr|r?sra|s[lr]i|mul|ml[as]|qr?dmulh|m(in|ax)|neg|abs|c(eq|[gl][et])|bsl|bi[tf]|mvn|tst|cnt)"
 )
@@ -89,13 +93,27 @@ def flow_of(operation: Operation, timing: Timing, narrow: bool, tested: list[int
             flow.write(slot, flow.mix(*(flow.written.get(flag, flag) for flag in flags)))
     if timing.operands.rule != Rule.FIXED:
         flow.report(Leak.LATENCY, *timing.operands.registers)
-    elif name in ("vdiv", "vsqrt"):
+    elif timing.ends_early:
         flow.report(Leak.LATENCY, *operation.beats[0][0])
     elif (
         timing.cycles + timing.delay > 1 and not timing.selects
     ):  # it is quicker when its condition fails
         flow.report(Leak.LATENCY)
+    _note_variable(flow, operation)
     return flow
+
+
+def _note_variable(flow: Flow, operation: Operation) -> None:
+    """Note the operands that `--assume` can make variable-time. Integer shifts note their own."""
+    name, groups = operation.name, operation.groups
+    if "f" in operation.types and _FLOAT_ARITHMETIC.match(name):
+        flow.variable["variable-float"] = operation.beats[0][0]
+    elif _MULTIPLIES.match(name):
+        adds_last = len(groups) == 4 and len(operation.results) == 1
+        factors = groups[1:3] if adds_last else groups[-2:]
+        flow.variable["variable-multiply"] = [word for group in factors for word in group]
+    elif re.fullmatch(r"vq?r?shl", name) and "#" not in operation.operands:
+        flow.variable["variable-shift"] = groups[-1]
 
 
 def _transfer(flow: Flow, operation: Operation) -> None:
@@ -166,6 +184,7 @@ class _Operands:
             return flow.blend(1 << 31, flow.mix(C), flow.with_constant(Op.SHIFT_RIGHT, value, 1))
         if by_register:
             amount = flow.with_constant(Op.AND, amount, 0xFF)
+            flow.variable["variable-shift"] = [amount]
             self.carry = flow.mix(value, amount, C)
         elif places := self.numbers[-1]:
             self.carry = flow.extract(value, 32 - places if kind == "lsl" else places - 1, 1)

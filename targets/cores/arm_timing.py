@@ -94,7 +94,13 @@ def cortex_a9(operation: Operation, forward: bool | None) -> Timing:
         is_vector = operation.name[0] == "v"
         cycles, delay = _a9_vector(operation) if is_vector else _listed(_A9_INTEGER, operation.name)
         shifts = re.search(r", (lsl|lsr|asr|ror|rrx)", operation.operands)
-        timing = Timing(cycles, delay + bool(shifts), operation.results, selects=True)
+        timing = Timing(
+            cycles,
+            delay + bool(shifts),
+            operation.results,
+            selects=True,
+            ends_early=operation.name in ("vdiv", "vsqrt"),
+        )
     if forward is None:
         return timing
     return replace(timing, taken=_MISPREDICTED * forward, untaken=_MISPREDICTED * (not forward))

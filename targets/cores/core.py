@@ -45,6 +45,7 @@ class Timing:
     untaken: int = 0  # and if it does not
     selects: bool = False  # it takes as long when its condition fails; others then take one cycle
     operands: Operands = Operands()
+    ends_early: bool = False  # the real core may take less time on some operands, and the model not
 
 
 @dataclass(frozen=True)

@@ -1,8 +1,11 @@
 """How secrets flow through an instruction, in the terms of native/taint.hpp."""
 
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from enum import IntEnum
 from functools import reduce
+
+from leakbench.settings import Assumed
 
 # Slots. Those below are the core's registers; those above, temporaries.
 N, Z, C, V, HIGHER, LESS, GREATER, GE, FLOAT_FLAGS, STICKY_FLAGS, ADDRESS, TARGET = range(128, 140)
@@ -60,6 +63,8 @@ class Flow:
     condition: list[int] = field(default_factory=list)
     if_conditional: Leak = Leak.NONE  # what it leaks if its condition is secret
     flags_outside_it: bool = False
+    # The slots that would decide its time, if its class of instructions were variable-time.
+    variable: dict[Assumed, list[int]] = field(default_factory=dict)
     _work: list[tuple[int, int, int, int, int, int]] = field(default_factory=list)
     _results: list[tuple[int, int, int, int, int, int]] = field(default_factory=list)
 
@@ -122,6 +127,12 @@ class Flow:
         """It leaks in this way if any of the slots is secret, or if its condition is."""
         self.if_conditional = self.if_conditional or leak
         self._work.append((Op.REPORT, _DISCARD, self.mix(*slots), ZERO, self.bits, leak))
+
+    def assume(self, assumed: Collection[Assumed]) -> None:
+        """Report the operands that decide its time if these classes are variable-time."""
+        for name, slots in self.variable.items():
+            if name in assumed:
+                self.report(Leak.LATENCY, *slots)
 
     def transfer(self, move: Move, words: list[int], address: list[int]) -> None:
         self.move, self.words = (

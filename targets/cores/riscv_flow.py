@@ -18,7 +18,7 @@ _EXACT = {
 _BINARY = re.compile(f"({'|'.join(_EXACT)})(i?)(w?)")
 # Other names for those, with the operand that they leave out.
 _ALIASES = {"mv": "addi", "sext.w": "addiw", "not": "xori", "addi4spn": "addi", "addi16sp": "addi"}
-_MIXES = re.compile(r"li|lui|auipc|nop|fence(\.\w+)?|mulh\w*|f\w+(\.\w+)+")
+_MIXES = re.compile(r"li|lui|auipc|nop|unimp|ebreak|fence(\.\w+)?|mulh\w*|f\w+(\.\w+)+")
 
 
 def flow_of(name: str, operands: str, read: list[int], written: list[int]) -> Flow:
@@ -53,6 +53,10 @@ def flow_of(name: str, operands: str, read: list[int], written: list[int]) -> Fl
     else:
         flow.understood = bool(_MIXES.fullmatch(name))
         result = flow.mix(*read)
+    if name.startswith("mul"):
+        flow.variable["variable-multiply"] = read
+    elif re.match(r"f(n?m)?(add|sub)|fmul|fcvt", name):
+        flow.variable["variable-float"] = read
     for slot in written:
         flow.write(slot, result)
     return flow
@@ -67,5 +71,7 @@ def _binary(flow: Flow, name: str, parts: re.Match[str], operands: str, read: li
         a, b = [ZERO, *read][-2:]
     if op >= Op.SHIFT_LEFT:
         b = flow.with_constant(Op.AND, b, bits - 1)
+        if not parts[2]:
+            flow.variable["variable-shift"] = [b]
     result = flow.op(op, a, b, bits)
     return flow.extract(result, 0, 32, signed=True) if bits == 32 else result

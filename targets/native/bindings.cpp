@@ -139,12 +139,12 @@ std::optional<Fault> record(Machine &self, Frames frames, Recording &into)
 
 // Run frames until one faults, and give each a row of its Tally.
 std::optional<Fault> tally(Machine &self, Frames frames, Array<std::uint64_t, 2> rows, bool whole,
-                           bool audit, Tracker *tracker)
+                           bool audit)
 {
     nb::gil_scoped_release unlocked;
     for (std::size_t i = 0; i < frames.shape(0); i++) {
-        if (auto fault = self.call(frames.data() + i * frames.shape(1),
-                                   {nullptr, whole, audit, !audit || tracker, tracker})) {
+        if (auto fault =
+                self.call(frames.data() + i * frames.shape(1), {nullptr, whole, audit, !audit})) {
             return fault;
         }
         rows(i, 0) = self.tally().digest;
@@ -152,6 +152,15 @@ std::optional<Fault> tally(Machine &self, Frames frames, Array<std::uint64_t, 2>
         rows(i, 2) = self.tally().instructions;
     }
     return std::nullopt;
+}
+
+// Make one timed call. Return its fault, if any, its instructions, and how many of them are new.
+std::tuple<std::optional<Fault>, std::uint64_t, std::uint64_t> attempt(Machine &self, Frames frame,
+                                                                       bool kept, Tracker *tracker)
+{
+    nb::gil_scoped_release unlocked;
+    auto fault = self.call(frame.data(), {nullptr, true, tracker != nullptr, true, tracker, kept});
+    return {fault, self.tally().instructions, self.tally().new_instructions};
 }
 
 void add_power(Recording &self, Array<const std::int16_t> noise, std::uint64_t seed, Numbers traces)
@@ -246,7 +255,9 @@ NB_MODULE(_emulator, m)
     nb::class_<Machine>(m, "Machine")
         .def("__init__", &construct)
         .def("record", &record)
-        .def("tally", &tally, nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg().none())
+        .def("tally", &tally)
+        .def("attempt", &attempt, nb::arg(), nb::arg(), nb::arg().none())
+        .def_prop_ro("changed_static_data", &Machine::changed_static_data)
         .def_prop_ro("followed", &Machine::followed)
         .def_prop_ro("stack_used", &Machine::stack_used)
         .def_prop_ro("prepare_stack_used", &Machine::prepare_stack_used)

@@ -2,6 +2,7 @@
 
 #include <cstdlib>
 #include <cstring>
+#include <utility>
 
 // One copy of the hot hook with the POPCNT instruction and one without, chosen at load time.
 #if defined(__x86_64__) && defined(__GLIBC__) && !defined(__clang__)
@@ -125,18 +126,33 @@ void Machine::map(std::uint32_t start, std::size_t size, std::uint32_t rights)
                                       (rights & UC_PROT_WRITE) != 0};
 }
 
-void Machine::reset(const std::uint8_t *frame)
+void Machine::reset(const std::uint8_t *frame, const Watch &watch)
 {
+    if (watch.tracker && !watch.kept) {
+        watch.tracker->forget();
+    }
     for (const Region &region : layout_.regions) {
         const Window &window = windows_[region.start >> window_bits];
-        if (region.use == Use::data || region.use == Use::code_and_data) {
+        if (!watch.kept && (region.use == Use::data || region.use == Use::code_and_data)) {
             std::memcpy(window.bytes, region.contents.data(), window.size);
         } else if (region.use == Use::argument) {
             std::memcpy(window.bytes, frame + region.frame_offset, window.size);
+            if (watch.tracker && watch.kept) {
+                watch.tracker->mark(window.start, window.size, 0);
+            }
         }
     }
     fault_.reset();
     tally_ = {};
+}
+
+bool Machine::changed_static_data() const
+{
+    return std::any_of(layout_.regions.begin(), layout_.regions.end(), [&](const Region &region) {
+        const Window &window = windows_[region.start >> window_bits];
+        return (region.use == Use::data || region.use == Use::code_and_data) &&
+               std::memcmp(window.bytes, region.contents.data(), window.size);
+    });
 }
 
 // Run a function of the harness, from fresh registers and an empty stack.
@@ -178,12 +194,9 @@ void Machine::launch()
 
 std::optional<Fault> Machine::call(std::uint8_t *frame, const Watch &watch)
 {
-    reset(frame);
+    reset(frame, watch);
     watch_ = watch;
     kept_ = watch.into ? layout_.max_samples : 0;
-    if (watch.tracker) {
-        watch.tracker->forget();
-    }
     if (layout_.prepare) {
         run(layout_.prepare, Phase::after);
         prepare_stack_used_ = std::max(prepare_stack_used_, stack_->start + stack_->size - lowest_);
@@ -434,7 +447,7 @@ void Machine::follow()
             return fail("write", std::max(argument(0), window.start + window.size));
         }
         tracker.mark(argument(0), argument(1), pc_ == layout_.classify ? tracker.marked_origin : 0);
-        if (pc_ == layout_.declassify && tracker.reporting) {
+        if (pc_ == layout_.declassify && tracker.reporting && argument(1)) {
             tracker.declassified[calls_.back().from] = argument(2);
         }
     }
@@ -467,6 +480,7 @@ LB_APART void Machine::begin()
         began_ = clock_.now();
         clock_.run(current_->timing, fixed ? 0 : added_cycles(how, value(0), value(1)));
         tally_.instructions++;
+        tally_.new_instructions += !std::exchange(current_->reached, true);
     }
 }
 

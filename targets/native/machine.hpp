@@ -2,7 +2,7 @@
 // Unicorn's hooks.
 //
 // A machine belongs to one thread at a time. Every call starts from the same registers and memory,
-// so a trace depends on its frame alone.
+// so a trace depends on its frame alone, unless it is asked to keep the last call's static data.
 #pragma once
 
 #include <algorithm>
@@ -76,6 +76,7 @@ struct Instruction {
     Flow flow;
     mutable unsigned audits = 0;
     mutable bool followed = false; // it has run while a tracker was reporting
+    mutable bool reached = false;  // it has run inside a timed call
 };
 
 using Decoder = std::function<Instruction(std::uint32_t address, bool thumb)>;
@@ -107,11 +108,13 @@ struct Watch {
     bool audit = false;        // check the decoder's account of each instruction, and make a digest
     bool timed = false;
     Tracker *tracker = nullptr;
+    bool kept = false; // static data, and its secret bits, stay as the last call left them
 };
 
 struct Tally {
     std::uint64_t digest = 0; // of all that an audited call read
     std::uint64_t cycles = 0, instructions = 0;
+    std::uint64_t new_instructions = 0; // that no timed call had run before
 };
 
 // The registers of a chip's peripherals, by address.
@@ -139,6 +142,8 @@ public:
     // Call the function on `frame`, in place.
     std::optional<Fault> call(std::uint8_t *frame, const Watch &watch);
 
+    // Whether static data is not what the program starts with.
+    bool changed_static_data() const;
     const Tally &tally() const { return tally_; }
     // The instructions that trackers have followed.
     std::vector<std::uint32_t> followed() const;
@@ -176,7 +181,7 @@ private:
     enum class Phase { launching, before, inside, after };
 
     void map(std::uint32_t start, std::size_t size, std::uint32_t rights);
-    void reset(const std::uint8_t *frame);
+    void reset(const std::uint8_t *frame, const Watch &watch);
     void fail(const char *kind, std::uint64_t number = 0, std::string message = {});
     std::uint64_t read(int reg) const;
     std::uint64_t word_of(std::size_t place) const override;
