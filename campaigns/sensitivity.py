@@ -27,8 +27,11 @@ def with_sensitivity(outcome: Outcome, check: CheckName, exact: bool) -> Outcome
         return outcome
     m: dict[str, Any] = outcome.metrics
     if check in ("ctgrind", "taint"):
-        key, size = "share", detectable_share(max(m["calls"] - 1, 1))
-        leak = f"a leak of any size on a path that {share(size)} of the inputs take"
+        key, size = "share", detectable_share(max(m["held_calls"] - 1, 1))
+        leak = (
+            f"a leak of any size on a path that {share(size)} of the secret and random values "
+            "take while every public input keeps its first value"
+        )
     elif check == "dudect" and "crop" in m:
         if m["mean_error"] is None:
             return outcome

@@ -18,7 +18,7 @@ def never_executed(build: Build, executed: set[int]) -> list[Location]:
     entered = {program.symbol_at(address) for address in ran}
     reached: set[tuple[Path, int]] = set()
     missed: dict[tuple[Path, int], int] = {}
-    for span, path, line in program.lines():
+    for span, path, line in program.lines(without=places.harness[0]):
         if bisect.bisect_left(ran, span.start) < bisect.bisect_left(ran, span.stop):
             reached.add((path, line))
         elif program.symbol_at(span.start) in entered:

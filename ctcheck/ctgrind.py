@@ -2,50 +2,48 @@
 
 import shutil
 import subprocess
-import tempfile
-from pathlib import Path
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
-from leakbench.ctcheck.divisions import can_watch, disturbs, divisions_in
-from leakbench.ctcheck.memcheck import MemcheckError, read_errors
-from leakbench.ctcheck.wording import summary_of
+import numpy as np
+
+from leakbench.ctcheck.evidence import MARKED, Call, Evidence, origin_name
+from leakbench.ctcheck.exploration import Exploration, Series, explore
+from leakbench.ctcheck.host_code import Instruction, instructions_under_test, is_x86
+from leakbench.ctcheck.host_explorer import HostExplorer, changes_results, one_by_one
+from leakbench.ctcheck.host_findings import HostFindings
+from leakbench.ctcheck.memcheck import MemcheckRun, run_memcheck
+from leakbench.ctcheck.public_values import PublicValues
+from leakbench.ctcheck.watches import Listing, listings_for
+from leakbench.ctcheck.wording import timing_assumptions
 from leakbench.errors import KernelError
-from leakbench.results import Declassification, Finding, Kind, Location, Outcome
+from leakbench.results import Outcome, counted
 from leakbench.settings import Advance, Settings
 from leakbench.targets.build import Build
-from leakbench.targets.cache import stored
-from leakbench.targets.faults import in_doubt, unless_unread
-from leakbench.targets.host import Events, HostProgram
-from leakbench.targets.inputs import Inputs, cases_of
-from leakbench.targets.places import blamed
-from leakbench.targets.program import Frame
+from leakbench.targets.host import HostProgram
+from leakbench.targets.inputs import Frames, Inputs, cases_of
+from leakbench.targets.manifest import SEED
 
 # One call shows all that its path depends on. More calls take more paths.
 CALLS = 16
-_SECONDS = 1800
 
-_KINDS: dict[str, tuple[Kind, str]] = {
-    "UninitCondition": ("branch", "A conditional jump depends on the secret."),
-    "UninitValue": ("address", "A memory address, or the target of a jump, depends on the secret."),
-}
 _DATA_IN_CODE = (
-    "Divisions were not watched, since data among the code reads as one: move it to .rodata, "
-    "or give "
-    "its function a .size."
+    "Divisions and prefetches were not watched, since data among the code reads as one: move it "
+    "to .rodata, or give its function a .size."
 )
-_OPTIONS = (
-    "--command-line-only=yes",  # a user's .valgrindrc could suppress a finding
-    "--tool=memcheck",
-    "--default-suppressions=no",
-    "--error-limit=no",
-    "--leak-check=no",
-    "--track-origins=yes",  # tells a secret from memory that the code never initialised
-    "--expensive-definedness-checks=yes",
-    "--read-inline-info=no",
-    "--show-leak-kinds=none",
-    "--num-callers=64",
-    "--max-stackframe=8388608",
-    "--vgdb=no",
-    "--xml=yes",
+_ASSUMPTIONS = [
+    "Code that is chosen by the processor's features is the same as under valgrind, which has no "
+    "AVX-512 and its own string and memory functions.",
+    "The operating system, and code that is loaded or generated while the function runs, do no "
+    "variable-time arithmetic on secrets.",
+]
+_NOT_X86 = (
+    "No division, prefetch or other variable-time instruction takes a secret: these are watched "
+    "only on x86-64."
+)
+_NO_COVERAGE = (
+    "The calls reached all code that matters. Which lines ran is known only on x86-64, and if no "
+    "data lies among the code."
 )
 
 
@@ -62,116 +60,145 @@ def run(build: Build, settings: Settings, jobs: int, advance: Advance) -> list[O
     if not valgrind:
         reason = "valgrind is not on PATH: install it, as with `apt install valgrind`."
         return [Outcome(verdict="skipped", reason=reason)]
-    cases = cases_of(build.manifest)
-    errors: list[MemcheckError] = []
-    declassified: dict[Declassification, None] = {}
-    unread: list[str] = []
-    sites, texts = divisions_in(build.program)
-    listed, divided, doubts = stored(sites.tobytes(), ".divisions"), [], []
+    manifest, cases = build.manifest, cases_of(build.manifest)
+    evidence, instructions = Evidence(build, held_calls=CALLS), instructions_under_test(build)
+    unread, covered = [secret.name for secret in manifest.secrets], True
     for done, case in enumerate(cases, start=1):
-        inputs = Inputs(build.manifest, build.platform.pointer_size, settings.seed, case)
-        program = HostProgram(build, inputs)
-        program.call(inputs.sample(CALLS))  # at full speed, to catch a crash or a hang quickly
-        missed = program.unread_secrets()
-        unread = [name for name in missed if done == 1 or name in unread]
-        if disturbs(program, listed):
-            listed = stored(b"", ".divisions")
-            doubts.append(_DATA_IN_CODE)
-        events, found = _under_memcheck(program, valgrind, listed)
-        errors += found
-        divided += events["division"]
-        declassified |= dict.fromkeys(_declassification(build, e) for e in events["declassified"])
+        inputs = Inputs(manifest, build.platform.pointer_size, settings.seed, case)
+        follower = _Follower(valgrind, HostProgram(build, inputs), instructions, settings, evidence)
+        follower.follow()
+        covered &= follower.explorer.sees_coverage
+        if evidence.failure:
+            break
+        unread = [name for name in follower.unread_secrets() if name in unread]
         advance(done, len(cases))
+    watched = is_x86(build.program)
+    seen = "branch, address or watched instruction" if watched else "branch or address"
+    clean = f"No leak found in {counted(evidence.calls, 'call')}: no {seen} depended on the secret."
+    assumptions = [
+        *(timing_assumptions(settings.assume) if watched else [_NOT_X86]),
+        *_ASSUMPTIONS,
+        *([] if covered else [_NO_COVERAGE]),
+    ]
+    return [evidence.outcome(clean, assumptions, unread, {})]
 
-    findings = _findings(build, errors) + _divisions(build, divided, texts)
-    for misuse in [error for error in errors if not _is_leak(error)][:1]:
-        problem = KernelError(
-            f"{build.manifest.function} misuses memory, which can hide a leak. "
-            f"Valgrind says: {misuse.what}. {misuse.origin}".strip(),
-            _stack(build, misuse),
+
+class _Follower:
+    """Follows the secrets through the calls of one fixed value."""
+
+    def __init__(
+        self,
+        valgrind: str,
+        program: HostProgram,
+        instructions: list[Instruction],
+        settings: Settings,
+        evidence: Evidence,
+    ) -> None:
+        self._valgrind, self._program, self._evidence = valgrind, program, evidence
+        self._held = program.inputs.sample(CALLS)
+        self.explorer = HostExplorer(program, instructions)
+        # At full speed, to catch a crash or a hang quickly.
+        evidence.failure = self.explorer.begin(self._held)
+        self._listings = self._watchable(
+            listings_for(
+                program.build.program, instructions, self.explorer.libraries, settings.assume
+            )
         )
-        if not findings:
-            raise problem
-        doubts.append(str(problem))
-    calls = CALLS * len(cases)
-    what = "no branch, address or division depended on the secret"
-    if not can_watch(build.program):
-        what = "no branch or address depended on the secret. Divisions are watched only on x86-64"
-    outcome = Outcome(
-        verdict="leak" if findings else "no-leak-found",
-        summary=summary_of(findings) if findings else f"No leak found in {calls} calls: {what}.",
-        findings=findings,
-        declassified=list(declassified),
-        metrics={"calls": calls},
-    )
-    return [unless_unread(in_doubt(outcome, " ".join(doubts)) if doubts else outcome, unread)]
+        self._findings = HostFindings(program.build, self._listings, settings.assume)
+        self._exploration = Exploration(PublicValues(program.inputs))
 
+    def _watchable(self, listings: list[Listing]) -> list[Listing]:
+        """Leave out the program's own listing if it has taken data for instructions."""
+        own = [listing.file for listing in listings if not listing.library]
 
-def _under_memcheck(
-    program: HostProgram, valgrind: str, listed: Path
-) -> tuple[Events, list[MemcheckError]]:
-    with tempfile.TemporaryDirectory(prefix="leakbench-") as scratch:
-        xml = Path(scratch, "memcheck.xml")
-        command = [valgrind, *_OPTIONS, "--xml-file=" + str(xml).replace("%", "%%")]
-        frames = program.inputs.sample(CALLS)
-        try:
-            events, _ = program.launch("taint", frames, [listed], under=command, seconds=_SECONDS)
-        except KernelError as error:
-            raise KernelError(
-                f"The code runs alone, but not under valgrind, which lacks some instruction sets, "
-                f"such as AVX-512: {error}"
-            ) from None
-        if events["unpoisoned"]:
-            raise KernelError("Valgrind did not mark the secret: it must be x86-64 or AArch64.")
-        return events, read_errors(xml.read_bytes())
+        def watched() -> Frames:
+            return self._program.launch("run", self._held, own)[1]
 
+        if (
+            own
+            and not self._evidence.failure
+            and changes_results(self._program, self._held, watched)
+        ):
+            self._evidence.doubts.append(_DATA_IN_CODE)
+            return [listing for listing in listings if listing.library]
+        return listings
 
-def _stack(build: Build, error: MemcheckError) -> list[Location]:
-    """Lines come from our own reading of DWARF. Valgrind puts inlined code in the wrong file."""
-    places = build.places
-    return places.stack(
-        frame for at, name in error.frames for frame in places.frames(at) or [Frame(name)]
-    )
+    def follow(self) -> None:
+        evidence, held = self._evidence, one_by_one(self._held)
+        if evidence.failure:
+            self._follow([replace(series, crashes=True) for series in held], held=CALLS)
+            return
+        self._exploration = found = explore(self._program.inputs, self.explorer)
+        evidence.explorations.append(found)
+        evidence.executed.update(self.explorer.executed)
+        returning = [series for series in found.required if not series.crashes]
+        self._follow([*held, *returning, *found.optional], held=CALLS)
+        for series in found.required:
+            if series.crashes and not evidence.failure:
+                self._follow([series], held=0)
 
+    def unread_secrets(self) -> list[str]:
+        further = [s.frames[:1] for s in self._exploration.chosen if not s.crashes]
+        frames = np.concatenate([self._held, *further], dtype=self._held.dtype)
+        return self._program.unread_secrets(frames)
 
-def _is_leak(error: MemcheckError) -> bool:
-    """Memory that the code never set comes from "a stack allocation" or "a heap allocation"."""
-    return error.kind in _KINDS and "allocation" not in error.origin
+    def _follow(self, series: Sequence[Series], held: int) -> None:
+        """Follow these series under valgrind. The first `held` have the held inputs."""
+        evidence, values = self._evidence, self._exploration.values
+        calls = [Call(values, frame, i + 1) for s in series for i, frame in enumerate(s.frames)]
+        origins = self._origins()
+        whole = self._run(series, sum(origins), rehearse=False)
+        for call in calls[: whole.made]:
+            evidence.count(values, np.array([call.frame], call.frame.dtype))
+        evidence.declassified |= dict.fromkeys(self._findings.declassifications(whole))
+        misuses = self._findings.misuses(whole)
+        self._note_problems(whole, misuses, held, series[-1].crashes)
+        if not whole.events["marked"]:
+            del origins[1]
+        for secrets, seen in self._by_origin(series, whole, origins, bool(misuses)):
+            for number, finding in self._findings.of(seen):
+                evidence.add(finding.model_copy(update={"secrets": secrets}), calls[number])
 
+    def _note_problems(
+        self, run: MemcheckRun, misuses: list[tuple[int, KernelError]], held: int, crashes: bool
+    ) -> None:
+        """A problem in a call with the held inputs ends the check. One in another is counted."""
+        evidence = self._evidence
+        if run.failure and not crashes:
+            failure = KernelError(
+                "The code runs alone, but not under valgrind, which lacks some instruction sets, "
+                f"such as AVX-512: {run.failure}"
+            )
+            if run.made <= held:
+                evidence.failure = failure
+            else:
+                evidence.doubts.append(f"A further call could not be followed. {failure}.")
+        for number, misuse in dict(reversed(misuses)).items():
+            if number >= held and not crashes:
+                self._exploration.failures.append(misuse)
+        early = [misuse for number, misuse in misuses if number < held]
+        evidence.misuse = evidence.misuse or next(iter(early), None)
 
-def _findings(build: Build, errors: list[MemcheckError]) -> list[Finding]:
-    findings: dict[object, Finding] = {}
-    for error in errors:
-        if _is_leak(error):
-            kind, detail = _KINDS[error.kind]
-            stack = _stack(build, error)
-            own = (at for at, _ in error.frames if build.places.in_users_code(at))
-            address = next(own, None)
-            finding = Finding.at(blamed(stack), kind, detail=detail, stack=stack, address=address)
-            findings.setdefault((kind, blamed(stack)), finding)
-    return list(findings.values())
+    def _origins(self) -> dict[int, str]:
+        """Return the names of all that may be secret, by the harness's bit for each."""
+        slots = enumerate(self._program.inputs.manifest.slots, start=1)
+        secret = {1 << k: s.name for k, s in slots if s.role == "secret" or s.name == SEED}
+        return {**{bit: origin_name(name) for bit, name in secret.items()}, 1: MARKED}
 
+    def _by_origin(
+        self, series: Sequence[Series], whole: MemcheckRun, origins: dict[int, str], misused: bool
+    ) -> Iterator[tuple[list[str], MemcheckRun]]:
+        """Yield runs, each with the secrets that its findings are known to come from.
 
-def _divisions(build: Build, events: list[list[str]], texts: dict[int, str]) -> list[Finding]:
-    findings: dict[object, Finding] = {}
-    for address, *callers in ([*map(int, event)] for event in events):
-        stack = build.places.stack_at(address, callers)
-        detail = "A division, whose time can depend on its operands, takes the secret."
-        finding = Finding.at(
-            blamed(stack),
-            "latency",
-            detail=detail,
-            stack=stack,
-            instruction=texts[address],
-            address=address,
-        )
-        findings.setdefault(blamed(stack), finding)
-    return list(findings.values())
+        Memcheck cannot tell secrets apart, so a run that leaks is repeated with each one alone.
+        One that uses uninitialised memory is repeated after a rehearsal, which tells that apart.
+        """
+        runs = [whole, self._run(series, sum(origins), rehearse=True)] if misused else [whole]
+        yield from (([*origins.values()] if len(origins) == 1 else [], each) for each in runs)
+        if len(origins) > 1 and any(self._findings.of(each) for each in runs):
+            for bit, name in origins.items():
+                yield [name], self._run(series, bit, rehearse=misused)
 
-
-def _declassification(build: Build, event: list[str]) -> Declassification:
-    function, file, reason = (
-        bytes.fromhex(word[1:]).decode(errors="replace") for word in event[1:]
-    )
-    place = build.places.location(Frame(function, build.manifest.resolve(file), int(event[0])))
-    return Declassification(**place.model_dump(), reason=reason)
+    def _run(self, series: Sequence[Series], origins: int, rehearse: bool) -> MemcheckRun:
+        files = [listing.file for listing in self._listings]
+        return run_memcheck(self._valgrind, self._program, series, files, origins, rehearse)

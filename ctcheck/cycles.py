@@ -13,13 +13,13 @@ import numpy as np
 
 from leakbench.analysis.significance import FEWEST, unequal_rates
 from leakbench.analysis.ttest import TTest
-from leakbench.errors import InputError
+from leakbench.errors import InputError, KernelError
 from leakbench.exhibits import Histogram
 from leakbench.results import Finding, Metrics, Outcome, capped_t, counted, worst
 from leakbench.settings import Advance, Settings
 from leakbench.targets.build import Build
 from leakbench.targets.emulator import Emulator
-from leakbench.targets.faults import unless_unread
+from leakbench.targets.faults import cut_short, unless_unread
 from leakbench.targets.hardware.design import Design
 from leakbench.targets.hardware.simulator import Simulator
 from leakbench.targets.inputs import HELD, Inputs, Numbers, cases_of, describe_case
@@ -37,6 +37,7 @@ class _Calls:
     numbers: Numbers
     is_random: Numbers  # each one's class
     cycles: Numbers
+    failure: KernelError | None = None  # of a later call, which ended the timing
 
     def of(self, label: int) -> Numbers:
         return np.compress(self.is_random == label, self.cycles)
@@ -102,8 +103,17 @@ def _time(
         taken(len(cycles))
         return cycles
 
-    cycles = np.concatenate(list(pool.map(work, range(0, len(every), size))))
-    return _Calls(every, (donors != HELD).astype(np.int64), cycles)
+    parts, failure = [], None
+    try:
+        for part in pool.map(work, range(0, len(every), size)):
+            parts.append(part)
+    except KernelError as error:
+        if not parts:
+            raise
+        failure = KernelError(str(error))
+    cycles = np.concatenate(parts)
+    made = slice(len(cycles))
+    return _Calls(every[made], (donors[made] != HELD).astype(np.int64), cycles, failure)
 
 
 def run(build: Build, settings: Settings, jobs: int, advance: Advance) -> list[Outcome]:
@@ -124,25 +134,24 @@ def run(build: Build, settings: Settings, jobs: int, advance: Advance) -> list[O
         emulator = (
             Simulator(build, inputs) if isinstance(build, Design) else Emulator(build, inputs)
         )
-        metrics: Metrics = {
-            "alpha": settings.alpha,
-            "unit": "clock cycles" if manifest.rtl else "modelled cycles",
-            "fixed": describe_case(manifest, case),
-            "fixed_values": len(cases),
-            "cross_checked": emulator.cross_check(),
-        }
-        unread = [name for name in emulator.unread_secrets() if name in unread]
-        with ThreadPoolExecutor(jobs) as pool:
-            calls = _time(emulator, range(settings.traces), pool, taken)
-            leaks = _leaks(emulator, calls, settings.alpha / len(cases), pool)
-        outcomes.append(
-            _outcome(
-                calls,
-                leaks,
-                manifest.function,
-                metrics | _limit(calls, settings.alpha / len(cases)),
-            )
-        )
+        alpha = settings.alpha / len(cases)
+        try:
+            metrics: Metrics = {
+                "alpha": settings.alpha,
+                "unit": "clock cycles" if manifest.rtl else "modelled cycles",
+                "fixed": describe_case(manifest, case),
+                "fixed_values": len(cases),
+                "cross_checked": emulator.cross_check(),
+            }
+            unread = [name for name in emulator.unread_secrets() if name in unread]
+            with ThreadPoolExecutor(jobs) as pool:
+                calls = _time(emulator, range(settings.traces), pool, taken)
+                leaks = _leaks(emulator, calls, alpha, pool)
+        except KernelError as failure:
+            return [cut_short(outcomes, failure)]
+        outcomes.append(_outcome(calls, leaks, manifest.function, metrics | _limit(calls, alpha)))
+        if calls.failure:
+            return [cut_short(outcomes, calls.failure)]
     return [unless_unread(worst(outcomes), unread)]
 
 
@@ -160,6 +169,8 @@ def _leaks(
         replay = _time(emulator, numbers, pool, lambda count: None, suspect)
         if replay.classes_differ(alpha / 2 / _SUSPECTS):
             return True
+        if replay.failure:
+            raise replay.failure
     return False
 
 

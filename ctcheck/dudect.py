@@ -7,11 +7,12 @@ from statistics import NormalDist
 import numpy as np
 from numpy.typing import NDArray
 
+from leakbench.errors import KernelError
 from leakbench.exhibits import Histogram
 from leakbench.results import Finding, Outcome, Verdict, capped_t, worst
 from leakbench.settings import Advance, Settings
 from leakbench.targets.build import Build
-from leakbench.targets.faults import unless_unread
+from leakbench.targets.faults import cut_short, unless_unread
 from leakbench.targets.host import Events, HostProgram
 from leakbench.targets.inputs import Inputs, cases_of, describe_case
 
@@ -102,11 +103,14 @@ def run(build: Build, settings: Settings, jobs: int, advance: Advance) -> list[O
     for done, case in enumerate(cases, start=1):
         inputs = Inputs(build.manifest, build.platform.pointer_size, settings.seed, case)
         program = HostProgram(build, inputs)
-        program.call(inputs.sample(8))
-        unread = [name for name in program.unread_secrets() if name in unread]
         budget = (settings.measurements, settings.seconds, suspicious)
         limit = 2 * _EXTENSION * settings.seconds
-        events, _ = program.launch("time", inputs.sample(0), budget, seconds=limit)
+        try:
+            program.call(inputs.sample(8))
+            unread = [name for name in program.unread_secrets() if name in unread]
+            events, _ = program.launch("time", inputs.sample(0), budget, seconds=limit)
+        except KernelError as failure:
+            return [cut_short(outcomes, failure)]
         outcome = judge(Timing.of(events), suspicious)
         held = {"fixed": describe_case(build.manifest, case), "fixed_values": len(cases)}
         changes: dict[str, object] = {"metrics": outcome.metrics | held}

@@ -1,27 +1,30 @@
 """The taint check: follow the secret through the firmware itself, on an emulated core."""
 
 import re
+from collections.abc import Sequence
 
-from leakbench.ctcheck.coverage import never_executed
-from leakbench.ctcheck.wording import summary_of
+from leakbench.ctcheck.evidence import MARKED, Call, Evidence, origin_name
+from leakbench.ctcheck.exploration import Series, Trial, explore
+from leakbench.ctcheck.public_values import PublicValues
+from leakbench.ctcheck.wording import timing_assumptions
+from leakbench.errors import KernelError
 from leakbench.results import Declassification, Finding, Kind, Outcome, counted
 from leakbench.settings import Advance, Settings
 from leakbench.targets import _emulator
 from leakbench.targets.build import Build
 from leakbench.targets.cores.flow import Leak
 from leakbench.targets.emulator import Emulator
-from leakbench.targets.faults import in_doubt, unless_unread
+from leakbench.targets.faults import without_prepares_randombytes
 from leakbench.targets.inputs import Inputs, cases_of
 from leakbench.targets.manifest import SEED
 from leakbench.targets.places import blamed
 
 # One call shows all that its path depends on. More calls take more paths, so they are made until
-# they have run so many instructions.
+# they have run so many instructions: once with the held inputs, and once more with others.
 FEWEST_CALLS, MOST_CALLS, _INSTRUCTIONS = 2, 16, 2_000_000
+_EXPLORED_INSTRUCTIONS = 100_000_000  # in a search for new code, which follows no secret
 
 _DIVIDES = re.compile(r"__aeabi_(u?[il]div(mod)?|[fd]div)|__u?(div|mod|divmod)[sdt][if][34]")
-_ORIGINS = {SEED: "prepare's seed"}
-_MARKED = "bytes that the code marks"
 # By kind, and by whether it is through the instruction's condition.
 _DETAILS: dict[tuple[Kind, bool], str] = {
     ("branch", False): "A jump, or its target, depends on the secret.",
@@ -35,6 +38,10 @@ _DETAILS: dict[tuple[Kind, bool], str] = {
     ("latency", True): "This takes several cycles, and whether it runs depends on the secret.",
 }
 _KINDS: dict[int, Kind] = {Leak.BRANCH: "branch", Leak.ADDRESS: "address", Leak.LATENCY: "latency"}
+_ASSUMPTIONS = [
+    "The real core times its instructions as the model of it does.",
+    "The firmware's C library and run-time routines behave as those that were linked here.",
+]
 
 
 def tracker_for(emulator: Emulator) -> _emulator.Tracker:
@@ -53,63 +60,153 @@ def tracker_for(emulator: Emulator) -> _emulator.Tracker:
 
 def run(build: Build, settings: Settings, jobs: int, advance: Advance) -> list[Outcome]:
     manifest, cases = build.manifest, cases_of(build.manifest)
-    findings: dict[object, Finding] = {}
-    declassified: dict[Declassification, None] = {}
-    unknown: dict[str, int] = {}
-    followed: set[int] = set()
-    calls = instructions = read = 0
+    evidence, instructions, stack = Evidence(build), 0, 0
+    unread = [secret.name for secret in manifest.secrets]
     for done, case in enumerate(cases, start=1):
-        emulator = Emulator(
-            build, Inputs(manifest, build.platform.pointer_size, settings.seed, case)
-        )
-        tracker, frames = tracker_for(emulator), emulator.inputs.sample(MOST_CALLS)
-        first = int(emulator.track(frames[:1], tracker)[0])
-        count = max(FEWEST_CALLS, min(MOST_CALLS, _INSTRUCTIONS // first))
-        instructions += first + int(emulator.track(frames[1:count], tracker).sum())
-        calls += count
-        read |= tracker.origins_read
-        followed.update(emulator.followed)
-        unknown |= {
-            found.text: at
-            for at in emulator.followed
-            if not (found := emulator.decode(at)).flow.understood
-        }
-        for (address, leak, conditional, callers), origins in tracker.findings:
-            _merge(findings, _finding(emulator, address, callers[::-1], leak, conditional, origins))
-        for address, reason in tracker.declassified.items():
-            place = blamed(build.places.stack_at(address, ()))
-            declassified[Declassification(**dict(place), reason=build.program.text_at(reason))] = (
-                None
-            )
+        inputs = Inputs(manifest, build.platform.pointer_size, settings.seed, case)
+        follower = _Follower(Emulator(build, inputs, settings.assume), evidence)
+        evidence.failure = follower.follow_held_calls()
+        if not evidence.failure:
+            follower.follow_further_calls()
+            unread = [name for name in follower.unread_secrets() if name in unread]
+        follower.finish()
+        instructions += follower.instructions
+        stack = max(stack, follower.emulator.stack_used)
+        if evidence.failure:
+            break
         advance(done, len(cases))
+    clean = (
+        f"No leak found in {counted(evidence.calls, 'simulated call')}: no branch, address or "
+        "variable-time instruction of the model depended on the secret."
+    )
+    modelled = " unless the model of this core says otherwise"
+    assumptions = [*timing_assumptions(settings.assume, modelled), *_ASSUMPTIONS]
+    metrics = {"instructions": instructions, "stack_bytes": stack}
+    return [evidence.outcome(clean, assumptions, unread, {**metrics})]
 
-    unexecuted = never_executed(build, followed)
-    summary = (
-        f"No leak found in {calls} simulated calls: no branch, "
-        "address or instruction's time depended "
-        "on the secret."
-    )
-    if findings:
-        summary = summary_of([*findings.values()])
-    outcome = Outcome(
-        verdict="leak" if findings else "no-leak-found",
-        summary=summary + f" {counted(len(unexecuted), 'line')} never ran." * bool(unexecuted),
-        findings=[*findings.values()],
-        declassified=[*declassified],
-        never_executed=unexecuted,
-        metrics={"calls": calls, "instructions": instructions, "stack_bytes": emulator.stack_used},
-    )
-    for text, address in [*unknown.items()][:1]:
-        place = blamed(build.places.stack_at(address, ()))
-        outcome = in_doubt(outcome, f"A secret cannot be followed through `{text}`, in {place}.")
-    unread = [
-        s.name for k, s in enumerate(manifest.slots) if s.role == "secret" and not read >> k & 1
-    ]
-    return [unless_unread(outcome, unread)]
+
+class _Explorer:
+    """Makes calls without a tracker, until they have run their budget of instructions."""
+
+    def __init__(self, emulator: Emulator) -> None:
+        self._emulator, self._left = emulator, _INSTRUCTIONS
+
+    @property
+    def changed_static_data(self) -> bool:
+        return self._emulator.changed_static_data
+
+    def may_steer(self, arguments: list[str]) -> bool:
+        """Follow the arguments as if they were secret, to see if a branch or address uses them."""
+        emulator = self._emulator
+        if not arguments or emulator.build.manifest.prepare or self.changed_static_data:
+            return bool(arguments)
+        sizes = emulator.inputs.dtype
+        marked = [(emulator.address_of(name), sizes[name].itemsize, 1) for name in arguments]
+        tracker, frames = _emulator.Tracker([], marked, 0), emulator.inputs.sample(FEWEST_CALLS)
+        for i in range(FEWEST_CALLS):
+            emulator.attempt(frames[i : i + 1], tracker=tracker)
+        return bool(tracker.findings or tracker.declassified)
+
+    def renew_budget(self) -> None:
+        self._left = _EXPLORED_INSTRUCTIONS
+
+    def try_out(self, series: Sequence[Series]) -> list[Trial]:
+        return [self._trial(each) for each in series]
+
+    def _trial(self, series: Series) -> Trial:
+        frames, made, new_code, failures, crashed = series.frames.copy(), 0, 0, [], False
+        while made < len(frames) and not crashed and (self._left > 0 or not series.optional):
+            attempt = self._emulator.attempt(frames[made : made + 1], kept=made > 0)
+            made, crashed = made + 1, not attempt.returned
+            new_code = made if attempt.reached_new_code else new_code
+            failures += [attempt.failure] if attempt.failure else []
+            self._left -= attempt.instructions
+        return Trial(made, new_code, failures, crashed)
+
+
+class _Follower:
+    """Follows the secrets through the calls of one fixed value."""
+
+    def __init__(self, emulator: Emulator, evidence: Evidence) -> None:
+        self.emulator, self._evidence = emulator, evidence
+        self._tracker, self._values = tracker_for(emulator), PublicValues(emulator.inputs)
+        self._sites: dict[tuple[int, int, bool, tuple[int, ...]], Call] = {}
+        self.instructions = 0
+
+    def follow_held_calls(self) -> KernelError | None:
+        """Return the failure of a call, if one fails."""
+        frames, count = self.emulator.inputs.sample(MOST_CALLS), 1
+        for made in range(MOST_CALLS):
+            if made == count:
+                break
+            if failure := self._follow(Series(frames[made : made + 1])):
+                return failure
+            if not made:
+                count = max(FEWEST_CALLS, min(MOST_CALLS, _INSTRUCTIONS // self.instructions))
+        self._evidence.held_calls = min(self._evidence.held_calls or count, count)
+        return None
+
+    def follow_further_calls(self) -> None:
+        exploration = explore(self.emulator.inputs, _Explorer(self.emulator))
+        self._evidence.explorations.append(exploration)
+        for series in exploration.required:
+            self._follow(series)
+        limit = self.instructions + _INSTRUCTIONS
+        for series in exploration.optional:
+            self._follow(series, limit)
+
+    def _follow(self, series: Series, limit: float = float("inf")) -> KernelError | None:
+        """Follow calls until `limit` instructions have run. Return the last one's failure."""
+        failure = None
+        for i in range(len(series.frames)):
+            if self.instructions >= limit:
+                break
+            frame = series.frames[i : i + 1]
+            attempt = self.emulator.attempt(frame.copy(), i > 0, self._tracker)
+            self.instructions, failure = self.instructions + attempt.instructions, attempt.failure
+            self._evidence.count(self._values, frame)
+            call = Call(self._values, frame[0], i + 1)
+            for (address, leak, conditional, callers), _ in self._tracker.findings:
+                self._sites.setdefault((address, leak, conditional, tuple(callers)), call)
+            if (
+                failure
+                and not attempt.returned
+                and not series.crashes
+                and self._evidence.held_calls
+            ):
+                self._evidence.doubts.append(f"A call could not be followed: {failure}.")
+                break
+        return failure
+
+    def unread_secrets(self) -> list[str]:
+        emulator, read = self.emulator, self._tracker.origins_read
+        slots = enumerate(emulator.build.manifest.slots)
+        unread = [slot.name for k, slot in slots if slot.role == "secret" and not read >> k & 1]
+        return without_prepares_randombytes(unread, emulator.inputs, emulator.call)
+
+    def finish(self) -> None:
+        """Add what the tracker has gathered to the evidence."""
+        emulator, evidence, build = self.emulator, self._evidence, self.emulator.build
+        origins = {(*site[:3], tuple(site[3])): bits for site, bits in self._tracker.findings}
+        for site, call in self._sites.items():
+            address, leak, conditional, callers = site
+            found = _finding(emulator, address, [*callers[::-1]], leak, conditional, origins[site])
+            evidence.add(found, call)
+        for address, reason in self._tracker.declassified.items():
+            place = blamed(build.places.stack_at(address, ()))
+            note = Declassification(**dict(place), reason=build.program.text_at(reason))
+            evidence.declassified[note] = None
+        evidence.executed.update(emulator.followed)
+        for address in [at for at in emulator.followed if not emulator.decode(at).flow.understood][
+            :1
+        ]:
+            place = blamed(build.places.stack_at(address, ()))
+            text = emulator.decode(address).text
+            evidence.doubts.append(f"A secret cannot be followed through `{text}`, in {place}.")
 
 
 def _names(build: Build, origins: int) -> list[str]:
-    names = [*(_ORIGINS.get(slot.name, slot.name) for slot in build.manifest.slots), _MARKED]
+    names = [*(origin_name(slot.name) for slot in build.manifest.slots), MARKED]
     return [name for k, name in enumerate(names) if origins >> k & 1]
 
 
@@ -139,13 +236,4 @@ def _finding(
         instruction=text,
         address=address,
         secrets=_names(build, origins),
-    )
-
-
-def _merge(findings: dict[object, Finding], finding: Finding) -> None:
-    """Keep one finding of each kind for a line, with all the secrets that reach it."""
-    key = finding.kind, finding.file, finding.line, finding.function
-    first = findings.setdefault(key, finding)
-    findings[key] = first.model_copy(
-        update={"secrets": [*dict.fromkeys(first.secrets + finding.secrets)]}
     )

@@ -1,21 +1,79 @@
-"""The divisions in a host program, listed for src/harness/host_divide.c to watch."""
+"""The instructions whose secret operands memcheck does not report, on x86-64.
 
+They are listed for src/harness/host_watch.c, which asks memcheck about their operands.
+"""
+
+import os
 import re
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import capstone
 import numpy as np
 from capstone import x86
-from numpy.typing import NDArray
 
-from leakbench.errors import KernelError
-from leakbench.targets.host import HostProgram
-from leakbench.targets.inputs import RETURN
+from leakbench.ctcheck.host_code import Instruction, decode
+from leakbench.results import Kind
+from leakbench.settings import Assumed
+from leakbench.targets.cache import cached, sha256, stored
 from leakbench.targets.program import Program
 
-MAX_DIVISIONS = 32768
-_DIVISION = re.compile(r"i?div|v?(div|sqrt)[sp][sd]")
+
+@dataclass(frozen=True)
+class Watched:
+    """A class of instructions. One that `needs` an assumption is watched only under it."""
+
+    names: re.Pattern[str]
+    kind: Kind
+    detail: str
+    needs: Assumed | None = None
+
+
+def _assumed(names: str, what: str, needs: Assumed) -> Watched:
+    detail = f"{what} takes the secret, and --assume {needs} counts it as variable-time."
+    return Watched(re.compile(names), "latency", detail, needs)
+
+
+VECTOR_SHIFT = re.compile(r"v?ps(ll|rl|ra)v?[wdq]")
+_PREFETCH = Watched(
+    re.compile(r"prefetch\w*|clflush\w*|clwb|cldemote"),
+    "address",
+    "The address of a prefetch or of a cache flush depends on the secret.",
+)
+_SHIFT = _assumed(
+    rf"s[ah][lr]x?|r[oc][lr]|sh[lr]d|{VECTOR_SHIFT.pattern}", "A shift's count", "variable-shift"
+)
+_CLASSES = [
+    Watched(
+        re.compile(r"i?div|v?(div|sqrt)[sp][sd]|fi?divr?p?|fsqrt|fprem1?"),
+        "latency",
+        "A division, whose time can depend on its operands, takes the secret.",
+    ),
+    Watched(
+        re.compile(r"fsin|fcos|fsincos|fpa?tan|f2xm1|fyl2x(p1)?|fscale"),
+        "latency",
+        "A function of the x87 unit, whose time depends on its operands, takes the secret.",
+    ),
+    _PREFETCH,
+    _assumed(r"i?mul|mulx|v?pmul\w+|v?pmadd\w+", "A multiplication", "variable-multiply"),
+    _assumed(
+        r"v?(h?add|h?sub|addsub|mul|dp|round|rcp|rsqrt)[sp][sd]|vfn?m(add|sub)\w+|v?cvt\w+"
+        r"|fi?(add|subr?|mul)p?",
+        "Floating-point arithmetic",
+        "variable-float",
+    ),
+    _SHIFT,
+]
+# What the harness imports, and what only moves or compares bytes. If the program imports nothing
+# else, no shared library can divide a secret.
+_NO_ARITHMETIC = re.compile(
+    r"_*(mem(cpy|move|set|cmp|chr)|str(n?cmp|n?len|chr|n?cpy)|(explicit_)?bzero|bcmp)(_chk)?"
+    r"|(m|c|re)alloc|free|_?exit|abort|__assert_fail|__stack_chk_fail|__errno_location"
+    r"|__libc_start_main|__gmon_start__|__cxa_finalize|_ITM_\w+|backtrace|clock_gettime|close|fork"
+    r"|(__)?f?x?stat(64)?|get(auxval|rlimit|rusage)|dl_iterate_phdr|mmap|mprotect|open|perror"
+    r"|setitimer|sigaction|sigaltstack|strtod|atof|sysconf|_*vsnprintf(_chk)?|waitpid|write"
+)
 # In the order of the harness's stored registers, each with all its names.
 _GENERAL = [
     *(f"r{number}[dwb]?" for number in range(8, 16)),
@@ -23,12 +81,19 @@ _GENERAL = [
     *("[re]?cx|c[lh]", "[re]?spl?"),
 ]
 _NO_REGISTER = len(_GENERAL)
-_IN_REGISTER, _IN_MEMORY, _IN_THREAD = 1, 2, 3
-_TRIALS = 8
+_VECTORS = 8 * len(_GENERAL)
+_X87 = _VECTORS + 16 * 32
+_IN_REGISTER, _IN_MEMORY, _IN_THREAD, _IN_OBJECT = 1, 2, 3, 4
+_PATH_BYTES = 4096
+# Valgrind runs none of AVX-512's registers, and the harness stores none of MMX's.
+_UNSTORED = re.compile(r"zmm|\bmm\d|mm(1[6-9]|[23]\d)|\{")
+
+Operand = list[int]
 
 
-def can_watch(program: Program) -> bool:
-    return bool(program.header["e_machine"] == "EM_X86_64")
+def class_of(instruction: Instruction, assume: Collection[Assumed]) -> Watched | None:
+    found = next((each for each in _CLASSES if each.names.fullmatch(instruction.name)), None)
+    return found if found and (found.needs is None or found.needs in assume) else None
 
 
 def _number(name: str | None) -> int:
@@ -37,67 +102,120 @@ def _number(name: str | None) -> int:
     )
 
 
-def _in_register(name: str, size: int) -> list[int]:
+def _stored_at(offset: int, size: int) -> Operand:
+    return [_IN_REGISTER, size, 0, 0, 0, offset]
+
+
+def _in_register(name: str, size: int) -> Operand:
     if name[1:3] == "mm":
-        return [_IN_REGISTER, size, 0, 0, 0, 8 * len(_GENERAL) + 32 * int(name[3:])]
-    return [_IN_REGISTER, size, 0, 0, 0, 8 * _number(name) + name.endswith("h")]
+        return _stored_at(_VECTORS + 32 * int(name[3:]), size)
+    return _stored_at(8 * _number(name) + name.endswith("h"), size)
 
 
-def _site(found: Any) -> list[int]:
+def _is_relative(operand: Any) -> bool:
+    return bool(operand.type == x86.X86_OP_MEM and operand.mem.base == x86.X86_REG_RIP)
+
+
+def _operand(found: Any, operand: Any, size: int | None = None) -> Operand:
+    """The harness adds the object's base to an address that is relative to the instruction."""
+    size = min(size or operand.size, operand.size)
+    if operand.type == x86.X86_OP_REG:
+        return _in_register(found.reg_name(operand.reg), size)
+    memory = operand.mem
+    base, index = (_number(found.reg_name(each)) for each in (memory.base, memory.index))
+    kind = _IN_THREAD if memory.segment == x86.X86_REG_FS else _IN_MEMORY
+    if _is_relative(operand):
+        return [_IN_OBJECT, size, base, index, 0, memory.disp + found.address + found.size]
+    return [kind, size, base, index, memory.scale, memory.disp % 2**64]
+
+
+def _x87_operands(found: Any) -> tuple[int, list[Operand]]:
+    """Return the place on the x87 stack that it reads beside the top, and its operands."""
+    name = found.mnemonic
+    implied = 1 if re.fullmatch(r"fprem1?|fpatan|fyl2x\w*|fscale|\w+p", name) else 0
+    place = max(map(int, re.findall(r"st\((\d)\)", found.op_str)), default=implied)
+    in_memory = [_operand(found, each) for each in found.operands if each.type == x86.X86_OP_MEM]
+    return place, [_stored_at(_X87, 16), *in_memory]
+
+
+def _operands(found: Any, watched: Watched) -> list[Operand]:
+    """Return the operands that decide an instruction's time or address."""
     name, last = found.mnemonic, found.operands[-1]
-    size = {"ss": 4, "sd": 8}.get(name[-2:], last.size)
-    relative = last.type == x86.X86_OP_MEM and last.mem.base == x86.X86_REG_RIP
-    if last.type == x86.X86_OP_REG:
-        operands = [_in_register(found.reg_name(last.reg), size)]
+    if watched is _PREFETCH:
+        names = (found.reg_name(each) for each in (last.mem.base, last.mem.index))
+        return [_in_register(each, 8) for each in names if _number(each) != _NO_REGISTER]
+    if watched is _SHIFT:
+        by_lane = re.fullmatch(r"vps\w\wv[wdq]", name)
+        counted = last.type != x86.X86_OP_IMM and found.operands[1:]
+        return [_operand(found, last, None if by_lane else 8)] if counted else []
+    if len(found.operands) == 1:
+        high = [_in_register("rdx", last.size)] if "div" in name and last.size > 1 else []
+        low = _in_register("rax", max(last.size, 2) if "div" in name else last.size)
+        return [_operand(found, last), low, *high]
+    if name == "mulx":
+        return [_operand(found, last), _in_register("rdx", last.size)]
+    sources = [each for each in found.operands if each.type != x86.X86_OP_IMM]
+    if re.match(r"v?(sqrt|rsqrt|rcp|round|cvt)", name) or (name == "imul" and found.operands[2:]):
+        sources = sources[-1:]
+    elif not name.startswith("vf"):  # a fused multiply-add reads all three
+        sources = sources[-2:]
+    source_type = re.search(r"cvtt?(\w\w)2|(\w\w)$", name)
+    size = {"ss": 4, "sd": 8}.get(source_type[1] or source_type[2]) if source_type else None
+    return [_operand(found, each, size) for each in sources]
+
+
+def _site(instruction: Instruction, watched: Watched) -> list[int] | None:
+    """Return the words of the harness's `site`, unless it has no operand to watch."""
+    found = instruction.details()
+    if instruction.name.startswith("f"):
+        place, operands = _x87_operands(found)
     else:
-        base, index = (_number(found.reg_name(each)) for each in (last.mem.base, last.mem.index))
-        offset = last.mem.disp + (found.address + found.size) * relative
-        kind = _IN_THREAD if last.mem.segment == x86.X86_REG_FS else _IN_MEMORY
-        operands = [[kind, size, base, index, last.mem.scale, offset % 2**64]]
-    if name.endswith("div"):
-        operands += [_in_register("rax", max(size, 2)), *[_in_register("rdx", size)] * (size > 1)]
-    elif "div" in name:
-        operands.append(_in_register(found.reg_name(found.operands[-2].reg), size))
+        place, operands = -1, _operands(found, watched)
     words = [word for operand in operands for word in operand]
-    # No division has an immediate, so a displacement comes last.
-    return [
-        found.address,
-        found.size,
-        (found.size - 4) * relative,
-        *words,
-        *[0] * (18 - len(words)),
-    ]
+    relative = found.disp_offset if any(map(_is_relative, found.operands)) else 0
+    head = [found.address, found.size, relative, place + 1]
+    return [*head, *words, *[0] * (18 - len(words))] if operands else None
 
 
-def divisions_in(program: Program) -> tuple[NDArray[np.uint64], dict[int, str]]:
-    """Return the harness's list, and each division's text by its address."""
-    quick, detailed = (capstone.Cs(capstone.CS_ARCH_X86, capstone.CS_MODE_64) for _ in range(2))
-    quick.skipdata = detailed.detail = True
-    sites, texts = [], {}
-    for start, code in program.code() if can_watch(program) else ():
-        for address, size, name, operands in quick.disasm_lite(code, start):
-            if _DIVISION.fullmatch(name) and "zmm" not in operands:
-                sites.append(_site(next(detailed.disasm(code[address - start :][:size], address))))
-                texts[address] = f"{name} {operands}"
-    if len(sites) > MAX_DIVISIONS:
-        raise KernelError(
-            f"The program has {len(sites):,} divisions, and the limit is {MAX_DIVISIONS:,}."
-        )
-    return np.array(sorted(sites), np.uint64), texts
+def _listing(path: str, instructions: Iterable[Instruction], assume: Collection[Assumed]) -> bytes:
+    """Return the harness's `listing`, or nothing if there is nothing to watch."""
+    classes: dict[str, Watched | None] = {}
+    sites = []
+    for each in instructions:
+        if each.name not in classes:
+            classes[each.name] = class_of(each, assume)
+        watched = classes[each.name]
+        if watched and not _UNSTORED.search(each.operands) and (site := _site(each, watched)):
+            sites.append(site)
+    head = os.fsencode(path).ljust(_PATH_BYTES, b"\0")
+    return head + np.array(sorted(sites), np.uint64).tobytes() if sites else b""
 
 
-def disturbs(program: HostProgram, listed: Path) -> bool:
-    """Whether watching the listed places changes what calls do, as it does if one is really
-    data."""
-    inputs = program.inputs
-    names = [RETURN, *(slot.name for slot in inputs.manifest.slots if not slot.is_opaque)]
+def _library_listing(path: Path, assume: Collection[Assumed]) -> Path:
+    def make(target: Path) -> None:
+        functions = Program(path).code_by_unwind_table()
+        target.write_bytes(_listing(str(path), decode(functions), assume))
 
-    def results(*more: Path) -> list[bytes]:
-        after = program.launch("run", inputs.sample(_TRIALS), more)[1]
-        return [after[name].tobytes() for name in names]
+    rules = sha256(Path(__file__).read_bytes())
+    return cached([path, sha256(path.read_bytes()), sorted(assume), rules], ".watched", make)
 
-    plain = results()
-    try:
-        return results(listed) != plain and results() == plain  # unless they differ anyway
-    except KernelError:
-        return True
+
+@dataclass(frozen=True)
+class Listing:
+    """A file of watched instructions, of the program itself or of one shared library."""
+
+    file: Path
+    library: Path | None = None
+
+
+def listings_for(
+    program: Program,
+    instructions: list[Instruction],
+    libraries: Iterable[Path],
+    assume: Collection[Assumed],
+) -> list[Listing]:
+    """Return what to watch. Libraries are left out if the program has them do no arithmetic."""
+    listings = [Listing(stored(_listing("", instructions, assume), ".watched"))]
+    if instructions and not all(map(_NO_ARITHMETIC.fullmatch, program.imports)):
+        listings += [Listing(_library_listing(path, assume), path) for path in libraries]
+    return [listing for listing in listings if listing.file.stat().st_size]

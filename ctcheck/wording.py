@@ -1,12 +1,53 @@
-"""What the checks that follow a secret say of their findings."""
+"""What the checks say of their findings, and of what they took for granted."""
+
+from collections.abc import Collection, Sequence
 
 from leakbench.results import Finding, counted
+from leakbench.settings import Assumed
+from leakbench.targets.manifest import CLASS, SEED, Manifest
 
 _NOUNS = {"branch": "a branch", "address": "an address", "latency": "an instruction's time"}
+_FIXED_TIME: dict[Assumed, str] = {
+    "variable-multiply": "Multiplications take a fixed time{}",
+    "variable-float": "Floating-point arithmetic takes a fixed time{}, even on subnormal numbers",
+    "variable-shift": "Shifts take a fixed time, whatever their count",
+}
+
+
+def listed(words: Sequence[str]) -> str:
+    """Return "a", "a and b" or "a, b and c"."""
+    *others, last = words
+    return f"{', '.join(others)} and {last}" if others else last
 
 
 def summary_of(findings: list[Finding]) -> str:
-    *others, last = (noun for kind, noun in _NOUNS.items() if any(f.kind == kind for f in findings))
-    what = f"{', '.join(others)} and {last} depend" if others else f"{last} depends"
+    nouns = [noun for kind, noun in _NOUNS.items() if any(f.kind == kind for f in findings)]
+    what = f"{listed(nouns)} {'depend' if nouns[1:] else 'depends'}"
     lines = len({(finding.file, finding.line, finding.function) for finding in findings})
     return f"{what[0].upper()}{what[1:]} on the secret, on {counted(lines, 'line')}."
+
+
+def held_sentence(manifest: Manifest, varied: Collection[str] = ()) -> str:
+    """Say which public inputs a check did not vary, if there are any."""
+    names = []
+    for slot in manifest.slots:
+        constant = slot.bounds[0] == slot.bounds[1] or slot.variation == "never"
+        if slot.role == "public" and constant and slot.name not in (CLASS, SEED, *varied):
+            several = len(slot.held_values)
+            names.append(f"`{slot.name}`" + (f" (at {several} values)" if several > 1 else ""))
+        elif slot.spans and sum(end - start for start, end in slot.spans) < slot.size:
+            names.append(f"the public bytes of `{slot.name}`")
+    return f"Of the public inputs, this check held {listed(names)}." if names else ""
+
+
+def timing_assumptions(assume: Collection[Assumed], exceptions: str = "") -> list[str]:
+    """Return what ctgrind and taint both take for granted about the processor."""
+    return [
+        *(
+            f"{sentence.format(exceptions)}; --assume {name} drops this."
+            for name, sentence in _FIXED_TIME.items()
+            if name not in assume
+        ),
+        "Apart from divisions and square roots, the time of no other instruction depends on its "
+        "operands, and the processor neither speculates nor prefetches on secret values.",
+    ]

@@ -127,6 +127,11 @@ class Argument(Table):
         return (self.count or 1) * self.shares
 
     @property
+    def size(self) -> int:
+        """The bytes of all its elements, on a platform with 64-bit pointers."""
+        return self.elements * dtype_of(self.type, 8).itemsize
+
+    @property
     def bounds(self) -> tuple[int | float, int | float]:
         """The inclusive range that values are drawn from."""
         if self.range:
@@ -173,7 +178,7 @@ class Argument(Table):
 
     def check_spans(self) -> None:
         each = dtype_of(self.type, 8).itemsize
-        size = each * self.elements
+        size = self.size
         for start, end in (span for span in self.secret_bytes or () if isinstance(span, list)):
             if not 0 <= start < end <= size or start % each or end % each or self.type == "usize":
                 raise BadKeyError(

@@ -28,7 +28,8 @@ def excerpts_of(build: Build, outcomes: Iterable[Outcome]) -> list[Excerpt]:
         for each in (found, found.partner)
         if each and each.address is not None
     }
-    starts = sorted(span.start for span, _, _ in build.program.lines()) if findings else []
+    lines = build.program.lines(without=build.places.harness[0]) if findings else ()
+    starts = sorted(span.start for span, _, _ in lines)
     return [_excerpt(build, finding, address, starts) for address, finding in findings.items()]
 
 

@@ -5,21 +5,23 @@ import subprocess
 import tempfile
 import threading
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+from numpy.typing import NDArray
 
 from leakbench.errors import KernelError
 from leakbench.targets.build import Build
-from leakbench.targets.faults import outside_buffer
+from leakbench.targets.faults import outside_buffer, without_prepares_randombytes
 from leakbench.targets.inputs import RETURN, Frames, Inputs, as_bytes
-from leakbench.targets.liveness import never_read
+from leakbench.targets.liveness import bytes_read, never_read
 from leakbench.targets.platforms import CALL_SECONDS
 
 # The harness's events, by their first word.
 Events = dict[str, list[list[str]]]
+Parameter = float | Path | NDArray[np.void]
 
 _PROBES = 16
 _SIGNALS = {
@@ -32,32 +34,42 @@ _SIGNALS = {
 }
 
 
+def text_of(word: str) -> bytes:
+    """Return the text that the harness has reported as one word."""
+    return bytes.fromhex(word[1:])
+
+
 @dataclass(frozen=True)
 class HostProgram:
     build: Build
     inputs: Inputs
 
-    def launch(
+    def attempt(
         self,
         mode: str,
         frames: Frames,
-        more: Sequence[float | Path] = (),
+        more: Sequence[Parameter] = (),
         under: Sequence[str] = (),
         seconds: float = 0,
-    ) -> tuple[Events, Frames]:
-        """Run the harness, under another program if given. Return its events and the frames after.
+    ) -> tuple[Events, Frames, KernelError | None]:
+        """Run the harness, under another program if given.
 
-        The harness stops a call that hangs. Should that fail, it is killed when every call has had
-        its time, and `seconds` more.
+        Return its events, the frames after, and how it failed if it did. An array among `more` is
+        passed as a file, and updated in place. The harness stops a call that hangs. Should that
+        fail, it is killed when every call has had its time, and `seconds` more.
         """
         with tempfile.TemporaryDirectory(prefix="leakbench-") as scratch:
             plan, data, report, said = (
                 Path(scratch, n) for n in ("plan", "data", "report", "said")
             )
-            self.inputs.plan.tofile(plan)
-            as_bytes(frames).tofile(data)
+            plan.write_bytes(self.inputs.plan.data)
+            data.write_bytes(as_bytes(frames).tobytes())
             report.touch()
-            command = [*under, self.build.path, mode, plan, data, report, *more]
+            arrays = {i: each for i, each in enumerate(more) if isinstance(each, np.ndarray)}
+            for i, array in arrays.items():
+                Path(scratch, str(i)).write_bytes(array.tobytes())
+            words = (i if i in arrays else each for i, each in enumerate(more))
+            command = [*under, self.build.path, mode, plan, data, report, *words]
             with said.open("wb+") as errors:
                 quiet = subprocess.DEVNULL
                 process = subprocess.Popen(
@@ -65,13 +77,23 @@ class HostProgram:
                 )
                 status = _wait(process, seconds + 5 * CALL_SECONDS * (len(frames) + 2))
                 errors.seek(max(errors.tell() - 1000, 0))
-                words = errors.read().decode(errors="replace").strip()
+                printed = errors.read().decode(errors="replace").strip()
             events: Events = defaultdict(list)
-            for name, *rest in map(str.split, report.read_text().splitlines()):
+            for name, *rest in map(str.split, report.read_text().split("\n")[:-1]):
                 events[name].append(rest)
-            if not events["done"]:
-                raise self._failure(events, status, words)
-            return events, np.fromfile(data, self.inputs.dtype)
+            for i, array in arrays.items():
+                array[:] = np.fromfile(Path(scratch, str(i)), array.dtype)
+            failure = None if events["done"] else self._failure(events, status, printed)
+            return events, np.fromfile(data, self.inputs.dtype), failure
+
+    def launch(
+        self, mode: str, frames: Frames, more: Sequence[Parameter] = (), seconds: float = 0
+    ) -> tuple[Events, Frames]:
+        """As attempt, but a failure is raised."""
+        events, after, failure = self.attempt(mode, frames, more, seconds=seconds)
+        if failure:
+            raise failure
+        return events, after
 
     def call(self, frames: Frames) -> Frames:
         """Return the frames as calls leave them. Each call starts from fresh static data."""
@@ -79,23 +101,37 @@ class HostProgram:
         self.inputs.check_returns(after)
         return after
 
-    def unread_secrets(self) -> list[str]:
-        """Return the secrets that the function does not read."""
-        events, _ = self.launch("touch", self.inputs.sample(_PROBES))
-        untouched, written = ({int(k) for (k,) in events[e]} for e in ("untouched", "written"))
-        return [
-            argument.name
-            for k, argument in enumerate(self.build.manifest.slots, start=1)
-            if argument.role == "secret"
+    def unread_secrets(self, frames: Frames | None = None) -> list[str]:
+        """Return the secrets of which the function reads no secret byte, in calls like `frames`."""
+        events, _ = self.launch("touch", self.inputs.sample(_PROBES) if frames is None else frames)
+        untouched, beside, written = (
+            {int(k) for (k,) in events[name]} for name in ("untouched", "beside", "written")
+        )
+        for k, address, gap in {tuple(map(int, event)) for event in events["near"]}:
+            if bytes_read(self.build, address) > gap:
+                beside.discard(k)
+                written.discard(k)
+        slots = self.build.manifest.slots
+        outputs = [RETURN, *(slot.name for slot in slots if slot.role == "output" or slot.inout)]
+        unread = [
+            secret.name
+            for k, secret in enumerate(slots, start=1)
+            if secret.role == "secret"
             if k in untouched
-            or (k in written and self._has_no_effect(argument.name))
-            or (not argument.count and never_read(self.build, argument))
+            or (k in beside and not self._affects(secret.name, {*outputs} - {secret.name}))
+            or (k in written and not self._affects(secret.name, self.inputs.dtype.names or ()))
+            or (not secret.count and never_read(self.build, secret))
         ]
+        return without_prepares_randombytes(unread, self.inputs, self.call)
 
-    def _has_no_effect(self, secret: str) -> bool:
-        """Tell a buffer that is only written from one that is updated in a single instruction."""
+    def _affects(self, secret: str, fields: Iterable[str]) -> bool:
+        """Return whether a change of the secret changes what calls leave in these fields.
+
+        That shows a read which the harness cannot see: by an instruction that also writes, or by a
+        wide load in the C library that begins in the public bytes.
+        """
         fixed, fresh = map(self.call, self.inputs.twins(secret, _PROBES))
-        return all(fixed[n].tobytes() == fresh[n].tobytes() for n in fixed.dtype.names or ())
+        return any(fixed[name].tobytes() != fresh[name].tobytes() for name in fields)
 
     def _failure(self, events: Events, status: int, words: str) -> KernelError:
         manifest, places = self.build.manifest, self.build.places

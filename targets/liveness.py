@@ -1,4 +1,4 @@
-"""Whether host code can ever read an argument that it is passed in a register."""
+"""What host code reads, by its machine code: a register's argument, or how much of a buffer."""
 
 import platform
 import re
@@ -40,6 +40,17 @@ _CONVENTIONS = {
         r"[wx]\d",
     ),
 }
+
+
+def bytes_read(build: Build, address: int) -> int:
+    """Return how many bytes of memory the program's x86-64 instruction at `address` reads."""
+    disassembler = capstone.Cs(capstone.CS_ARCH_X86, capstone.CS_MODE_64)
+    disassembler.detail = True
+    for found in disassembler.disasm(build.program.read(address, _LONGEST_INSTRUCTION), address, 1):
+        moves = "mov" in found.mnemonic  # whose first operand is only written
+        sources = found.operands[1:] if moves else found.operands
+        return max((each.size for each in sources if each.type == capstone.CS_OP_MEM), default=0)
+    return 0
 
 
 def never_read(build: Build, argument: Argument) -> bool:

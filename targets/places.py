@@ -93,3 +93,8 @@ def blamed(stack: list[Location]) -> Location:
     """Return the innermost place of a stack that is in the user's code, with a line if any has."""
     own = [place for place in stack if place.file] or stack[:1]
     return next((place for place in own if place.line), own[0])
+
+
+def callers_in(stack: list[Location]) -> list[Location]:
+    """Return the user's calls that lead to the blamed place of a stack."""
+    return [place for place in stack[stack.index(blamed(stack)) + 1 :] if place.file]

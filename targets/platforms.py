@@ -79,12 +79,21 @@ class Host:
         return [*baseline, *_SECTIONS, "-fno-optimize-sibling-calls", "-DLEAKBENCH_HOST"]
 
     def runtime(self) -> tuple[list[Path], list[str]]:
-        flags = ["-std=gnu11", "-ffp-contract=off", f"-DLB_CALL_SECONDS={CALL_SECONDS}"]
+        # Without errno, the harness imports no sqrt, which would have ctgrind watch all of libm.
+        maths = ["-ffp-contract=off", "-fno-math-errno"]
+        flags = ["-std=gnu11", *maths, f"-DLB_CALL_SECONDS={CALL_SECONDS}"]
         return sorted(HARNESS_DIR.glob("host_*.c")), flags
 
     def link(self, compiler: Compiler, fpu: bool) -> Link:
-        # At a fixed address, a stack trace's numbers are the file's.
-        flags = [*self.flags(compiler, fpu), "-no-pie", "-Wl,--gc-sections", "-Wl,-wrap,main"]
+        # At a fixed address, a stack trace's numbers are the file's. Lazy binding would change
+        # static data in a call, as if the function kept state.
+        flags = [
+            *self.flags(compiler, fpu),
+            "-no-pie",
+            "-Wl,--gc-sections",
+            "-Wl,-wrap,main",
+            "-Wl,-z,now",
+        ]
         return Link(compiler, flags, ["-lm"])
 
 

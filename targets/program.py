@@ -15,7 +15,7 @@ from elftools.elf.constants import SH_FLAGS
 from elftools.elf.elffile import ELFFile
 from elftools.elf.sections import SymbolTableSection
 
-_C_AND_ASSEMBLY = (".c", ".S", ".s")
+_C_AND_ASSEMBLY = (".c", ".S", ".s", "<artificial>")  # the last is what GCC optimised at link time
 _LONGEST_TEXT = 1000
 _SCOPES = ("DW_TAG_subprogram", "DW_TAG_inlined_subroutine", "DW_TAG_lexical_block")
 
@@ -62,6 +62,9 @@ class _Unit:
     @cached_property
     def _lines(self) -> Any:
         return self._dwarf.line_program_for_CU(self.top.cu)
+
+    def is_from(self, folder: str) -> bool:
+        return (_name(self.top) or "").startswith(folder)
 
     def ranges(self, entry: Any) -> list[range]:
         values = {name: found.value for name, found in entry.attributes.items()}
@@ -312,7 +315,9 @@ class Program:
             for s in self._symbols
             if s["st_info"]["type"] in ("STT_FUNC", "STT_OBJECT")
         }
-        starts = sorted(functions | ends)
+        return self._cut_at(sorted(functions | ends), functions)
+
+    def _cut_at(self, starts: list[int], functions: set[int]) -> Iterator[tuple[int, bytes]]:
         for section in (section for section in self.sections if section.executable):
             end = section.start + len(section.contents)
             inside = [start for start in starts if section.start <= start < end]
@@ -320,10 +325,36 @@ class Program:
                 if start in functions:
                     yield start, section.contents[start - section.start : after - section.start]
 
-    def lines(self) -> Iterator[tuple[range, Path, int]]:
-        """Yield each run of code that has a source line."""
+    def code_by_unwind_table(self) -> Iterator[tuple[int, bytes]]:
+        """As code, for a stripped shared library, whose unwind table still lists its functions."""
+        tables = [section for section in self.sections if section.name == ".eh_frame_hdr"]
+        # The usual header says that the table is pairs of 32-bit offsets from its own address.
+        starts = {
+            table.start + offset
+            for table in tables
+            if table.contents[:4] == b"\x01\x1b\x03\x3b"
+            for offset, _ in struct.iter_unpack("<ii", table.contents[12:])
+        }
+        functions = starts | {section.start for section in self.sections}
+        return self._cut_at(sorted(functions), functions)
+
+    def code_from(self, folder: str) -> list[range]:
+        """Return the addresses of the code that was compiled from sources in `folder`."""
+        own = (unit for unit in self._units if unit.is_from(folder))
+        return [span for unit in own for span in unit.ranges(unit.top)]
+
+    @property
+    def imports(self) -> list[str]:
+        """The symbols that it takes from shared libraries."""
+        table = self._elf.get_section_by_name(".dynsym")
+        symbols = table.iter_symbols() if table else ()
+        return [s.name for s in symbols if s.name and s["st_shndx"] == "SHN_UNDEF"]
+
+    def lines(self, without: str | None = None) -> Iterator[tuple[range, Path, int]]:
+        """Yield each run of code that has a source line, but for the sources in a folder."""
         for unit in self._units:
-            yield from unit.lines()
+            if not (without and unit.is_from(without)):
+                yield from unit.lines()
 
     def head(self, name: str) -> Frame:
         """Return the line at which the function `name` is defined, as far as it is known."""

@@ -1,9 +1,10 @@
-/* The host harness's command line, and the two modes that only call: "run" and "touch". */
+/* The host harness's command line, and the modes that only call: "run", "touch" and "explore". */
 #include <fcntl.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
 #include <sys/stat.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -26,13 +27,21 @@ void lb_report(const char *format, ...)
     }
 }
 
+void lb_report_text(const char *text)
+{
+    lb_report(" x");
+    for (; *text; text++) {
+        lb_report("%02x", (unsigned char)*text);
+    }
+}
+
 void lb_fail(const char *what)
 {
     perror(what);
     _exit(1);
 }
 
-static uint8_t *map_file(const char *path, size_t *size)
+void *lb_map_file(const char *path, size_t *size)
 {
     struct stat status;
     int file = open(path, O_RDWR);
@@ -48,14 +57,52 @@ static uint8_t *map_file(const char *path, size_t *size)
     return bytes;
 }
 
+void *lb_allocate(size_t size)
+{
+    void *bytes = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (bytes == MAP_FAILED) {
+        lb_fail("mmap");
+    }
+    return bytes;
+}
+
+double lb_processor_seconds(void)
+{
+    const int whose[] = {RUSAGE_SELF, RUSAGE_CHILDREN};
+    double seconds = 0;
+    for (size_t i = 0; i < 2; i++) {
+        struct rusage used;
+        if (getrusage(whose[i], &used)) {
+            lb_fail("getrusage");
+        }
+        seconds += (double)(used.ru_utime.tv_sec + used.ru_stime.tv_sec) +
+                   1e-6 * (double)(used.ru_utime.tv_usec + used.ru_stime.tv_usec);
+    }
+    return seconds;
+}
+
+/* Return the status with which a child ended. End the harness too, unless it is up to `most`. */
+static int wait_for(pid_t child, int most)
+{
+    int status;
+    if (child < 0 || waitpid(child, &status, 0) != child) {
+        lb_fail("fork");
+    }
+    int code = WIFEXITED(status) ? WEXITSTATUS(status) : -WTERMSIG(status);
+    if (code < LB_UNTOUCHED || code > most) {
+        lb_report("ended %d\nseconds %f\n", code, lb_processor_seconds());
+        _exit(1);
+    }
+    return code;
+}
+
 /* Make one call in a child, so that it starts from fresh static data as an emulated call does.
  * Slot `probed` is protected, unless it is 0. Return how the function first touched that slot. */
 static int call_in_child(uint8_t *frame, size_t probed)
 {
-    int status;
     pid_t child = fork();
     if (child == 0) {
-        lb_watchdog();
+        lb_watchdog(1);
         if (probed) {
             lb_probing_call(frame, probed);
         } else {
@@ -63,15 +110,33 @@ static int call_in_child(uint8_t *frame, size_t probed)
         }
         _exit(LB_UNTOUCHED);
     }
-    if (child < 0 || waitpid(child, &status, 0) != child) {
-        lb_fail("fork");
+    return wait_for(child, probed ? LB_READ : LB_UNTOUCHED);
+}
+
+/* Make each series of calls in a child of its own, until one crashes or hangs. */
+static void explore(uint8_t *frames, lb_call *calls, size_t count, double seconds)
+{
+    lb_load(frames);
+    lb_save_static_data();
+    for (size_t i = 0; i < count; i++) {
+        if (!calls[i].fresh || (calls[i].optional && lb_processor_seconds() > seconds)) {
+            continue;
+        }
+        pid_t child = fork();
+        if (child == 0) {
+            do {
+                calls[i].stage = LB_BEGUN;
+                lb_coverage_begin(calls + i);
+                lb_watchdog(1);
+                lb_guarded_call(frames + i * lb_the_plan->frame_size);
+                calls[i].changed_static_data = (uint8_t)lb_static_data_changed();
+                calls[i].stage = LB_RETURNED;
+            } while (++i < count && !calls[i].fresh &&
+                     !(calls[i].optional && lb_processor_seconds() > seconds));
+            _exit(LB_UNTOUCHED);
+        }
+        wait_for(child, LB_UNTOUCHED);
     }
-    int code = WIFEXITED(status) ? WEXITSTATUS(status) : -WTERMSIG(status);
-    if (code < LB_UNTOUCHED || code > (probed ? LB_READ : LB_UNTOUCHED)) {
-        lb_report("ended %d\n", code);
-        _exit(1);
-    }
-    return code;
 }
 
 static void find_unread_secrets(uint8_t *frames, size_t count)
@@ -84,7 +149,8 @@ static void find_unread_secrets(uint8_t *frames, size_t count)
             most = touch > most ? touch : most;
         }
         if (most != LB_READ) {
-            lb_report("%s %zu\n", most == LB_WRITTEN ? "written" : "untouched", k);
+            static const char *const events[] = {"untouched", "beside", "written"};
+            lb_report("%s %zu\n", events[most - LB_UNTOUCHED], k);
         }
     }
 }
@@ -96,28 +162,32 @@ int __wrap_main(int argc, char **argv)
     if (argc < 5 || (report = open(argv[4], O_WRONLY | O_CREAT | O_APPEND, 0600)) < 0) {
         lb_fail("usage: harness MODE PLAN FRAMES REPORT");
     }
-    lb_the_plan = (const void *)map_file(argv[2], &size);
-    uint8_t *frames = map_file(argv[3], &size);
+    lb_the_plan = lb_map_file(argv[2], &size);
+    uint8_t *frames = lb_map_file(argv[3], &size);
     size_t count = size / lb_the_plan->frame_size;
+    lb_report_libraries(); /* before the harness loads its unwinder */
     lb_guard_start();
 
-    if (argc == 6) {
-        const uint8_t *divisions = map_file(argv[5], &size);
-        lb_watch_divisions(divisions, size);
-    }
     if (!strcmp(argv[1], "run")) {
+        lb_watch(argv + 5, (size_t)argc - 5);
         for (size_t i = 0; i < count; i++) {
             call_in_child(frames + i * lb_the_plan->frame_size, 0);
         }
     } else if (!strcmp(argv[1], "touch")) {
         find_unread_secrets(frames, count);
-    } else if (!strcmp(argv[1], "taint")) {
-        lb_taint(frames, count);
+    } else if (!strcmp(argv[1], "explore") && argc == 8) {
+        void *instructions = lb_map_file(argv[6], &size);
+        lb_cover(instructions, size);
+        explore(frames, lb_map_file(argv[5], &size), count, atof(argv[7]));
+    } else if (!strcmp(argv[1], "taint") && argc >= 9) {
+        lb_watch(argv + 9, (size_t)argc - 9);
+        lb_taint(frames, lb_map_file(argv[5], &size), count, (uint64_t)atof(argv[6]),
+                 atof(argv[7]) != 0, atof(argv[8]));
     } else if (!strcmp(argv[1], "time") && argc == 8) {
         lb_time(atof(argv[5]), atof(argv[6]), atof(argv[7]));
     } else {
         lb_fail("unknown mode");
     }
-    lb_report("done\n");
+    lb_report("seconds %f\ndone\n", lb_processor_seconds());
     return 0;
 }

@@ -1,58 +1,73 @@
 /* Mode "taint", run under valgrind: secrets are marked undefined, so that memcheck reports each
  * branch and address that depends on one. */
+#include <stdarg.h>
+
 #include "lb_host.h"
 #include "lb_memcheck.h"
 #include "leakbench.h"
 
 #define MAX_SITES 4096
+#define SLOWDOWN 200 /* of a call under valgrind, at the very most */
 
-static int tainting;
 int lb_under_test;
+size_t lb_call_number;
 
-static void report_text(const char *text)
-{
-    lb_report(" x");
-    for (; *text; text++) {
-        lb_report("%02x", (unsigned char)*text);
-    }
-}
+/* What changes is kept apart from static data, which is restored between calls. */
+static struct {
+    uint64_t origins;
+    int rehearsing, marked;
+    size_t sites;
+    struct {
+        const char *reason, *file;
+        int line;
+    } declassified[MAX_SITES];
+} *state;
 
 void lb_declassify(const void *pointer, size_t size, const char *reason, const char *function,
                    const char *file, int line)
 {
-    static struct {
-        const char *reason, *file;
-        int line;
-    } seen[MAX_SITES];
-    static size_t sites;
-    if (!tainting) {
+    if (!state || !size) {
         return;
     }
     lb_ask_valgrind(LB_MAKE_DEFINED, (uintptr_t)pointer, size, 0);
     if (!lb_under_test) {
         return;
     }
-    for (size_t i = 0; i < sites; i++) {
-        if (seen[i].reason == reason && seen[i].file == file && seen[i].line == line) {
+    for (size_t i = 0; i < state->sites; i++) {
+        if (state->declassified[i].reason == reason && state->declassified[i].file == file &&
+            state->declassified[i].line == line) {
             return;
         }
     }
-    if (sites < MAX_SITES) {
-        seen[sites].reason = reason;
-        seen[sites].file = file;
-        seen[sites++].line = line;
+    if (state->sites < MAX_SITES) {
+        state->declassified[state->sites].reason = reason;
+        state->declassified[state->sites].file = file;
+        state->declassified[state->sites++].line = line;
     }
     lb_report("declassified %d", line);
-    report_text(function);
-    report_text(file);
-    report_text(reason);
+    lb_report_text(function);
+    lb_report_text(file);
+    lb_report_text(reason);
     lb_report("\n");
+}
+
+/* Where a secret meets uninitialised memory, memcheck names the origin that it came to know last.
+ * After a rehearsal it knows those of all the function's variables, and not yet this request. */
+static void make_undefined(const void *pointer, size_t size)
+{
+    if (!state->rehearsing) {
+        lb_ask_valgrind(LB_MAKE_UNDEFINED, (uintptr_t)pointer, size, 0);
+    }
 }
 
 void lb_classify(const void *pointer, size_t size)
 {
-    if (tainting) {
-        lb_ask_valgrind(LB_MAKE_UNDEFINED, (uintptr_t)pointer, size, 0);
+    if (state && !state->marked) {
+        state->marked = 1;
+        lb_report("marked\n");
+    }
+    if (state && state->origins & 1) {
+        make_undefined(pointer, size);
     }
 }
 
@@ -60,9 +75,9 @@ void lb_classify(const void *pointer, size_t size)
 static void poison(uint8_t *secret, size_t size)
 {
     uint8_t undefined_bits = 0;
-    lb_classify(secret, size);
+    make_undefined(secret, size);
     lb_ask_valgrind(LB_GET_VBITS, (uintptr_t)secret, (uintptr_t)&undefined_bits, 1);
-    if (undefined_bits != 0xff) {
+    if (undefined_bits != 0xff && !state->rehearsing) {
         lb_report("unpoisoned\n");
     }
 }
@@ -77,6 +92,9 @@ static void mark(int with_seed)
         if (slot->varies != LB_ZERO) {
             lb_ask_valgrind(LB_MAKE_DEFINED, (uintptr_t)bytes, lb_slot_bytes(slot), 0);
         }
+        if (!(state->origins >> k & 1)) {
+            continue;
+        }
         for (size_t i = 0; i < slot->span_count; i++, span += 2) {
             poison(bytes + span[0], span[1] - span[0]);
         }
@@ -87,19 +105,69 @@ static void mark(int with_seed)
     }
 }
 
-/* What `prepare` derives from secrets and keeps outside the inputs stays secret. */
-void lb_taint(const uint8_t *frames, size_t count)
+/* Print among valgrind's errors, so that each is known to belong to the last call before it. */
+static void announce(const char *format, ...)
 {
-    tainting = 1;
+    va_list more;
+    va_start(more, format);
+    lb_ask_valgrind(LB_PRINT, (uintptr_t)format, (uintptr_t)&more, 0);
+    va_end(more);
+}
+
+/* What `prepare` derives from secrets and keeps outside the inputs stays secret. */
+static void call(const uint8_t *frame)
+{
+    lb_load(frame);
+    mark(1);
+    lb_ask_valgrind(LB_SILENCE_ERRORS, 1, 0, 0);
+    lb_prepare(lb_buffer);
+    lb_ask_valgrind(LB_SILENCE_ERRORS, -1ul, 0, 0);
+    mark(0);
+    lb_under_test = !state->rehearsing;
+    lb_invoke(lb_buffer);
+    lb_under_test = 0;
+}
+
+/* Not inlined, so that the function is called from the same stack in a rehearsal. */
+__attribute__((noinline)) static void make_calls(const uint8_t *frames, lb_call *calls,
+                                                 size_t count, double seconds)
+{
+    double allowed = -1; /* counted from the first optional call */
     for (size_t i = 0; i < count; i++) {
-        lb_load(frames + i * lb_the_plan->frame_size);
-        mark(1);
-        lb_ask_valgrind(LB_SILENCE_ERRORS, 1, 0, 0);
-        lb_prepare(lb_buffer);
-        lb_ask_valgrind(LB_SILENCE_ERRORS, -1ul, 0, 0);
-        mark(0);
-        lb_under_test = 1;
-        lb_invoke(lb_buffer);
-        lb_under_test = 0;
+        if (calls[i].optional) {
+            allowed = allowed < 0 ? lb_processor_seconds() + seconds : allowed;
+            if (lb_processor_seconds() > allowed) {
+                return;
+            }
+        }
+        if (state->rehearsing && calls[i].fails) {
+            continue;
+        }
+        if (calls[i].fresh) {
+            lb_restore_static_data();
+        }
+        lb_call_number = i;
+        announce("call %lu\n", (unsigned long)i);
+        lb_watchdog(calls[i].fails ? 1 : SLOWDOWN);
+        calls[i].stage = state->rehearsing ? LB_NOT_MADE : LB_BEGUN;
+        call(frames + i * lb_the_plan->frame_size);
+        calls[i].stage = state->rehearsing ? LB_NOT_MADE : LB_RETURNED;
+    }
+}
+
+void lb_taint(const uint8_t *frames, lb_call *calls, size_t count, uint64_t origins, int rehearse,
+              double seconds)
+{
+    state = lb_allocate(sizeof *state);
+    state->origins = origins;
+    lb_save_static_data();
+    /* A rehearsal makes the calls once before, with nothing secret and no error reported. */
+    lb_ask_valgrind(LB_SILENCE_ERRORS, 1, 0, 0);
+    for (volatile int left = rehearse; left >= 0; left--) {
+        state->rehearsing = left;
+        if (!left) {
+            lb_ask_valgrind(LB_SILENCE_ERRORS, -1ul, 0, 0);
+        }
+        make_calls(frames, calls, count, seconds);
     }
 }

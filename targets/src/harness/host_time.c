@@ -122,7 +122,7 @@ static void start(dudect_ctx_t *ctx)
         size = size < config.number_measurements ? size : config.number_measurements;
         ctx->config->number_measurements = size;
         ctx->batches = 0;
-        lb_watchdog();
+        lb_watchdog(1);
         dudect_measure(ctx);
         inspect(ctx);
         if (size == config.number_measurements || now() - began > BATCH_SECONDS) {
@@ -162,7 +162,7 @@ void lb_time(double measurements, double seconds, double suspicious)
         const double deadline = began + seconds * (now() - began < seconds ? 1 : EXTENSION);
         double taken = 0;
         do {
-            lb_watchdog();
+            lb_watchdog(1);
             dudect_measure(&ctx);
             inspect(&ctx);
             taken = (double)next_trace - first;

@@ -1,27 +1,52 @@
-/* Secret divisions, which memcheck does not report, on x86-64.
+/* Secret operands that memcheck does not report, as of divisions and prefetches, on x86-64.
  *
- * ctcheck/divisions.py lists the program's divisions, and each is replaced by a breakpoint. Its
- * handler sends the program through a routine that stores every register, for valgrind carries
- * definedness through both. That ends in a second breakpoint, whose handler asks memcheck about the
- * operands, and sends the program on to a copy of the division. The code under test is not rebuilt,
- * so this covers assembly and prebuilt libraries too.
+ * ctcheck/watches.py lists such instructions, in the program and in its shared libraries, and each
+ * is replaced by a breakpoint. Its handler sends the program through a routine that stores every
+ * register, for valgrind carries definedness through both. That ends in a second breakpoint, whose
+ * handler asks memcheck about the operands, and sends the program on to a copy of the instruction.
+ * The code under test is not rebuilt, so this covers assembly and prebuilt libraries too.
  */
 #define _GNU_SOURCE
 #include <execinfo.h>
+#include <link.h>
 #include <signal.h>
+#include <sys/auxv.h>
 #include <sys/mman.h>
+#include <sys/stat.h>
 #include <ucontext.h>
 
 #include "lb_host.h"
 #include "lb_memcheck.h"
+
+static int report_library(struct dl_phdr_info *object, size_t size, void *unused)
+{
+    (void)size, (void)unused;
+    if (object->dlpi_name[0] == '/' && object->dlpi_addr != getauxval(AT_BASE)) {
+        lb_report("library");
+        lb_report_text(object->dlpi_name);
+        lb_report("\n");
+    }
+    return 0;
+}
+
+/* Report each shared library that is loaded, but for the loader itself. */
+void lb_report_libraries(void)
+{
+    dl_iterate_phdr(report_library, NULL);
+}
 
 #ifdef __x86_64__
 
 #define PAGE 4096u
 #define BREAKPOINT 0xcc
 #define NO_REGISTER 16
+#define COPY_BYTES 32
+#define MOST_LISTS 32
+#define MOST_FRAMES 64
+#define SEEN 65536u
+#define MOST_REPEATS 2000 /* of a secret operand with no new caller, before it is let go */
 
-enum { UNUSED, IN_REGISTER, IN_MEMORY, IN_THREAD };
+enum { UNUSED, IN_REGISTER, IN_MEMORY, IN_THREAD, IN_OBJECT };
 
 typedef struct {
     uint64_t kind, size;
@@ -30,20 +55,53 @@ typedef struct {
 } operand;
 
 typedef struct {
-    uint64_t address, length;
-    uint64_t relative; /* where it holds a displacement from the instruction pointer, or 0 */
+    uint64_t address, length; /* the address is from where its object is loaded */
+    uint64_t relative;        /* where it holds a displacement from the instruction pointer, or 0 */
+    uint64_t x87;             /* 1 more than the place on the x87 stack that it reads, or 0 */
     operand operands[3];
 } site;
 
-static const site *sites, *current;
-static size_t site_count;
-static uint8_t (*copies)[32];
+/* A file of watched instructions. The program's own has an empty path. */
+typedef struct {
+    char path[PAGE];
+    site sites[];
+} listing;
+
+typedef struct {
+    const listing *file;
+    size_t count;
+    uintptr_t base;
+    uint8_t (*copies)[COPY_BYTES];
+    uint32_t *repeats; /* for each site */
+} watched;
+
+static watched lists[MOST_LISTS];
+static size_t list_count;
 static struct sigaction otherwise;
 
-uint8_t lb_stored_registers[16 * 8 + 16 * 32];
-extern const char lb_store_wide_registers[], lb_store_registers[], lb_registers_stored[];
+/* What changes is kept apart from static data, which is restored between calls. */
+static struct {
+    const watched *list;
+    const site *current;
+    uint64_t seen[SEEN]; /* hashes of the stacks that were reported */
+} *state;
+
+/* General registers, vector registers, then the top of the x87 stack and one other place on it. */
+uint8_t lb_stored_registers[16 * 8 + 16 * 32 + 2 * 8];
+extern const char lb_store_x87[][32], lb_store_wide_registers[], lb_store_registers[],
+    lb_registers_stored[];
 __asm__(".pushsection .text.lb_store_registers, \"ax\", @progbits\n"
-        ".globl lb_store_wide_registers, lb_store_registers, lb_registers_stored\n"
+        ".globl lb_store_x87, lb_store_wide_registers, lb_store_registers, lb_registers_stored\n"
+        ".balign 32\n"
+        "lb_store_x87:\n"
+        ".irp n, 0, 1, 2, 3, 4, 5, 6, 7\n"
+        "fstl lb_stored_registers + 640(%rip)\n"
+        "fxch %st(\\n)\n"
+        "fstl lb_stored_registers + 648(%rip)\n"
+        "fxch %st(\\n)\n"
+        "jmp lb_store_registers\n"
+        ".balign 32\n"
+        ".endr\n"
         "lb_store_wide_registers:\n"
         ".irp n, 0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15\n"
         "vmovups %ymm\\n, lb_stored_registers + 128 + 32 * \\n(%rip)\n"
@@ -66,6 +124,8 @@ static int is_secret(const operand *what, const greg_t *registers)
     uint64_t address = what->offset;
     if (what->kind == IN_REGISTER) {
         address += (uintptr_t)lb_stored_registers;
+    } else if (what->kind == IN_OBJECT) {
+        address += state->list->base;
     } else {
         address += what->base == NO_REGISTER ? 0 : (uint64_t)registers[what->base];
         address += what->index == NO_REGISTER ? 0 : (uint64_t)registers[what->index] * what->scale;
@@ -80,93 +140,175 @@ static int is_secret(const operand *what, const greg_t *registers)
     return (undefined[0] | undefined[1] | undefined[2] | undefined[3]) != 0;
 }
 
-/* Report the division with its callers, and put it back: it has no more to tell. */
+/* Report the current instruction with its callers, unless that stack has been reported. A
+ * breakpoint is slow, so one that has long had nothing new to tell is taken out. */
 static void report(greg_t *registers)
 {
-    void *frames[40];
-    registers[REG_RIP] = (greg_t)current->address;
+    void *frames[MOST_FRAMES];
+    const uintptr_t address = state->list->base + state->current->address;
+    registers[REG_RIP] = (greg_t)address;
     lb_ask_valgrind(LB_SILENCE_ERRORS, 1, 0, 0);
-    int depth = backtrace(frames, 40), past = 0;
+    int depth = backtrace(frames, MOST_FRAMES), first = 0;
     lb_ask_valgrind(LB_SILENCE_ERRORS, -1ul, 0, 0);
-    lb_report("division %lu", (unsigned long)current->address);
-    for (int i = 0; i < depth; i++) {
-        if (past) {
+    lb_ask_valgrind(LB_MAKE_DEFINED, (uintptr_t)frames, sizeof frames, 0);
+    while (first < depth && (uintptr_t)frames[first++] != address) {
+    }
+    uint64_t hash = lb_mix(address);
+    for (int i = first; i < depth; i++) {
+        hash = lb_mix(hash + (uintptr_t)frames[i]);
+    }
+    const size_t number = (size_t)(state->current - state->list->file->sites);
+    if (++state->list->repeats[number] == MOST_REPEATS) {
+        *(uint8_t *)address = state->list->copies[number][0];
+        lb_ask_valgrind(LB_DISCARD_TRANSLATIONS, address, 1, 0);
+    }
+    if (state->seen[hash % SEEN] != hash) {
+        state->list->repeats[number] = 0;
+        state->seen[hash % SEEN] = hash;
+        lb_report("watched %zu %zu %lu", lb_call_number, (size_t)(state->list - lists),
+                  (unsigned long)state->current->address);
+        for (int i = first; i < depth; i++) {
             lb_report(" %lu", (unsigned long)frames[i] - 1); /* one less lies in the call */
         }
-        past |= (uintptr_t)frames[i] == current->address;
+        lb_report("\n");
     }
-    lb_report("\n");
-    *(uint8_t *)current->address = copies[current - sites][0];
-    lb_ask_valgrind(LB_DISCARD_TRANSLATIONS, current->address, 1, 0);
 }
 
-static const site *site_at(uint64_t address)
+static const site *site_at(const watched *list, uintptr_t address)
 {
-    size_t low = 0, high = site_count;
+    const site *sites = list->file->sites;
+    size_t low = 0, high = list->count;
     while (high - low > 1) {
         size_t middle = (low + high) >> 1;
-        *(sites[middle].address <= address ? &low : &high) = middle;
+        *(list->base + sites[middle].address <= address ? &low : &high) = middle;
     }
-    return sites[low].address == address ? sites + low : NULL;
+    return list->base + sites[low].address == address ? sites + low : NULL;
+}
+
+static greg_t copy_of(const watched *list, const site *each)
+{
+    return (greg_t)list->copies[each - list->file->sites];
+}
+
+static const char *store_for(const site *each)
+{
+    if (each->x87) {
+        return lb_store_x87[each->x87 - 1];
+    }
+    const operand *o = each->operands;
+    const int wide = o[0].size > 16 || o[1].size > 16 || o[2].size > 16;
+    return wide ? lb_store_wide_registers : lb_store_registers;
 }
 
 static void on_breakpoint(int signal, siginfo_t *info, void *context)
 {
     greg_t *registers = ((ucontext_t *)context)->uc_mcontext.gregs;
     if (registers[REG_RIP] == (greg_t)lb_registers_stored) {
-        const operand *each = current->operands;
+        const operand *each = state->current->operands;
         if (is_secret(each, registers) || is_secret(each + 1, registers) ||
             is_secret(each + 2, registers)) {
+            lb_under_test = 0; /* the C library's own watched instructions run in a report */
             report(registers);
+            lb_under_test = 1;
         }
-        registers[REG_RIP] = (greg_t)copies[current - sites];
-    } else if ((current = site_at((uint64_t)registers[REG_RIP] - 1))) {
-        const void *store =
-            current->operands[0].size > 16 ? lb_store_wide_registers : lb_store_registers;
-        registers[REG_RIP] = (greg_t)(lb_under_test ? store : copies[current - sites]);
-    } else {
-        otherwise.sa_sigaction(signal, info, context);
+        registers[REG_RIP] = copy_of(state->list, state->current);
+        return;
     }
+    for (const watched *list = lists; list < lists + list_count; list++) {
+        const site *found = site_at(list, (uintptr_t)registers[REG_RIP] - 1);
+        if (found && lb_under_test) {
+            state->list = list;
+            state->current = found;
+        }
+        if (found) {
+            registers[REG_RIP] = lb_under_test ? (greg_t)store_for(found) : copy_of(list, found);
+            return;
+        }
+    }
+    otherwise.sa_sigaction(signal, info, context);
 }
 
-void lb_watch_divisions(const uint8_t *list, size_t size)
+static int find_base(struct dl_phdr_info *object, size_t size, void *wanted)
 {
-    static uint8_t room[LB_MAX_DIVISIONS][32] __attribute__((aligned(PAGE)));
-    struct sigaction action = {.sa_sigaction = on_breakpoint,
-                               .sa_flags = SA_SIGINFO | SA_ONSTACK | SA_NODEFER};
-    const int everything = PROT_READ | PROT_WRITE | PROT_EXEC;
-    sites = (const site *)(const void *)list;
-    site_count = size / sizeof *sites;
-    copies = room;
-    if (site_count &&
-        (sigaction(SIGTRAP, &action, &otherwise) || mprotect(room, sizeof room, everything))) {
-        lb_fail("watching divisions");
+    (void)size;
+    watched *list = wanted;
+    list->base = object->dlpi_addr;
+    /* The program comes first. Under valgrind, a library may be found by another path. */
+    struct stat ours, theirs;
+    return !list->file->path[0] ||
+           (!stat(list->file->path, &ours) && !stat(object->dlpi_name, &theirs) &&
+            ours.st_dev == theirs.st_dev && ours.st_ino == theirs.st_ino);
+}
+
+/* Write a copy of the instruction at `code` that jumps back. Return 0 if that is too far. */
+static int copy_instruction(uint8_t *copy, const uint8_t *code, const site *each)
+{
+    const int64_t moved = (int64_t)((uintptr_t)code - (uintptr_t)copy);
+    int32_t back = (int32_t)moved - 5, displacement = 0;
+    memcpy(copy, code, each->length);
+    if (each->relative) {
+        memcpy(&displacement, copy + each->relative, 4);
+        const int32_t further = (int32_t)(displacement + moved);
+        memcpy(copy + each->relative, &further, 4);
     }
-    for (size_t i = 0; i < site_count; i++) {
-        uint8_t *code = (uint8_t *)sites[i].address, *copy = room[i],
-                *jump = copy + sites[i].length;
-        int32_t moved = (int32_t)(code - copy), back = moved - 5, displacement;
-        memcpy(copy, code, sites[i].length);
-        if (sites[i].relative) {
-            memcpy(&displacement, copy + sites[i].relative, 4);
-            displacement += moved;
-            memcpy(copy + sites[i].relative, &displacement, 4);
-        }
-        *jump = 0xe9;
-        memcpy(jump + 1, &back, 4);
-        if (mprotect((void *)(sites[i].address & ~(uint64_t)(PAGE - 1)), PAGE, everything)) {
-            lb_fail("watching divisions");
+    copy[each->length] = 0xe9;
+    memcpy(copy + each->length + 1, &back, 4);
+    return moved - 5 == back && displacement + moved == (int32_t)(displacement + moved);
+}
+
+static int set_breakpoints(watched *list)
+{
+    const int everything = PROT_READ | PROT_WRITE | PROT_EXEC;
+    /* The program lies in the lowest 2 GiB, and libraries where mmap() puts things. */
+    const int near = list->file->path[0] ? 0 : MAP_32BIT;
+    list->copies =
+        mmap(NULL, list->count * COPY_BYTES, everything, MAP_PRIVATE | MAP_ANONYMOUS | near, -1, 0);
+    if (list->copies == MAP_FAILED || !dl_iterate_phdr(find_base, list)) {
+        return 0;
+    }
+    list->repeats = lb_allocate(list->count * sizeof *list->repeats);
+    const site *sites = list->file->sites;
+    const uintptr_t first = (list->base + sites[0].address) & ~(uintptr_t)(PAGE - 1);
+    const size_t size = list->base + sites[list->count - 1].address + 1 - first;
+    if (mprotect((void *)first, size, everything)) {
+        return 0;
+    }
+    for (size_t i = 0; i < list->count; i++) {
+        uint8_t *code = (uint8_t *)(list->base + sites[i].address);
+        if (!copy_instruction(list->copies[i], code, sites + i)) {
+            return 0;
         }
         *code = BREAKPOINT;
-        lb_ask_valgrind(LB_DISCARD_TRANSLATIONS, sites[i].address, 1, 0);
+    }
+    lb_ask_valgrind(LB_DISCARD_TRANSLATIONS, first, size, 0);
+    return 1;
+}
+
+/* No file is empty of instructions. */
+void lb_watch(char *const *files, size_t count)
+{
+    struct sigaction action = {.sa_sigaction = on_breakpoint,
+                               .sa_flags = SA_SIGINFO | SA_ONSTACK | SA_NODEFER};
+    state = lb_allocate(sizeof *state);
+    if (count > MOST_LISTS || sigaction(SIGTRAP, &action, &otherwise)) {
+        lb_fail("watching instructions");
+    }
+    while (list_count < count) {
+        size_t size;
+        watched *list = lists + list_count;
+        list->file = lb_map_file(files[list_count++], &size);
+        list->count = (size - sizeof(listing)) / sizeof(site);
+        if (!set_breakpoints(list)) {
+            lb_fail("watching instructions");
+        }
     }
 }
 
 #else
 
-void lb_watch_divisions(const uint8_t *list, size_t size)
+void lb_watch(char *const *files, size_t count)
 {
-    (void)list, (void)size;
+    (void)files, (void)count;
 }
 
 #endif

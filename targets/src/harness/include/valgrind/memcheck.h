@@ -10,12 +10,12 @@
 #define VALGRIND_MAKE_MEM_UNDEFINED(pointer, size)                                                 \
     __extension__({                                                                                \
         LB_SECRET_BYTES((const void *)(pointer), size);                                            \
-        lb_no_error();                                                                             \
+        lb_taken();                                                                                \
     })
 #define VALGRIND_MAKE_MEM_DEFINED(pointer, size)                                                   \
     __extension__({                                                                                \
         LB_DECLASSIFY_BYTES((const void *)(pointer), size, "VALGRIND_MAKE_MEM_DEFINED");           \
-        lb_no_error();                                                                             \
+        lb_taken();                                                                                \
     })
 #define VALGRIND_MAKE_MEM_DEFINED_IF_ADDRESSABLE VALGRIND_MAKE_MEM_DEFINED
 
@@ -23,6 +23,12 @@
 #define VALGRIND_CHECK_MEM_IS_DEFINED(pointer, size) ((void)(pointer), (void)(size), lb_no_error())
 #define VALGRIND_CHECK_MEM_IS_ADDRESSABLE VALGRIND_CHECK_MEM_IS_DEFINED
 #define VALGRIND_CHECK_VALUE_IS_DEFINED(value) VALGRIND_CHECK_MEM_IS_DEFINED(&(value), 0)
+
+/* Memcheck answers a request that it has taken with all ones. Some code tests for memcheck so. */
+static inline unsigned long lb_taken(void)
+{
+    return ~0ul;
+}
 
 static inline int lb_no_error(void)
 {

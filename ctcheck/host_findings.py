@@ -1,0 +1,104 @@
+"""Turns memcheck's errors and the harness's events into findings at the user's lines."""
+
+from collections.abc import Collection, Iterable
+from functools import cache
+from pathlib import Path
+
+from leakbench.ctcheck.host_code import Instruction, decode, is_x86
+from leakbench.ctcheck.memcheck import MemcheckError, MemcheckRun
+from leakbench.ctcheck.watches import VECTOR_SHIFT, Listing, class_of
+from leakbench.errors import KernelError
+from leakbench.results import Declassification, Finding, Kind, Location
+from leakbench.settings import Assumed
+from leakbench.targets.build import Build
+from leakbench.targets.host import text_of
+from leakbench.targets.places import blamed
+from leakbench.targets.program import Frame, Program
+
+_KINDS: dict[str, tuple[Kind, str]] = {
+    "UninitCondition": ("branch", "A conditional jump depends on the secret."),
+    "UninitValue": ("address", "A memory address, or the target of a jump, depends on the secret."),
+}
+_LONGEST_INSTRUCTION = 15
+
+# An address, and the name of its function if valgrind has one.
+Frames = list[tuple[int, str | None]]
+
+
+def _instruction_at(program: Program, address: int) -> Instruction | None:
+    code = program.read(address, _LONGEST_INSTRUCTION) if is_x86(program) else b""
+    return next(iter(decode([(address, code)])), None) if code else None
+
+
+class HostFindings:
+    """Reads the runs of one build. Each result comes with the number of its call."""
+
+    def __init__(self, build: Build, listings: list[Listing], assume: Collection[Assumed]) -> None:
+        self._build, self._listings, self._assume = build, listings, assume
+        self._library = cache(Program)
+
+    def of(self, run: MemcheckRun) -> list[tuple[int, Finding]]:
+        errors = (error for error in self._real(run.errors) if _is_leak(error))
+        found = [(error.call, self._finding(error.frames, *_KINDS[error.kind])) for error in errors]
+        return found + [self._watched(*map(int, event)) for event in run.events["watched"]]
+
+    def misuses(self, run: MemcheckRun) -> list[tuple[int, KernelError]]:
+        """Return the errors that are about the code's use of memory, and not about a secret."""
+        function = self._build.manifest.function
+        return [
+            (
+                error.call,
+                KernelError(
+                    f"{function} misuses memory, which can hide a leak. "
+                    f"Valgrind says: {error.what}. {error.origin}".strip(),
+                    self._stack(error.frames),
+                ),
+            )
+            for error in self._real(run.errors)
+            if not _is_leak(error)
+        ]
+
+    def declassifications(self, run: MemcheckRun) -> Iterable[Declassification]:
+        build = self._build
+        for line, *words in run.events["declassified"]:
+            function, file, reason = (text_of(word).decode(errors="replace") for word in words)
+            place = build.places.location(Frame(function, build.manifest.resolve(file), int(line)))
+            yield Declassification(**place.model_dump(), reason=reason)
+
+    def _real(self, errors: list[MemcheckError]) -> Iterable[MemcheckError]:
+        """Drop what memcheck says of a vector shift's count, which it takes for an address."""
+        for error in errors:
+            if error.kind == "UninitValue" and error.what.endswith("size 1"):
+                found = _instruction_at(self._build.program, error.frames[0][0])
+                if found and VECTOR_SHIFT.fullmatch(found.name):
+                    continue
+            yield error
+
+    def _stack(self, frames: Frames) -> list[Location]:
+        """Lines come from our own reading of DWARF. Valgrind puts inlined code in another file."""
+        places = self._build.places
+        return places.stack(
+            frame for at, name in frames for frame in places.frames(at) or [Frame(name)]
+        )
+
+    def _finding(self, frames: Frames, kind: Kind, detail: str, text: str | None = None) -> Finding:
+        stack = self._stack(frames)
+        address = next((at for at, _ in frames if self._build.places.in_users_code(at)), None)
+        return Finding.at(
+            blamed(stack), kind, detail=detail, stack=stack, address=address, instruction=text
+        )
+
+    def _watched(self, call: int, listing: int, address: int, *callers: int) -> tuple[int, Finding]:
+        library: Path | None = self._listings[listing].library
+        found = _instruction_at(self._library(library) if library else self._build.program, address)
+        watched = found and class_of(found, self._assume)
+        assert found
+        assert watched
+        frames: Frames = [(0, library.name) if library else (address, None)]
+        frames += [(at, None) for at in callers if self._build.places.frames(at)]
+        return call, self._finding(frames, watched.kind, watched.detail, found.text)
+
+
+def _is_leak(error: MemcheckError) -> bool:
+    """Memory that the code never set comes from "a stack allocation" or "a heap allocation"."""
+    return error.kind in _KINDS and "allocation" not in error.origin
