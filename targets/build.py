@@ -15,7 +15,9 @@ from leakbench.targets import harness, image
 from leakbench.targets.boards import Board
 from leakbench.targets.cache import sha256, stored
 from leakbench.targets.compilers import BUNDLED, Compiler, find_compiler
+from leakbench.targets.core_match import refuse_other_flags, refuse_other_objects
 from leakbench.targets.firmware import addresses_in, moved_aside
+from leakbench.targets.flags import are_self_contained, expanded, link_time_flags
 from leakbench.targets.manifest import Manifest
 from leakbench.targets.objects import Elsewhere, compile_own, compile_source, link
 from leakbench.targets.places import Places
@@ -61,6 +63,12 @@ class Build:
     def entry(self) -> int:
         """The address of the function under test."""
         return self.program.symbols[harness.entry_name(self.manifest)]
+
+    @cached_property
+    def code_hash(self) -> str:
+        """A hash of what is in memory when the program starts, less the linker's notes."""
+        loaded = (s for s in self.program.sections if not s.name.startswith(".note"))
+        return sha256(b"".join(s.start.to_bytes(8) + s.contents for s in loaded))
 
     @property
     def beside_program(self) -> dict[str, str]:
@@ -144,6 +152,10 @@ class _Recipe:
         return [*self.platform.flags(self.compiler, self.manifest.fpu), *ours]
 
     @cached_property
+    def _cflags(self) -> list[str]:
+        return expanded(self.manifest.cflags, self.manifest.directory)
+
+    @cached_property
     def _flags(self) -> list[str]:
         manifest = self.manifest
         tables = headers_for(manifest.tables, manifest.parameters)
@@ -153,7 +165,7 @@ class _Recipe:
             *self._common,
             *(f"-D{definition}" for definition in manifest.defines),
             *(flag for header in tables for flag in ("-include", str(header))),
-            *manifest.cflags,
+            *self._cflags,
         ]
 
     @property
@@ -167,7 +179,8 @@ class _Recipe:
 
     def _compile(self, source: Path, flags: list[str], what: str) -> Path:
         job = self.compiler, source, tuple(flags), self.manifest.directory
-        return self.builder.once(job, lambda: compile_source(*job, what, self.builder.elsewhere))
+        how = what, self.builder.elsewhere, are_self_contained(self._cflags)
+        return self.builder.once(job, lambda: compile_source(*job, *how))
 
     def _object_of(self, source: Path) -> Path:
         what, gcc = source.name, self.platform.usual_gcc
@@ -190,42 +203,48 @@ class _Recipe:
     def _evaluate(self, expressions: Sequence[str]) -> list[int]:
         source = stored(harness.constants(expressions).encode(), ".c")
         what = f"the `ctype` and members that the manifest names, after {self.manifest.header}"
-        return Program(self._compile(source, self._with_header, what)).constants(harness.CONSTANTS)
+        made = self._compile(source, [*self._with_header, "-fno-lto"], what)
+        return Program(made).constants(harness.CONSTANTS)
 
     def _harness(self, manifest: Manifest, dudect: Path | None) -> tuple[list[Path], list[Path]]:
         """Return the objects of the harness, and those of the C library."""
         sources, flags = self.platform.runtime()
         flags = [*self.compiler.level_flags("O2"), *self._common, *flags]
         addresses = addresses_in(manifest, self.platform) if manifest.firmware else None
-        jobs: list[tuple[Path, list[str], list[Path]]] = [
-            (stored(harness.invoker(manifest, addresses).encode(), ".c"), flags, [])
-        ]
-        for source in sources:
-            if dudect and source.name == "host_time.c":
-                jobs.append((source, [*flags, f"-iquote{dudect.parent}"], [dudect]))
-            else:
-                jobs.append((source, flags, []))
+        jobs = [(stored(harness.invoker(manifest, addresses).encode(), ".c"), flags)]
+        jobs += [(source, flags) for source in sources]
         if isinstance(self.platform, Board):
-            jobs.append(
-                (stored(image.generated(manifest, self.platform).encode(), ".c"), flags, [])
-            )
+            jobs.append((stored(image.generated(manifest, self.platform).encode(), ".c"), flags))
         if manifest.randombytes:
             size = {"usize": "size_t", "u64": "uint64_t"}[manifest.randombytes_size]
-            jobs.append(
-                (HARNESS_DIR / "randombytes.c", [*flags, f"-DLB_RANDOMBYTES_SIZE={size}"], [])
-            )
-        made = [(job[0].parent == LIBC_DIR, compile_own(self.compiler, *job)) for job in jobs]
+            jobs.append((HARNESS_DIR / "randombytes.c", [*flags, f"-DLB_RANDOMBYTES_SIZE={size}"]))
+
+        def compiled(source: Path, own: list[str]) -> Path:
+            if dudect and source.name == "host_time.c":  # the user's header may read other files
+                with_header = [*own, f"-iquote{dudect.parent}"]
+                return compile_source(
+                    self.compiler, source, with_header, SOURCE_ROOT, "the harness"
+                )
+            return compile_own(self.compiler, source, own)
+
+        made = [(job[0].parent == LIBC_DIR, compiled(*job)) for job in jobs]
         return [each for libc, each in made if not libc], [each for libc, each in made if libc]
 
     def make(self, dudect: Path | None = None) -> Build:
         board = self.platform if isinstance(self.platform, Board) else None
         if board:
             image.refuse_unfit(self.manifest, board)
+        refuse_other_flags(self.manifest, self._cflags, self.platform)
         manifest = with_sizes(self.manifest, self._evaluate, self.platform.pointer_size)
         sources = dict.fromkeys(manifest.resolve(source) for source in manifest.sources)
         # A header that is one of the sources is built as part of the wrapper, not twice.
         skipped = [manifest.header_path, *manifest.prebuilt]
-        objects = [self._object_of(source) for source in sources if source not in skipped]
+        compiled = {source: self._object_of(source) for source in sources if source not in skipped}
+        # Without flags of the user's, a C file is built for the platform's own core.
+        given = {s: made for s, made in compiled.items() if s.suffix != ".c" or self._cflags}
+        given |= {path: path for path in manifest.prebuilt}
+        refuse_other_objects(manifest, {s.name: made for s, made in given.items()}, self.platform)
+        objects = list(compiled.values())
         function, window = manifest.function, manifest.window
         if manifest.header:
             what = f"a call of {function} with the manifest's `args`, after {manifest.header}"
@@ -251,6 +270,8 @@ class _Recipe:
     def _link(self, objects: list[Path], libc: list[Path]) -> Path:
         manifest, how = self.manifest, self.platform.link(self.compiler, self.manifest.fpu)
         script = how.script.read_text(encoding="utf-8") if how.script else None
+        optimising = link_time_flags(self._cflags)
+        how, level = replace(how, flags=[*how.flags, *optimising]), self.opt if optimising else "O2"
         try:
             if manifest.firmware and script:
                 return link(how, objects + libc, moved_aside(script))
@@ -258,7 +279,7 @@ class _Recipe:
             # each gives only what has been asked for.
             archives = [path for path in manifest.prebuilt if path.suffix == ".a"]
             loose = [path for path in manifest.prebuilt if path not in archives]
-            return link(how, [*objects, *loose, *archives, *archives, *libc], script)
+            return link(how, [*objects, *loose, *archives, *archives, *libc], script, level)
         except BuildError as error:
             said = f"{error}\n"
             missing = {

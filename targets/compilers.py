@@ -1,6 +1,7 @@
 """The compilers that `--cc` can name: the bundled zig, and any gcc or clang on PATH."""
 
 import importlib.util
+import os
 import re
 import shutil
 import subprocess
@@ -16,6 +17,7 @@ BUNDLED = "zig"
 PREBUILT = "prebuilt"  # the level of a target of which only the harness is compiled
 _SECONDS = 600
 _MESSAGE_LINES = 30
+_VARIABLES = "CCC_OVERRIDE_OPTIONS", "COMPILER_PATH", "GCC_EXEC_PREFIX", "LIBRARY_PATH"
 
 
 @dataclass(frozen=True)
@@ -25,6 +27,7 @@ class Compiler:
     kind: Literal["zig", "clang", "gcc", "verilator"]
     version: str
     machine: str  # the triple that it builds for by default
+    stamp: str = ""  # changes with its program, its configuration files and its environment
 
     def level_flags(self, level: str) -> list[str]:
         """Return the flags that give `level` its usual meaning, and DWARF that valgrind reads."""
@@ -89,9 +92,14 @@ def _identify(name: str, command: tuple[str, ...]) -> Compiler:
         return asked.decode(errors="replace").strip()
 
     try:
-        version, machine = ask("--version").partition("\n")[0], ask("-dumpmachine")
+        (version, _, more), machine = ask("--version").partition("\n"), ask("-dumpmachine")
+        files = [command[0], *re.findall(r"(?m)^Configuration file: (.*)", more)]
+        changed = [(found.st_size, found.st_mtime_ns) for found in map(os.stat, files)]
     except (BuildError, OSError) as error:
         raise InputError(f"{name} is not a gcc or clang: {error}") from None
+    stamp = repr([changed, [os.environ.get(variable) for variable in _VARIABLES]])
     if name == BUNDLED:
-        return Compiler(name, command, "zig", version, machine)
-    return Compiler(name, command, "clang" if "clang" in version else "gcc", version, machine)
+        return Compiler(name, command, "zig", version, machine, stamp)
+    return Compiler(
+        name, command, "clang" if "clang" in version else "gcc", version, machine, stamp
+    )

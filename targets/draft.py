@@ -235,6 +235,7 @@ def draft_manifest(
         return os.path.relpath(Path(place).resolve(), Path(directory).resolve())
 
     text = "# A draft. The roles are guesses, and an argument may need a `range`: check each one.\n"
+    text += "# Then run `leakbench check --sweep` on it: a leak may be in one build alone.\n"
     text += _line("name", function.replace("_", "-").strip("-") or function) + _line(
         "function", function
     )

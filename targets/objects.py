@@ -1,9 +1,11 @@
 """Compile one file or link one program, through the cache."""
 
+import re
 import tempfile
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
+from leakbench.targets.archives import members_of
 from leakbench.targets.cache import cached, sha256, stored
 from leakbench.targets.compilers import Compiler
 from leakbench.targets.platforms import Link
@@ -11,6 +13,22 @@ from leakbench.targets.sources import BOARDS_DIR, HARNESS_DIR, INCLUDE_DIR, LIBC
 
 # Given a compiler, its arguments, its folder and the preprocessed text, it may return the object.
 Elsewhere = Callable[[Compiler, list[str], Path, bytes], bytes | None]
+
+# Signs that the compiler reads more than this text: .include or .incbin for the assembler, in any
+# case and even across adjacent string literals, or GCC's note of a precompiled header.
+_JOIN = rb'(?:"(?:\s|#[^\n]*\n)*")*'
+_READS_MORE = re.compile(
+    b"|".join(
+        [
+            *(
+                _JOIN.join(re.escape(bytes([c])) for c in word)
+                for word in (b".include", b".incbin")
+            ),
+            b"pch_preprocess",
+        ]
+    ),
+    re.IGNORECASE,
+)
 
 
 def compile_source(
@@ -20,7 +38,9 @@ def compile_source(
     directory: Path,
     what: str,
     elsewhere: Elsewhere | None = None,
+    self_contained: bool = True,
 ) -> Path:
+    """Return the object. Unless the flags are `self_contained`, it is compiled each time."""
     doing = f"compile {what}"
     is_c = source.suffix == ".c"
     arguments = [*flags, *([] if is_c else [f"-I{source.parent}"]), str(source)]
@@ -34,8 +54,10 @@ def compile_source(
 
     # The preprocessed text holds every header, whichever the search path finds today. It does not
     # hold what the assembler includes, so such a file is assembled each time.
-    text = compiler.run([*arguments, "-E"], directory, doing) if is_c else b""
-    if is_c and b".include" not in text and b".incbin" not in text:
+    notes = ["-fpch-preprocess"] if compiler.kind == "gcc" else []
+    cacheable = is_c and self_contained
+    text = compiler.run([*arguments, *notes, "-E"], directory, doing) if cacheable else b""
+    if cacheable and not _READS_MORE.search(text):
         return cached([compiler, arguments, directory, sha256(text)], ".o", obtain)
     with tempfile.TemporaryDirectory() as scratch:
         return stored(make(Path(scratch) / "object.o").read_bytes(), ".o")
@@ -48,9 +70,7 @@ def compile_object(
     return target
 
 
-def compile_own(
-    compiler: Compiler, source: Path, flags: list[str], headers: Sequence[Path] = ()
-) -> Path:
+def compile_own(compiler: Compiler, source: Path, flags: list[str]) -> Path:
     """Compile a file of the harness, whose headers are known without a run of the preprocessor."""
     arguments = [*flags, "-c", str(source)]
 
@@ -58,7 +78,7 @@ def compile_own(
         compiler.run([*arguments, *_output(compiler, target)], SOURCE_ROOT, "compile the harness")
 
     folders = BOARDS_DIR, HARNESS_DIR, INCLUDE_DIR, LIBC_DIR
-    files = [source, *headers, *(h for folder in folders for h in sorted(folder.rglob("*.h")))]
+    files = [source, *(h for folder in folders for h in sorted(folder.rglob("*.h")))]
     return cached([compiler, arguments, [sha256(file.read_bytes()) for file in files]], ".o", make)
 
 
@@ -68,12 +88,14 @@ def _output(compiler: Compiler, target: Path) -> list[str]:
     return [*depend, "-o", str(target)]
 
 
-def link(how: Link, inputs: list[Path], script: str | None) -> Path:
+def link(how: Link, inputs: list[Path], script: str | None, level: str = "O2") -> Path:
+    """`level` matters only to objects that are optimised at link time."""
     scripted = ["-T", str(stored(script.encode(), ".ld"))] if script else []
-    flags = [*how.linker.level_flags("O2"), *how.flags, *scripted]
+    flags = [*how.linker.level_flags(level), *how.flags, *scripted]
     arguments = [*flags, *map(str, inputs), *how.libraries]
 
     def make(target: Path) -> None:
         how.linker.run([*arguments, "-o", str(target)], SOURCE_ROOT, "link")
 
-    return cached([how.linker, arguments, [sha256(p.read_bytes()) for p in inputs]], ".elf", make)
+    read = [sha256(member) for path in dict.fromkeys(inputs) for member in members_of(path)]
+    return cached([how.linker, arguments, read], ".elf", make)

@@ -1,0 +1,49 @@
+"""What a manifest's `cflags` ask of the compiler, with their response files read."""
+
+import re
+import shlex
+from collections.abc import Iterable
+from pathlib import Path
+
+from leakbench.errors import BuildError
+
+_DEEPEST = 16  # response files that name one another
+# Flags that make the compiler read nothing but what the preprocessor's output shows. Any other
+# may name a file, as -Wa,@FILE, -specs, -B, -fplugin and -fprofile-use do.
+_SELF_CONTAINED = re.compile(
+    r"-(?:[DUImg].*|W(?![alp],).*|w|std=.*|ansi|pedantic.*|pthread|nostdinc|i(?:system|quote).*"
+    r"|f(?!.*(?:profile|plugin|probab|module|list))[\w+-]+(?:=[\w,+-]+)?)",
+    re.DOTALL,
+)
+
+
+def expanded(flags: Iterable[str], directory: Path, depth: int = 0) -> list[str]:
+    """Return the flags with each `@FILE` replaced by the flags in that file."""
+    whole = []
+    for flag in flags:
+        if not flag.startswith("@"):
+            whole.append(flag)
+            continue
+        if depth == _DEEPEST:
+            raise BuildError(f"`cflags`: the response file {flag[1:]} names itself")
+        try:
+            words = shlex.split((directory / flag[1:]).read_text(encoding="utf-8-sig"))
+        except (OSError, ValueError) as error:
+            raise BuildError(
+                f"`cflags`: cannot read the response file {flag[1:]}: {error}"
+            ) from None
+        for level in (word for word in words if word.startswith("-O")):
+            raise BuildError(f"`cflags`: {level} in {flag[1:]} would mislabel results: use --opt")
+        whole += expanded(words, directory, depth + 1)
+    return whole
+
+
+def are_self_contained(flags: Iterable[str]) -> bool:
+    """Return whether these flags and the preprocessed text decide all of an object."""
+    return all(map(_SELF_CONTAINED.fullmatch, flags))
+
+
+def link_time_flags(flags: Iterable[str]) -> list[str]:
+    """Return the flag that asks for link-time optimisation, unless a later one takes it back."""
+    last = [flag for flag in flags if re.fullmatch(r"-f(no-)?lto(=.*)?", flag)][-1:]
+    return [] if last == ["-fno-lto"] else last
