@@ -3,19 +3,33 @@
 An entry names a line by its text and its function, so that it survives when the line moves.
 """
 
-from collections import defaultdict
+import shutil
+import tempfile
+from collections import Counter, defaultdict
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-import tomli_w
+import tomlkit
 from pydantic import Field, PrivateAttr, StringConstraints
 
 from leakbench.errors import InputError
-from leakbench.results import CheckName, Finding, Kind, Result, Run, Stale
-from leakbench.tomlfile import Choices, Table, parse, read_toml
+from leakbench.results import (
+    Channel,
+    CheckName,
+    Finding,
+    Kind,
+    Result,
+    Run,
+    RunWarning,
+    Stale,
+    counted,
+)
+from leakbench.settings import Order
+from leakbench.targets.places import callers_in
+from leakbench.tomlfile import Choices, Many, Table, parse, read_toml
 
-_CONDITIONS = "check", "platform", "compiler", "opt"
+_CONDITIONS = "check", "platform", "compiler", "opt", "channel", "order"
 _SEEN_BY: dict[Kind, tuple[CheckName, ...]] = {
     "branch": ("ctgrind", "taint", "tvla"),
     "address": ("ctgrind", "taint", "tvla"),
@@ -40,6 +54,10 @@ class Entry(Table):
     platform: Choices[str] | None = None
     compiler: Choices[str] | None = None
     opt: Choices[str] | None = None
+    channel: Choices[Channel] | None = None
+    order: Choices[Order] | None = None
+    secrets: Many[str] | None = None
+    callers: Many[str] | None = None
     reason: Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)] = Field(
         description='why it is harmless, as reason = "…"'
     )
@@ -48,10 +66,32 @@ class Entry(Table):
         allowed = ((getattr(self, key), getattr(result, key)) for key in _CONDITIONS)
         return all(choices is None or value in choices for choices, value in allowed)
 
+    def admits(self, finding: Finding) -> bool:
+        """Return whether every secret and every caller of a finding on its line was reviewed."""
+        secrets = self.secrets is None or {*finding.secrets} <= {*self.secrets}
+        reviewed = Counter(map(_unspaced, self.callers or ()))
+        callers = self.callers is None or Counter(map(_unspaced, _callers(finding))) <= reviewed
+        return secrets and callers
+
+    @property
+    def is_loose(self) -> bool:
+        """Whether it says nothing of secrets and callers, and so accepts any."""
+        return self.secrets is None and self.callers is None
+
+
+def _unspaced(text: str) -> str:
+    """Spaces do not count, so that a formatter changes nothing."""
+    return "".join(text.split())
+
+
+def _callers(finding: Finding) -> list[str]:
+    """Return each calling line as its function and its text, which survive when the line moves."""
+    places = finding.callers or (callers_in(finding.stack) if finding.stack else [])
+    return sorted(f"{place.function}: {place.source or ''}".strip() for place in {*places})
+
 
 def _key(target: str, place: Finding | Entry) -> Key:
-    """Spaces do not count, so that a formatter changes nothing."""
-    return target, place.kind, place.file, place.function, "".join((place.source or "").split())
+    return target, place.kind, place.file, place.function, _unspaced(place.source or "")
 
 
 def _lines(result: Result) -> dict[Key, set[int | None]]:
@@ -62,7 +102,7 @@ def _lines(result: Result) -> dict[Key, set[int | None]]:
 
 
 class Baseline(Table):
-    format: Literal[1] = Field(description="format = 1")
+    format: Literal[1, 2] = Field(description="format = 2")
     accepted: list[Entry] = Field(default=[])
 
     _name: str = PrivateAttr()
@@ -75,15 +115,26 @@ class Baseline(Table):
         """
         lines = _lines(result)
 
-        def reason(key: Key) -> str | None:
-            entries = [entry for entry in self._entries.get(key, ()) if entry.covers(result)]
-            return next((entry.reason for entry in entries if entry.lines >= len(lines[key])), None)
+        def reason(finding: Finding) -> str | None:
+            count = len(lines[_key(result.target, finding)])
+            return next((entry.reason for entry in self.matching(result, finding, count)), None)
 
-        findings = [
-            f.model_copy(update={"accepted": reason(_key(result.target, f))})
-            for f in result.findings
-        ]
+        findings = [f.model_copy(update={"accepted": reason(f)}) for f in result.findings]
         return Result(**result.model_dump(exclude={"findings"}), findings=findings)
+
+    def matching(self, result: Result, finding: Finding, lines: int) -> list[Entry]:
+        """Return the entries that accept a finding, when so many lines with its text leak."""
+        entries = self._entries.get(_key(result.target, finding), ())
+        return [e for e in entries if e.covers(result) and e.admits(finding) and e.lines >= lines]
+
+    @property
+    def warnings(self) -> list[RunWarning]:
+        loose = sum(entry.is_loose for entry in self.accepted)
+        text = (
+            f"{self._name} accepts any secret and any caller for {counted(loose, 'finding')}. "
+            "`leakbench accept` on this run's results tightens such entries to what it found."
+        )
+        return [RunWarning(kind="baseline", text=text)] if loose else []
 
     def stale(self, results: Iterable[Result]) -> list[Stale]:
         by_target = defaultdict(list)
@@ -112,34 +163,79 @@ def load_baseline(path: Path) -> Baseline:
     return baseline
 
 
+def _reviewed(seen: list[tuple[Result, Finding, int]]) -> dict[str, Any]:
+    """Return the keys of an entry that accepts these findings of one line, and no more."""
+    keys: dict[str, Any] = {}
+    if (lines := max(count for _, _, count in seen)) > 1:
+        keys["lines"] = lines
+    for condition in _CONDITIONS:
+        values = [*dict.fromkeys(getattr(result, condition) for result, _, _ in seen)]
+        if None not in values:
+            keys[condition] = values if values[1:] else values[0]
+    callers: Counter[str] = Counter()
+    for _, finding, _ in seen:
+        callers |= Counter(_callers(finding))
+    secrets = sorted({secret for _, finding, _ in seen for secret in finding.secrets})
+    # Only ctgrind and taint can tell secrets apart.
+    return (
+        keys | ({"secrets": secrets} if secrets else {}) | {"callers": sorted(callers.elements())}
+    )
+
+
 def accept_findings(run: Run, path: str | Path, reason: str) -> int:
     """Add the findings of a run's unexpected leaks to a baseline file. Return how many entries."""
+    return update_baseline(run, Path(path), reason)[0]
+
+
+def update_baseline(run: Run, file: Path, reason: str) -> tuple[int, int]:
+    """As accept_findings, and return also how many entries were tightened to the run's findings."""
     if not reason.strip():
         raise InputError("the reason is empty: say why these findings are harmless")
-    file = Path(path)
-    results = [*map(load_baseline(file).apply, run.results)] if file.exists() else run.results
-    entries: dict[Key, dict[str, Any]] = {}
-    for result in (result for result in results if result.unexpected):
+    baseline = load_baseline(file) if file.exists() else None
+    new: dict[object, list[tuple[Result, Finding, int]]] = defaultdict(list)
+    loose: dict[int, list[tuple[Result, Finding, int]]] = defaultdict(list)
+    for result in map(baseline.apply, run.results) if baseline else run.results:
         lines = _lines(result)
-        for finding in (finding for finding in result.findings if not finding.accepted):
+        for finding in result.findings:
             key = _key(result.target, finding)
-            place = finding.model_dump(
-                include={"kind", "file", "function", "source"}, exclude_none=True
-            )
-            entry = entries.setdefault(key, {"target": result.target, **place})
-            if len(lines[key]) > entry.get("lines", 1):
-                entry["lines"] = len(lines[key])
-            for condition in _CONDITIONS:
-                entry[condition] = [
-                    *dict.fromkeys([*entry.get(condition, []), getattr(result, condition)])
-                ]
-    text = "" if file.exists() else "format = 1\n"
-    for entry in entries.values():
-        brief = {
-            key: value[0] if key in _CONDITIONS and not value[1:] else value
-            for key, value in entry.items()
-        }
-        text += f"\n[[accepted]]\n{tomli_w.dumps(brief | {'reason': reason})}"
-    with file.open("a", encoding="utf-8") as out:
-        out.write(text)
-    return len(entries)
+            seen = result, finding, len(lines[key])
+            if result.unexpected and not finding.accepted:
+                # Channels and orders are kept apart, lest one entry accept all their pairs.
+                new[key, result.channel, result.order].append(seen)
+            for entry in baseline.matching(*seen) if baseline else ():
+                if entry.is_loose:
+                    loose[baseline.accepted.index(entry)].append(seen)
+
+    document = tomlkit.parse(file.read_text("utf-8-sig") if baseline else "format = 2\n")
+    if not document.get("accepted"):
+        document.pop("accepted", None)
+    entries = document.get("accepted", tomlkit.aot())
+    for number, findings in loose.items():
+        tighter = _reviewed(findings)
+        for name in ("channel", "order", "secrets", "callers"):
+            if name in tighter and name not in entries[number]:
+                entries[number][name] = tighter[name]
+    for findings in new.values():
+        result, finding, _ = findings[0]
+        place = finding.model_dump(
+            include={"kind", "file", "function", "source"}, exclude_none=True
+        )
+        entries.append({"target": result.target, **place, **_reviewed(findings), "reason": reason})
+    if new or loose:
+        document["format"] = 2
+        document.setdefault("accepted", entries)
+    if new or loose or not baseline:
+        _replace(file, tomlkit.dumps(document))
+    return len(new), len(loose)
+
+
+def _replace(file: Path, text: str) -> None:
+    """Write the file whole or not at all, so that a full disk loses no review."""
+    target = file.resolve()
+    with tempfile.TemporaryDirectory(dir=target.parent) as scratch:
+        draft = Path(scratch, target.name)
+        draft.write_text(text, encoding="utf-8")
+        load_baseline(draft)
+        if target.exists():
+            shutil.copymode(target, draft)
+        draft.replace(target)
