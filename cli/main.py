@@ -5,7 +5,9 @@ import gc
 import io
 import json
 import os
+import signal
 import sys
+import traceback
 from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -15,7 +17,7 @@ import typer
 from leakbench.cli import recordings, report, studies
 from leakbench.cli.recordings import Scheduler
 from leakbench.cli.studies import Listed, numbers, split
-from leakbench.errors import InputError
+from leakbench.errors import InputError, LeakbenchError, in_one_line
 
 if TYPE_CHECKING:
     from leakbench.campaigns.campaign import Campaign
@@ -25,7 +27,7 @@ OUTPUT = Path("leakbench-out")
 app = typer.Typer(
     help="Find side-channel leaks in C and assembly, from one description of a function.",
     epilog="Exit status: 2, bad usage or input; 1, a verdict that was not expected; 3, a check "
-    "that was inconclusive, skipped or failed; otherwise 0.",
+    "that was inconclusive, skipped or failed, or an internal error; otherwise 0.",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
@@ -121,6 +123,16 @@ def check(
     ] = None,
     cc: Annotated[Listed, _list_option("zig, or a gcc or clang on PATH.", "zig")] = None,
     opt: Annotated[Listed, _list_option("O0, O1, O2, O3, Os, Oz.", "O2")] = None,
+    sweep: Annotated[
+        bool | None,
+        typer.Option("--sweep", help="Check every level, with every compiler that is found."),
+    ] = None,
+    assume: Annotated[
+        Listed,
+        _list_option(
+            "ctgrind and taint: variable-multiply, variable-float, variable-shift.", "none"
+        ),
+    ] = None,
     channel: Annotated[Listed, _list_option("tvla: control, address, data, power.", "all")] = None,
     order: Annotated[Listed, _list_option("tvla: 1, 2, 3.", "1")] = None,
     traces: Annotated[
@@ -182,6 +194,8 @@ def check(
         "platforms": split(platform),
         "compilers": split(cc),
         "opts": split(opt),
+        "sweep": sweep,
+        "assume": split(assume),
         "channels": split(channel),
         "orders": None if order is None else orders,
         "traces": traces,
@@ -245,15 +259,17 @@ def accept(
     baseline: Annotated[Path, typer.Option(help="The file to add them to. It is made if need be.")],
     reason: Annotated[str, typer.Option(help="Why they are harmless.")],
 ) -> None:
-    """Add the findings of a run's unexpected leaks to a baseline."""
-    from leakbench.campaigns import accept_findings
+    """Add the findings of a run's unexpected leaks to a baseline, and tighten its entries."""
+    from leakbench.campaigns.baseline import update_baseline
     from leakbench.results import counted, load_run
 
-    added = accept_findings(load_run(directory), baseline, reason)
+    added, tightened = update_baseline(load_run(directory), baseline, reason)
     print(
         f"Accepted {counted(added, 'finding')} in {baseline}. Review each, "
         "and delete what is a bug."
     )
+    if tightened:
+        print(f"Of its earlier entries, {tightened:,} now list their secrets and callers.")
 
 
 @app.command()
@@ -275,7 +291,7 @@ def init(
     if out:
         with out.open("x", encoding="utf-8") as file:
             file.write(text)
-        print(f"Wrote {out}. Check its guesses, then run `leakbench check` on it.")
+        print(f"Wrote {out}. Check its guesses, then run `leakbench check --sweep` on it.")
     else:
         print(text, end="")
 
@@ -354,12 +370,16 @@ def _execute(
         print_estimates(estimates, out)
         raise typer.Exit(3 * any(estimate.problem for estimate in estimates))
     try:
-        with progress_bars(len(campaign.jobs)) as progress:
+        with progress_bars(len(campaign.jobs) + len(campaign.advisory)) as progress:
             finished = run_campaign(campaign, out, jobs, progress, scheduler)
     except KeyboardInterrupt:
         print("Interrupted. The same command resumes.", file=sys.stderr)
         raise typer.Exit(130) from None
-    print_run(finished)
+    # If the reader of a pipe has left, typer and rich would end with status 1, which means a leak.
+    signal.signal(signal.SIGPIPE, signal.SIG_DFL)
+    print_run(finished, campaign.notes)
+    if campaign.advisory:
+        print("Another level or compiler may leak where these do not: --sweep checks them all.")
     print(f"Report: {(out / REPORT_FILE).resolve()}")
     raise typer.Exit(finished.exit_status)
 
@@ -379,5 +399,11 @@ def main() -> None:
         advice = ". Free some space, and the same command resumes." * full
         print(f"error: {error}{advice}", file=sys.stderr)
         sys.exit(2)
+    except Exception as error:  # Python's own status for it would be 1, which means a leak
+        if os.environ.get("LEAKBENCH_TRACEBACK"):
+            traceback.print_exc()
+        said = str(error) if isinstance(error, LeakbenchError) else in_one_line(error)
+        print(f"error: {said}", file=sys.stderr)
+        sys.exit(3)
     finally:
         gc.freeze()

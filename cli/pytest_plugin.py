@@ -43,8 +43,8 @@ def assert_no_leak(
         problems += campaign.notes  # something that was named, and not checked
         if problems:
             pytest.fail("\n\n".join([*problems, f"Report: {out / REPORT_FILE}"]), pytrace=False)
-        for entry in run.stale:
-            warnings.warn(entry.text, stacklevel=2)
+        for text in (*(entry.text for entry in run.stale), *(w.text for w in run.warnings)):
+            warnings.warn(text, stacklevel=2)
         return run
 
     return check

@@ -41,6 +41,7 @@ def report(
 ) -> None:
     """Draw a run's report again; of two runs, with what was fixed and what is new."""
     from leakbench import reports
+    from leakbench.reports import own_files
     from leakbench.reports.pdf import find_browser
     from leakbench.results import load_run
 
@@ -51,12 +52,22 @@ def report(
         find_browser()
     out = out or _default_directory(directories, redact)
     _keep_apart(out, redact)
+    alone = not (runs[1:] or redact)
+    own_files.refuse_others_files(
+        out,
+        [
+            own_files.REPORT_FILE,
+            *(own_files.FOR_CI if alone else ()),
+            *(own_files.TABLE_FILES if csv else ()),
+            *([own_files.PDF_FILE] if pdf else ()),
+        ],
+    )
     out.mkdir(parents=True, exist_ok=True)
     page = (out / reports.REPORT_FILE).resolve()
-    if runs[1:] or redact:
-        reports.write_report(runs, page, names, redact)
-    else:
+    if alone:
         reports.write_all(runs[0], out)
+    else:
+        reports.write_report(runs, page, names, redact)
     if len(runs) == 2:
         from leakbench.cli.terminal import print_changes
         from leakbench.reports.assessment import changes_between
@@ -64,11 +75,11 @@ def report(
         print_changes(changes_between(runs[0], runs[1], redact))
     print(f"Report: {page}")
     if csv:
-        reports.write_csv(runs, page.with_name(reports.TABLES_FOLDER), names, redact)
-        print(f"Tables: {page.with_name(reports.TABLES_FOLDER)}")
+        reports.write_csv(runs, page.with_name(own_files.TABLES_FOLDER), names, redact)
+        print(f"Tables: {page.with_name(own_files.TABLES_FOLDER)}")
     if pdf:
-        reports.write_pdf(page, page.with_name(reports.PDF_FILE))
-        print(f"PDF: {page.with_name(reports.PDF_FILE)}")
+        reports.write_pdf(page, page.with_name(own_files.PDF_FILE))
+        print(f"PDF: {page.with_name(own_files.PDF_FILE)}")
 
 
 def _default_directory(directories: list[Path], redact: bool) -> Path:
@@ -79,8 +90,8 @@ def _default_directory(directories: list[Path], redact: bool) -> Path:
 
 def _keep_apart(out: Path, redact: bool) -> None:
     """Whoever hands over a directory with a redacted report must find nothing else in it."""
-    from leakbench.reports import FILES, FOR_CI, REPORT_FILE
     from leakbench.reports.html import is_redacted_page
+    from leakbench.reports.own_files import FILES, FOR_CI, REPORT_FILE
     from leakbench.results import RESULTS_FILE
 
     redacted = is_redacted_page(out / REPORT_FILE)

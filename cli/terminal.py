@@ -2,7 +2,7 @@
 
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -22,12 +22,20 @@ from rich.text import Text
 from leakbench.cli.doctor import Need
 from leakbench.reports.changes import Change, tally
 from leakbench.reports.matrix import WORDS, Column, Matrix, is_study, short, title_of
-from leakbench.reports.plain import cell_of, details, name_of, printable
+from leakbench.reports.plain import (
+    assumptions_of,
+    cell_of,
+    details,
+    name_of,
+    printable,
+    warning_text,
+)
 from leakbench.results import Result, Run, counted
 
 _STYLES = {"leak": "bold red", "no-leak-found": "blue", "refuted": "bold red", "held": "blue"}
 _SHORT = {"no-leak-found": "none"}  # so that the matrix fits 80 columns
-_FINDINGS_SHOWN = 5
+_FINDINGS_SHOWN = 5  # of each kind
+_ASSUMPTIONS_SHOWN = 10
 _CHANGES_SHOWN = 10
 _REDRAW_SECONDS = 0.1
 
@@ -169,10 +177,22 @@ def print_changes(changes: list[Change]) -> None:
             console.print(_text(f"  {status}: {counted(more, 'more finding')}, in the report"))
 
 
-def print_run(run: Run) -> None:
-    """Print the matrix, the studies, what needs attention and the claims.
+def _print_assumptions(console: Console, run: Run) -> None:
+    """Print once what the verdicts that found nothing took for granted."""
+    checks = assumptions_of(r for r in run.results if r.verdict == "no-leak-found")
+    if checks:
+        console.print(_text("\nFinding no leak assumes:", "dim"))
+    for sentence, names in list(checks.items())[:_ASSUMPTIONS_SHOWN]:
+        console.print(_text(f"  {', '.join(names)}: {sentence}", "dim"))
+    if more := len(list(checks)[_ASSUMPTIONS_SHOWN:]):
+        console.print(_text(f"  and {more:,} more, in the report", "dim"))
 
-    For a single build, every result needs attention.
+
+def print_run(run: Run, printed: Collection[str] = ()) -> None:
+    """Print the matrix, the studies, what needs attention, the warnings and the claims.
+
+    For a single build, every result needs attention. Warnings that repeat the notes which were
+    `printed` before the run are left out.
     """
     console, matrix = Console(soft_wrap=True), Matrix([run])
     for order in sorted({column.order or 1 for column in matrix.columns}):
@@ -181,15 +201,20 @@ def print_run(run: Run) -> None:
         places = "; ".join(f"{check} on {on}" for check, on in matrix.where.items())
         console.print(_text(f"{places}.", "dim"))
         console.print(_text("none: no leak found in the traces taken. !: not expected.", "dim"))
+    if shared := sum(bool(result.same_code_as) for result in run.results):
+        were = f"Results taken from another build with the same code: {shared:,}."
+        console.print(_text(were, "dim"))
     _print_studies(console, matrix)
 
     groups: dict[object, list[Result]] = {}
     for r in run.results:
         untold = not is_study(r) or r.findings
         if r.unexpected or not r.settled or (len(matrix.rows) == 1 and untold):
-            # What stops one build often stops them all, in the same words.
+            # What stops one build, or leaks in it, often does so in others, in the same words.
             where = None if r.verdict == "error" else cell_of(r)
-            same = (r.target, where, r.text, r.unexpected, str(r.findings))
+            lines = [(f.kind, str(f), f.secrets, f.accepted) for f in r.findings]
+            where = f"{r.check} on {r.platform}" if any(f.secrets for f in r.findings) else where
+            same = (r.target, where, r.text, r.incomplete, r.unexpected, str(lines))
             groups.setdefault(same, []).append(r)
     for group in groups.values():
         result = group[0]
@@ -198,6 +223,9 @@ def print_run(run: Run) -> None:
         names = "; ".join(dict.fromkeys(titles))
         heading = f"\n{'! ' * result.unexpected}{result.target} ({cells}) {names}: {result.verdict}"
         console.print(_text(heading, "bold"), _text(details(result, _FINDINGS_SHOWN)), sep="\n")
+    _print_assumptions(console, run)
+    for warning in (each for each in run.warnings if each.text.removesuffix(".") not in printed):
+        console.print(_text(f"\nWarning: {warning_text(warning, _FINDINGS_SHOWN)}", "yellow"))
     for entry in run.stale:
         console.print(_text(f"\nStale: {entry.text}", "yellow"))
     _print_claims(console, run)

@@ -8,7 +8,7 @@ from functools import cached_property
 from leakbench.errors import InputError
 from leakbench.reports.changes import Change, compare
 from leakbench.reports.matrix import VALUES, Matrix, Row, basis_of, is_study
-from leakbench.reports.plain import cell_of, name_of
+from leakbench.reports.plain import assumptions_of, cell_of, name_of
 from leakbench.reports.ranking import Ranked, rank, standing
 from leakbench.reports.redaction import is_redacted, redact, redact_finding
 from leakbench.results import BuildRecord, Result, Run
@@ -42,6 +42,11 @@ class Assessment:
         for name, run in zip(self.names, runs, strict=True):
             for build in run.provenance.builds:
                 self.builds.setdefault(build.target, []).append((name, build))
+
+    @property
+    def assumptions(self) -> dict[str, list[str]]:
+        """Each thing that a verdict took for granted, with the checks whose verdicts did."""
+        return assumptions_of(self.results)
 
     @property
     def verdicts(self) -> Counter[str]:

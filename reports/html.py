@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 from leakbench.reports import figures, matrix
 from leakbench.reports.assessment import Assessment
 from leakbench.reports.changes import tally
-from leakbench.reports.plain import cell_of, name_of
+from leakbench.reports.plain import cell_of, how_reached, name_of
 from leakbench.reports.reading import effort, reading
 from leakbench.reports.remedies import remedy
 from leakbench.reports.tables import csv_texts
@@ -21,7 +21,6 @@ from leakbench.results import Run, counted
 if TYPE_CHECKING:
     import jinja2
 
-REPORT_FILE = "report.html"
 _MOST_UNFOLDED = 100  # in a report with more results, only the unexpected ones are shown whole
 _TEMPLATES = Path(__file__).resolve().parent / "templates"
 _SELDOM_USED = "changes.html", "claims.html", "studies.html"
@@ -63,6 +62,7 @@ def template() -> "jinja2.Template":
         platform=matrix.platform_of,
         platforms=matrix.platforms_of,
         plot=figures.plot,
+        reached=how_reached,
         reading=reading,
         remedy=remedy,
         shell=shlex.join,

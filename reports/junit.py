@@ -4,7 +4,7 @@ from pathlib import Path
 from xml.etree.ElementTree import Element, ElementTree, SubElement, indent
 
 from leakbench.reports.matrix import title_of
-from leakbench.reports.plain import cell_of, details, printable
+from leakbench.reports.plain import cell_of, details, printable, warning_text
 from leakbench.results import Result, Run
 
 _COUNTS = {"failures": "failure", "errors": "error", "skipped": "skipped"}
@@ -14,7 +14,8 @@ def _add_case(suite: Element, result: Result) -> None:
     name = printable(f"{title_of(result)} ({cell_of(result)})")
     case = SubElement(suite, "testcase", classname=suite.attrib["name"], name=name)
     if result.settled and not result.unexpected:
-        SubElement(case, "system-out").text = details(result)
+        assumed = [f"Assumed: {printable(sentence)}" for sentence in result.assumptions]
+        SubElement(case, "system-out").text = "\n".join([details(result), *assumed])
         return
     tag = "failure" if result.unexpected else "skipped" if result.verdict == "skipped" else "error"
     message = printable(result.text).partition("\n")[0]
@@ -38,6 +39,11 @@ def write_junit(run: Run, path: str | Path) -> None:
             suite(entry.target), "testcase", classname=printable(entry.target), name=name
         )
         SubElement(case, "skipped", message=printable(entry.text))
+    for warning in run.warnings:
+        owner, text = warning.target or "leakbench", printable(warning.text)
+        name = f"{warning.kind.replace('-', ' ')}: {text}"
+        case = SubElement(suite(owner), "testcase", classname=printable(owner), name=name)
+        SubElement(case, "skipped", message=text).text = warning_text(warning)
     if not run.provenance.complete:
         case = SubElement(
             suite("leakbench"), "testcase", classname="leakbench", name="every check ran"

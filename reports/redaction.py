@@ -4,24 +4,34 @@ What stays is listed, rather than what goes, so that a field added later stays o
 """
 
 import re
+import shlex
 from collections.abc import Mapping
 from typing import Any
 
 from leakbench.exhibits import Location
-from leakbench.results import BuildRecord, Finding, Metrics, Result, Run
+from leakbench.results import BuildRecord, Finding, Metrics, Result, Run, RunWarning
 
 LEFT_OUT = "[redacted]"
 _MARK = "redacted"  # a key of the provenance's `report`
 _OF_PLACE = {"function", "file", "line"}
-_OF_FINDING = _OF_PLACE | {"kind", "samples", "cycle", "max_t", "secrets", "accepted"}
+_OF_FINDING = _OF_PLACE | {"kind", "samples", "cycle", "max_t", "secrets", "accepted", "call"}
 _OF_RESULT = {
     *("target", "platform", "compiler", "opt", "check", "channel", "order", "subject", "verdict"),
-    *("family", "variant", "simulated", "expected", "histogram", "charts", "detectable"),
+    *("family", "variant", "simulated", "expected", "histogram", "charts", "same_code_as"),
 }
 _TEXT_METRICS = {
     *("unit", "window", "recording", "classes", "class_order", "plotted", "scope", "firmware"),
     *("windows", "model"),
 }
+_SECRET_METRICS = "fixed", "cut"
+# Where a grouped study gives the values at which it cuts a secret in two.
+_CUTS = re.compile(
+    r"(?<=values up to )\S+|(?<=calls on a side \()[^)]*|(?<=values lie past ).*?(?= to test)"
+)
+_ABSOLUTE = r"(-I|-L|-i[a-z]+|-[\w-]+=|@|)/{}/"
+_FOLDERS_OF_WORD = re.compile("^" + _ABSOLUTE.format(".+"), re.DOTALL)
+_FOLDERS_IN_TEXT = re.compile(r"(?<=[\s(='\",])" + _ABSOLUTE.format(r"[^\s:;,]+"))
+_THROUGH_HOME = re.compile(r"(\.\./)+(root|(home|Users)/[^/]+)(?![^/])")
 
 
 def is_redacted(run: Run) -> bool:
@@ -34,16 +44,29 @@ def _only(record: Any, fields: set[str]) -> dict[str, Any]:
 
 def _sentence(text: str | None) -> str | None:
     """Messages quote code in backticks, and other programs' words after their first line."""
-    return text and re.sub(r"`[^`]*`?", LEFT_OUT, text.partition("\n")[0])
+    return text and _CUTS.sub(LEFT_OUT, re.sub(r"`[^`]*`?", LEFT_OUT, text.partition("\n")[0]))
+
+
+def _without_folders(value: Any) -> Any:
+    """Return any JSON value with each absolute path cut to its last name, as it may name a user."""
+    if isinstance(value, dict):
+        return {key: _without_folders(each) for key, each in value.items()}
+    if isinstance(value, list) and value and not isinstance(value[0], int | float):
+        return [*map(_without_folders, value)]
+    if not isinstance(value, str) or "/" not in value:
+        return value
+    value = _FOLDERS_IN_TEXT.sub(r"\1…/", _FOLDERS_OF_WORD.sub(r"\1…/", value))
+    return _THROUGH_HOME.sub("…", value)
 
 
 def _place(place: Location) -> Location:
-    return Location(**_only(place, _OF_PLACE))
+    return Location(**_without_folders(_only(place, _OF_PLACE)))
 
 
 def redact_finding(finding: Finding) -> Finding:
     return Finding(
-        **_only(finding, _OF_FINDING),
+        **_without_folders(_only(finding, _OF_FINDING)),
+        callers=[*map(_place, finding.callers)],
         detail=_sentence(finding.detail) or "",
         stack=[*map(_place, finding.stack)],
         partner=finding.partner and redact_finding(finding.partner),
@@ -62,7 +85,7 @@ def _metrics(metrics: Metrics) -> Metrics:
     return {
         key: value
         for key, value in _unseeded(metrics).items()
-        if key != "fixed"
+        if key not in _SECRET_METRICS
         and (not isinstance(value, str) or key in _TEXT_METRICS or key.endswith("_sha256"))
     }
 
@@ -84,6 +107,8 @@ def _result(result: Result) -> Result:
         **_only(result, _OF_RESULT),
         reason=failed if result.verdict == "error" else _sentence(result.reason),
         summary=_sentence(result.summary),
+        detectable=_sentence(result.detectable),
+        assumptions=[_sentence(each) or "" for each in result.assumptions],
         incomplete=_sentence(result.incomplete),
         findings=[*map(redact_finding, result.findings)],
         metrics=_metrics(result.metrics),
@@ -94,6 +119,19 @@ def _result(result: Result) -> Result:
         never_executed=[*map(_place, result.never_executed)],
         trace=trace and trace.model_copy(update={"places": [*map(_place, trace.places)]}),
         command=_command(result.command),
+    )
+
+
+def _warning(warning: RunWarning) -> RunWarning:
+    """Its sentence ends in its command, which may hold the seed."""
+    command = _command(warning.command)
+    text = warning.text.replace(shlex.join(warning.command), shlex.join(command))
+    return RunWarning(
+        kind=warning.kind,
+        text=text,
+        target=warning.target,
+        findings=[*map(redact_finding, warning.findings)],
+        command=command,
     )
 
 
@@ -110,7 +148,7 @@ def _build(build: BuildRecord) -> BuildRecord:
 
 
 def redact(run: Run) -> Run:
-    """Return the run without source text, machine code, secret values or the seed."""
+    """Return the run without source text, machine code, secret values, the seed or home paths."""
     made = run.provenance
     changed = {
         "seed": 0,
@@ -118,10 +156,12 @@ def redact(run: Run) -> Run:
         "builds": [*map(_build, made.builds)],
         "report": made.report | {_MARK: "source and secrets"},
     }
-    return Run(
+    kept = Run(
         provenance=made.model_copy(update=changed),
         costs=run.costs,
         stale=[entry.model_copy(update={"source": None}) for entry in run.stale],
         claims=[c.model_copy(update={"evidence": _sentence(c.evidence)}) for c in run.claims],
+        warnings=[*map(_warning, run.warnings)],
         results=[*map(_result, run.results)],
     )
+    return Run.model_validate(_without_folders(kept.model_dump()))

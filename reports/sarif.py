@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
-from leakbench.reports.plain import identity, name_of
+from leakbench.reports.plain import how_reached, identity, name_of
 from leakbench.results import BuildRecord, Finding, Location, Run
 
 Json = dict[str, Any]
@@ -50,6 +50,7 @@ class _Alert:
     build: BuildRecord | None
     excuse: str | None  # the baseline's reason, or the manifest's
     cells: list[str] = field(default_factory=list)
+    warning: str | None = None  # the sentence of the warning that it comes from
 
     def json(self) -> Json:
         finding = self.finding
@@ -58,7 +59,8 @@ class _Alert:
             f"The instruction is `{finding.instruction}`." if finding.instruction else "",
             f"The secret comes from {', '.join(finding.secrets)}." if finding.secrets else "",
             f"It leaks together with {finding.partner}." if finding.partner else "",
-            f"Found by {'; '.join(self.cells)}.",
+            f"It is reached {how_reached(finding)}." if how_reached(finding) else "",
+            self.warning or f"Found by {'; '.join(self.cells)}.",
         ]
         key = json.dumps(identity(self.target, finding))
         excuses = [{"kind": "external", "justification": self.excuse}] if self.excuse else []
@@ -66,7 +68,7 @@ class _Alert:
         return {
             "ruleId": finding.kind,
             "ruleIndex": [*_RULES].index(finding.kind),
-            "level": "note" if self.excuse else "error",
+            "level": "note" if self.excuse else "warning" if self.warning else "error",
             "message": _message(" ".join(filter(None, words))),
             "locations": [_location(finding, self.build, anywhere=True)],
             "stacks": [{"frames": frames}] if frames else [],
@@ -97,6 +99,13 @@ def _alerts(run: Run) -> list[_Alert]:
                 alert.finding if alert.finding.secrets or not finding.secrets else finding
             )
             alert.cells.append(name_of(result))
+    for warning in run.warnings:
+        target = warning.target or ""
+        for finding in warning.findings:
+            key = target, finding.kind, finding.file, finding.line, finding.function, False
+            alerts.setdefault(
+                key, _Alert(target, finding, builds.get(target), None, [], warning.text)
+            )
     return [*alerts.values()]
 
 
@@ -116,7 +125,8 @@ def write_sarif(run: Run, path: str | Path) -> None:
             for r in troubles
         ],
         "toolConfigurationNotifications": [
-            {"level": "warning", "message": _message(entry.text)} for entry in run.stale
+            {"level": "warning", "message": _message(text)}
+            for text in (*(entry.text for entry in run.stale), *(w.text for w in run.warnings))
         ],
     }
     rules = [

@@ -8,11 +8,11 @@ from pathlib import Path
 
 from leakbench.reports.assessment import Assessment
 from leakbench.reports.matrix import basis_of
+from leakbench.reports.own_files import TABLES, refuse_others_files
 from leakbench.reports.plain import name_of, printable
 from leakbench.reports.remedies import remedy
 from leakbench.results import Finding, Result, Run
 
-TABLES = "findings", "results", "costs", "claims", "changes", "groups", "builds"
 _Cells = dict[str, object]
 _NAMING = "target", "platform", "compiler", "opt", "check", "channel", "order", "subject"
 
@@ -101,6 +101,7 @@ def write_csv(
 ) -> list[Path]:
     """Write a file for each table that has rows, and return their paths."""
     texts, folder = csv_texts(Assessment(runs, names, redacted)), Path(directory)
+    refuse_others_files(folder, (f"{name}.csv" for name in TABLES))
     folder.mkdir(parents=True, exist_ok=True)
     for name in TABLES:
         (folder / f"{name}.csv").unlink(missing_ok=True)  # it may be another run's
