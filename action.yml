@@ -12,11 +12,16 @@ inputs:
     description: Where to run them.
     default: host,cortex-m4
   compilers:
-    description: zig, which is bundled, and any gcc or clang that an earlier step has installed.
-    default: zig
+    description: zig, which is bundled, and any gcc or clang on PATH. By default zig; in a sweep, all.
+    default: ""
   levels:
-    description: The levels of optimisation.
-    default: O2,Os
+    description: The levels of optimisation. By default O2 and Os; in a sweep, all six.
+    default: ""
+  sweep:
+    description: >-
+      Set it to true, to check every level with every compiler that is installed: a leak may be in
+      one build alone.
+    default: "false"
   baseline:
     description: A file of findings that are accepted.
     default: ""
@@ -50,10 +55,16 @@ runs:
         PLATFORMS: ${{ inputs.platforms }}
         COMPILERS: ${{ inputs.compilers }}
         LEVELS: ${{ inputs.levels }}
+        SWEEP: ${{ inputs.sweep }}
         BASELINE: ${{ inputs.baseline }}
         OUT: ${{ inputs.out }}
       run: |
         mapfile -t targets < <(grep . <<<"$TARGETS")
+        sweep=(--sweep)
+        if [ "$SWEEP" != true ]; then
+          sweep=() LEVELS=${LEVELS:-O2,Os}
+          echo "::notice::leakbench checks $LEVELS alone. With sweep: true it checks every build."
+        fi
         "$RUNNER_TEMP/leakbench/bin/leakbench" check --checks "$CHECKS" --platform "$PLATFORMS" \
-          --cc "$COMPILERS" --opt "$LEVELS" ${BASELINE:+--baseline "$BASELINE"} --out "$OUT" \
-          -- "${targets[@]}"
+          "${sweep[@]}" ${COMPILERS:+--cc "$COMPILERS"} ${LEVELS:+--opt "$LEVELS"} \
+          ${BASELINE:+--baseline "$BASELINE"} --out "$OUT" -- "${targets[@]}"

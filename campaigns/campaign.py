@@ -1,52 +1,41 @@
 """A campaign: which checks to run on which builds of which targets."""
 
 import itertools
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Any
 
-from pydantic import AfterValidator, Field
+from pydantic import Field
 
+from leakbench.campaigns import sweep
 from leakbench.campaigns.baseline import Baseline, load_baseline
 from leakbench.campaigns.boards.models import MODELS
-from leakbench.campaigns.checks import BY_DEFAULT, CHECKS, NAMES, Check
+from leakbench.campaigns.checks import BY_DEFAULT, CHECKS
+from leakbench.campaigns.job import ALL_PLATFORMS, Job, Selection
+from leakbench.campaigns.left_out import (
+    Planned,
+    cells_left_out,
+    left_out,
+    notes_on,
+    platforms_of,
+    refuse_idle_checks,
+    runs_on,
+)
+from leakbench.campaigns.other_level import advisory_jobs
 from leakbench.errors import InputError
-from leakbench.results import Cell, Level
+from leakbench.results import RunWarning
 from leakbench.settings import About, Settings, Value
-from leakbench.targets.boards import BOARDS, Board
+from leakbench.targets.boards import Board
 from leakbench.targets.catalogue import expand, load_target, refuse_unknown
-from leakbench.targets.compilers import BUNDLED, PREBUILT, Compiler, find_compiler
-from leakbench.targets.hardware.verilator import AS_WRITTEN, CW305, RTL, find_verilator
+from leakbench.targets.compilers import PREBUILT, Compiler
+from leakbench.targets.hardware.verilator import AS_WRITTEN, CW305, find_verilator
 from leakbench.targets.hardware.wiring import Wiring
 from leakbench.targets.manifest import Manifest
-from leakbench.targets.platforms import PLATFORMS, Platform
-from leakbench.tomlfile import Choices, Name, parse, read_toml, suggest
+from leakbench.targets.platforms import Platform
+from leakbench.tomlfile import Name, parse, read_toml, suggest
 
 _BUILT_IN = Path(__file__).resolve().parent / "builtin"
-_PLATFORMS: dict[str, Platform] = {**PLATFORMS, **BOARDS, RTL.name: RTL, CW305.name: CW305}
-
-
-def _one_of(known: Iterable[str]) -> AfterValidator:
-    def check(name: str) -> str:
-        if name not in known:
-            raise ValueError(f"this version has no such thing: {suggest(name, known)}")
-        return name
-
-    return AfterValidator(check)
-
-
-class Selection(Settings):
-    """A `[[runs]]` table: what to test, and the settings to test it with."""
-
-    targets: Choices[str] | None = None
-    checks: Choices[Annotated[str, _one_of(NAMES)]] | None = None
-    platforms: Choices[Annotated[str, _one_of(_PLATFORMS)]] = Field(default=["host", "cortex-m4"])
-    compilers: Choices[str] = Field(default=[BUNDLED])
-    opts: Choices[Level] = Field(default=["O2"])
-    parameters: dict[str, Value] = Field(default={})
-    baseline: str | None = None
-    expect: Literal["manifest", "any"] = "manifest"
 
 
 class _File(Selection):
@@ -56,33 +45,6 @@ class _File(Selection):
     runs: list[Selection] = Field(default=[])
     report: About = About()
     claims: bool = False
-
-
-@dataclass(frozen=True, eq=False)
-class Job:
-    """One check of one build."""
-
-    manifest: Manifest
-    platform: Platform
-    compiler: Compiler
-    opt: str
-    check: Check
-    settings: Settings
-    baseline: Baseline | None
-    selection: Selection
-
-    @property
-    def build_key(self) -> tuple[str, str, str, str]:
-        return self.manifest.name, self.platform.name, self.compiler.name, self.opt
-
-    @property
-    def cell(self) -> Cell:
-        target, platform, compiler, opt = self.build_key
-        check = self.check.name
-        return Cell(target=target, platform=platform, compiler=compiler, opt=opt, check=check)
-
-    def __str__(self) -> str:
-        return "{} {} ({}, {}, {})".format(self.check.name, *self.build_key)
 
 
 @dataclass(frozen=True)
@@ -97,6 +59,8 @@ class Campaign:
     source: str | None = None  # as `leakbench run` takes it
     report: About = field(default_factory=About)
     claims: bool = False
+    advisory: list[Job] = field(default_factory=list)  # beside `jobs`; they give only warnings
+    warnings: list[RunWarning] = field(default_factory=list)  # those that are known beforehand
 
 
 def load_campaign(
@@ -181,13 +145,12 @@ def _plan(
     name: str, selections: list[Selection], directory: Path, shared: Sequence[str] = ()
 ) -> Campaign:
     """`shared` are the parameters that are set for every run, and that one run must have."""
-    everyone: list[Manifest] = []
     selections = [_with_paths(selection, directory) for selection in selections]
     baselines: dict[str | None, Baseline] = {
         s.baseline: load_baseline(Path(s.baseline)) for s in selections if s.baseline
     }
-    jobs: list[Job] = []
-    notes: list[str] = []
+    runs: list[Planned] = []
+    unusable: dict[str, None] = {}
     for selection in selections:
         if not selection.targets:
             raise InputError('`targets` is missing: add, say, targets = ["ntt-sams2"]')
@@ -197,26 +160,43 @@ def _plan(
         )
         manifests = list({manifest.path: manifest for manifest in loaded}.values())
         refuse_unknown([name for name in selection.parameters if name not in shared], manifests)
-        everyone += manifests
-        found = _on_boards(list(_jobs(selection, manifests, baselines.get(selection.baseline))))
-        notes += _left_out(selection, manifests, found)
-        jobs += found
-    refuse_unknown(shared, everyone)
+        found = _jobs(selection, manifests, baselines.get(selection.baseline), unusable)
+        runs.append((selection, manifests, _on_boards(list(found))))
+    refuse_idle_checks(runs)
+    refuse_unknown(shared, [manifest for _, manifests, _ in runs for manifest in manifests])
+    jobs = [job for _, _, own in runs for job in own]
     _refuse_clashes(jobs)
-    return Campaign(name, selections[0].seed, selections, jobs, notes)
+    notes = [note for run in runs for note in notes_on(*run)]
+    warnings = [
+        *map(left_out, [*notes, *unusable]),
+        *(warning for run in runs for warning in cells_left_out(*run)),
+        *(warning for baseline in baselines.values() for warning in baseline.warnings),
+    ]
+    seed, advisory = selections[0].seed, advisory_jobs(jobs)
+    distinct = list({warning.text: warning for warning in warnings}.values())
+    return Campaign(name, seed, selections, jobs, notes, advisory=advisory, warnings=distinct)
 
 
 def _jobs(
-    selection: Selection, manifests: list[Manifest], baseline: Baseline | None
+    selection: Selection,
+    manifests: list[Manifest],
+    baseline: Baseline | None,
+    unusable: dict[str, None],
 ) -> Iterator[Job]:
+    """A sentence is added to `unusable` for each compiler that a sweep found and cannot use."""
     settings = Settings(**selection.model_dump(include=set(Settings.model_fields)))
     checks = [c for name in selection.checks or BY_DEFAULT for c in CHECKS if c.name == name]
+    compilers = sweep.compilers_of(selection)
     for manifest in manifests:
-        for platform, compiler, opt in _builds(selection, manifest):
+        for platform, compiler, opt in _builds(selection, manifest, compilers):
             own = _for_design(settings, manifest.rtl, platform) if manifest.rtl else settings
-            for check in checks:
-                if check.applies(platform) and check.slots(own):
-                    yield Job(manifest, platform, compiler, opt, check, own, baseline, selection)
+            applying = [c for c in checks if c.applies(platform) and c.slots(own)]
+            found = applying and selection.sweep and not manifest.rtl
+            if found and (why := sweep.why_unusable(compiler, platform, opt)):
+                unusable[why] = None
+                continue
+            for check in applying:
+                yield Job(manifest, platform, compiler, opt, check, own, baseline, selection)
 
 
 def _for_design(settings: Settings, wiring: Wiring, platform: Platform) -> Settings:
@@ -228,18 +208,18 @@ def _for_design(settings: Settings, wiring: Wiring, platform: Platform) -> Setti
     return settings.model_copy(update={"channels": kept})
 
 
-def _builds(selection: Selection, manifest: Manifest) -> Iterator[tuple[Platform, Compiler, str]]:
-    by_default = manifest.rtl and "platforms" not in selection.model_fields_set
-    compilers = [*map(find_compiler, selection.compilers)]
-    for platform in [RTL] if by_default else [_PLATFORMS[name] for name in selection.platforms]:
-        names = [platform.name, *([platform.base.name] if isinstance(platform, Board) else [])]
-        if not any(map(manifest.runs_on, names)):
+def _builds(
+    selection: Selection, manifest: Manifest, compilers: list[Compiler]
+) -> Iterator[tuple[Platform, Compiler, str]]:
+    for name in platforms_of(selection, manifest):
+        if not runs_on(manifest, name):
             continue
+        platform = ALL_PLATFORMS[name]
         fitting = [*filter(platform.accepts, compilers)]
         if manifest.rtl:
             yield platform, find_verilator(), AS_WRITTEN
         elif manifest.is_compiled:
-            yield from itertools.product([platform], fitting, selection.opts)
+            yield from itertools.product([platform], fitting, sweep.levels_of(selection))
         else:  # one build will do
             yield from itertools.product([platform], fitting[:1], [PREBUILT])
 
@@ -256,42 +236,6 @@ def _on_boards(jobs: list[Job]) -> list[Job]:
         return replace(job, settings=job.settings.model_copy(update={"hours": hours}))
 
     return [sharing(job) if job in boards else job for job in jobs]
-
-
-def _runs_on(name: str) -> str:
-    """Say on which platforms a check runs."""
-    platforms = (
-        n for n, p in _PLATFORMS.items() for c in CHECKS if c.name == name and c.applies(p)
-    )
-    return f"{name} runs on {', '.join(platforms)}"
-
-
-def _left_out(selection: Selection, manifests: list[Manifest], jobs: list[Job]) -> list[str]:
-    """Refuse a check that applies nowhere, and return a note on anything else that does."""
-    named = "platforms" in selection.model_fields_set
-    designs = all(manifest.rtl for manifest in manifests)
-    platforms = [RTL.name] if designs and not named else selection.platforms
-    for name in selection.checks or ["the default checks"]:
-        if not any(job.check.name == name or not selection.checks for job in jobs):
-            where = "; ".join(map(_runs_on, [name] if selection.checks else BY_DEFAULT))
-            raise InputError(
-                f"nothing to run for {name}, with the platforms {', '.join(platforms)} "
-                f"and the compilers {', '.join(selection.compilers)}: {where}. A platform also "
-                "needs a compiler that builds for it, and a manifest whose `platforms` allow it. "
-                "A board has only the channel power. `analyze` runs the studies on its store, or "
-                "on a design's"
-            )
-    asked = [
-        [manifest.name for manifest in manifests],
-        selection.platforms if named else [],
-        [] if designs else selection.compilers,
-    ]
-    return [
-        f"{name} is left out: none of the chosen checks applies to it"
-        for i, names in enumerate(asked)
-        for name in names
-        if all(job.build_key[i] != name for job in jobs)
-    ]
 
 
 def _refuse_clashes(jobs: list[Job]) -> None:

@@ -5,8 +5,9 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import get_args
 
-from leakbench.campaigns.campaign import Campaign, Job
+from leakbench.campaigns.campaign import Campaign
 from leakbench.campaigns.checks import BY_DEFAULT
+from leakbench.campaigns.job import Job
 from leakbench.results import Level, Outcome
 from leakbench.settings import BoardSettings, Settings
 from leakbench.targets.boards import Board

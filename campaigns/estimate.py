@@ -7,7 +7,8 @@ from pathlib import Path
 
 import numpy as np
 
-from leakbench.campaigns.campaign import Campaign, Job
+from leakbench.campaigns.campaign import Campaign
+from leakbench.campaigns.job import Job
 from leakbench.campaigns.keeping import Shelf, shelves
 from leakbench.campaigns.runner import cores_for
 from leakbench.campaigns.store import check_store, made_store

@@ -6,7 +6,8 @@ from datetime import UTC, datetime
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 
-from leakbench.campaigns.campaign import Campaign, Selection
+from leakbench.campaigns.campaign import Campaign
+from leakbench.campaigns.job import Selection
 from leakbench.campaigns.studies import MODULES
 from leakbench.ctcheck.ctgrind import valgrind_version
 from leakbench.results import Provenance

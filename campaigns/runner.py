@@ -10,20 +10,32 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from leakbench.campaigns.campaign import Campaign, Job
+from leakbench.campaigns.campaign import Campaign
 from leakbench.campaigns.checks import Run as CheckRun
 from leakbench.campaigns.cluster.compiling import compile_on
 from leakbench.campaigns.cluster.connection import Cluster, connected
 from leakbench.campaigns.cluster.slices import SpreadCapture
 from leakbench.campaigns.cluster.whole import check_on
 from leakbench.campaigns.commands import command_of
+from leakbench.campaigns.job import Job
 from leakbench.campaigns.keeping import Work, shelves
+from leakbench.campaigns.other_level import warning_of
 from leakbench.campaigns.provenance import provenance_of
 from leakbench.campaigns.sensitivity import with_sensitivity
 from leakbench.campaigns.store import check_store
-from leakbench.errors import ClusterError, InputError, LeakbenchError, MissingToolError
-from leakbench.reports import FILES, write_all
+from leakbench.campaigns.sweep import same_code
+from leakbench.ctcheck.wording import held_sentence
+from leakbench.errors import (
+    ClusterError,
+    InputError,
+    LeakbenchError,
+    MissingToolError,
+    in_one_line,
+    raise_if_disk_full,
+)
+from leakbench.reports import write_all
 from leakbench.reports.html import template
+from leakbench.reports.own_files import refuse_others_files, remove_reports
 from leakbench.results import (
     Cell,
     Cost,
@@ -33,6 +45,7 @@ from leakbench.results import (
     Provenance,
     Result,
     Run,
+    RunWarning,
     Stale,
     Verdict,
     load_run,
@@ -71,6 +84,7 @@ def run_campaign(
         raise InputError(f"cannot make the directory {out}: {error.strerror}") from None
     runner = _Runner(campaign, directory, cores, progress or (lambda step, done, total: None))
     with _sole_writer(directory), connected(scheduler) as cluster:
+        refuse_others_files(directory)
         try:
             runner.run(cluster)
         finally:
@@ -123,16 +137,37 @@ def _build(builder: Builder, job: Job) -> tuple[Built, Cost | None]:
         built = builder.build(job.manifest, job.platform, job.compiler, job.opt)
     except ClusterError:
         raise
-    except LeakbenchError as error:
-        return error, None
-    if job.platform.simulated and job.platform.core:
+    except Exception as error:
+        return _as_failure(error), None
+    if job.platform.simulated and job.platform.core and not job.advisory:
         with suppress(LeakbenchError):  # a call that fails has no cost, and its checks say why
-            return built, cost_of(replace(built), job.settings.seed)
+            seed = job.settings.seed
+            key = "cost", job.build_key[:2], seed, built.code_hash
+            cost = builder.once(key, lambda: cost_of(replace(built), seed))
+            return built, cost.model_copy(update={"compiler": job.compiler.name, "opt": job.opt})
     return built, None
+
+
+def _as_failure(error: Exception) -> LeakbenchError:
+    """Even a fault of leakbench's own costs one job alone. A full disk ends the run."""
+    raise_if_disk_full(error)
+    if isinstance(error, LeakbenchError):
+        return error
+    return LeakbenchError(str(error) if isinstance(error, OSError) else in_one_line(error))
 
 
 def _against_baseline(job: Job, results: list[Result]) -> list[Result]:
     return [job.baseline.apply(result) for result in results] if job.baseline else results
+
+
+def _with_held_inputs(job: Job, build: Build, outcome: Outcome) -> Outcome:
+    """A check that compares two classes varies no public input, and its verdict says so."""
+    held = held_sentence(build.manifest) if job.check.compares else ""
+    return (
+        outcome.model_copy(update={"assumptions": [*outcome.assumptions, held]})
+        if held
+        else outcome
+    )
 
 
 def _undecided(job: Job, verdict: Verdict, reason: str) -> list[Outcome]:
@@ -142,7 +177,9 @@ def _undecided(job: Job, verdict: Verdict, reason: str) -> list[Outcome]:
 
 class _Runner:
     def __init__(self, campaign: Campaign, directory: Path, cores: int, progress: Progress) -> None:
-        self._campaign, self._jobs, self._directory = campaign, campaign.jobs, directory
+        self._campaign, self._directory = campaign, directory
+        self._jobs = [*campaign.jobs, *campaign.advisory]
+        self._repeats: dict[Job, Job] = {}  # each takes the verdicts of a job with the same code
         self._cores, self._progress = cores, progress
         self._provenance = provenance_of(campaign)
         self._builds: dict[object, Built] = {}
@@ -153,12 +190,13 @@ class _Runner:
 
     def run(self, cluster: Cluster | None) -> None:
         self._build_all(cluster)
+        self._repeats = same_code(self._jobs, self._builds)
         self._check_stores()
         self._resume()
         if cluster:
             self._spread(cluster)
             cluster.close()  # its heartbeats would disturb dudect
-        waiting = [job for job in self._jobs if job not in self._results]
+        waiting = self._waiting()
         together = [job for job in waiting if not job.check.alone]
         each = max(1, self._cores // max(len(together), 1))
         with _pool(self._cores) as pool:
@@ -173,9 +211,29 @@ class _Runner:
         if not waiting:
             self._save()
 
+    def _waiting(self) -> list[Job]:
+        return [job for job in self._jobs if job not in self._results and job not in self._repeats]
+
+    def _share_results(self) -> None:
+        """Give each job that repeats another's code the verdicts of that one, once it has them."""
+        for job, first in self._repeats.items():
+            if job not in self._results and first in self._results:
+                outcomes = [
+                    Outcome(**{name: getattr(result, name) for name in Outcome.model_fields})
+                    for result in self._results[first]
+                ]
+                same = f"{first.compiler.name} {first.opt}"
+                self._results[job] = _against_baseline(job, self._results_of(job, outcomes, same))
+                build = {"compiler": job.compiler.name, "opt": job.opt}
+                self._excerpts[job] = [
+                    Excerpt(**(excerpt.model_dump() | build))
+                    for excerpt in self._excerpts.get(first, [])
+                ]
+                self._progress(f"{job}, the same code as {same}", 1, 1)
+
     def _spread(self, cluster: Cluster) -> None:
         """Run what the cluster can. A check that a worker declines is left waiting."""
-        jobs = [j for j in self._jobs if j not in self._results and not j.check.stays(j.settings)]
+        jobs = [job for job in self._waiting() if not job.check.stays(job.settings)]
         captures = [job for job in jobs if job.check.name == "tvla"]
         short = [job for job in captures if job.settings.traces <= _SHORT]
         sliced = [job for job in captures if job not in short or len(short) == 1]
@@ -201,7 +259,9 @@ class _Runner:
         return self._check(job, self._cores, run)
 
     def _build_all(self, cluster: Cluster | None) -> None:
-        needed = {job.build_key: job for job in self._jobs}
+        needed: dict[object, Job] = {}
+        for job in self._jobs:
+            needed.setdefault(job.build_key, job)
         self._progress("build", 0, len(needed))
         builder = Builder(partial(compile_on, cluster) if cluster else None)
         # Each build also preprocesses and links, which is done here.
@@ -213,7 +273,8 @@ class _Runner:
                 self._builds[key] = built
                 self._costs += [cost] if cost else []
                 self._progress("build", len(self._builds), len(needed))
-        records = [built.record for built in self._builds.values() if isinstance(built, Build)]
+        reported = (self._builds[key] for key, job in needed.items() if not job.advisory)
+        records = [built.record for built in reported if isinstance(built, Build)]
         self._provenance = self._provenance.model_copy(update={"builds": records})
 
     def _check_stores(self) -> None:
@@ -270,20 +331,19 @@ class _Runner:
                     return []
                 exact = job.platform.simulated and job.manifest.only_secrets_vary
                 outcomes = [with_sensitivity(each, job.check.name, exact) for each in outcomes]
+                outcomes = [_with_held_inputs(job, own, each) for each in outcomes]
                 self._excerpts[job] = excerpts_of(own, outcomes)
         except ClusterError:
             raise
         except Exception as error:
-            # Even a fault of leakbench's own costs this job alone, and never passes for clean.
-            foreseen = isinstance(error, LeakbenchError | OSError)
-            reason = str(error) if foreseen else f"leakbench failed: {error!r}"
-            outcomes = _undecided(
-                job, "skipped" if isinstance(error, MissingToolError) else "error", reason
-            )
+            verdict: Verdict = "skipped" if isinstance(error, MissingToolError) else "error"
+            outcomes = _undecided(job, verdict, str(_as_failure(error)))
         advance(1, 0)
         return _against_baseline(job, self._results_of(job, outcomes))
 
-    def _results_of(self, job: Job, outcomes: list[Outcome]) -> list[Result]:
+    def _results_of(
+        self, job: Job, outcomes: list[Outcome], same: str | None = None
+    ) -> list[Result]:
         virtual = isinstance(job.platform, Board) and job.settings.scope == "virtual"
         gates = job.selection.expect == "manifest"
         return [
@@ -297,39 +357,53 @@ class _Runner:
                 if gates
                 else Expected(verdict="any"),
                 command=command_of(self._campaign, job, outcome),
+                same_code_as=same,
             )
             for outcome in outcomes
         ]
 
     def _stale(self) -> list[Stale]:
-        baselines = {id(job.baseline): job.baseline for job in self._jobs if job.baseline}
+        jobs = self._campaign.jobs
+        baselines = {id(job.baseline): job.baseline for job in jobs if job.baseline}
         return [
             entry
             for baseline in baselines.values()
             for entry in baseline.stale(
-                r for job in self._jobs if job.baseline is baseline for r in self._results[job]
+                r for job in jobs if job.baseline is baseline for r in self._results[job]
             )
         ]
 
+    def _warnings(self) -> list[RunWarning]:
+        own = {job.cell: self._results.get(job) for job in self._campaign.jobs}
+        found = (
+            warning_of(self._results[job][0], twin[0])
+            for job in self._campaign.advisory
+            if job in self._results
+            if (twin := own[job.cell.model_copy(update={"opt": job.selection.opts[0]})])
+        )
+        return [*filter(None, found), *self._campaign.warnings]
+
     def _save(self, under_way: dict[Job, list[Result]] | None = None) -> None:
+        self._share_results()
+        jobs = self._campaign.jobs
         known = self._results | (under_way or {})
         complete = len(self._results) == len(self._jobs)
-        ended = (self._excerpts.get(job, []) for job in self._jobs if job in self._results)
+        ended = (self._excerpts.get(job, []) for job in jobs if job in self._results)
         excerpts = {(e.build_key, e.address): e for each in ended for e in each}
         run = Run(
             excerpts=[*excerpts.values()],
             provenance=self._provenance.model_copy(update={"complete": complete}),
             costs=self._costs,
             stale=self._stale() if complete else [],
-            results=[result for job in self._jobs for result in known.get(job, [])],
+            warnings=self._warnings(),
+            results=[result for job in jobs for result in known.get(job, [])],
         )
         if complete and self._campaign.claims:
             from leakbench.campaigns.claims import judge_claims
 
             run = run.model_copy(update={"claims": judge_claims(run)})
         if not self.saved:
-            for name in FILES:
-                (self._directory / name).unlink(missing_ok=True)  # it shows another run
+            remove_reports(self._directory)
         run.save(self._directory)
         self.saved = run
 

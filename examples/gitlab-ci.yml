@@ -8,7 +8,7 @@ constant-time:
     - tools/leakbench/scripts/need valgrind c++
     - pip install --constraint tools/leakbench/constraints.txt ./tools/leakbench
   script:
-    - leakbench check "ct/*.toml" --checks ctgrind,taint --cc zig,gcc --opt O2,Os --out leakbench-out
+    - leakbench check "ct/*.toml" --checks ctgrind,taint --sweep --out leakbench-out
   artifacts:
     when: always
     paths: [leakbench-out]

@@ -112,6 +112,8 @@ class Workshop:
         )
 
     def run(self, *targets, jobs=None, **settings):
+        """Unless it sweeps, a run names O2, which spares it the further check at Oz."""
+        settings = settings if settings.get("sweep") else {"opts": ["O2"], **settings}
         return run_campaign(make_campaign(targets, **settings), self.path / "out", jobs)
 
     def one(self, check, target, **settings):

@@ -15,7 +15,7 @@ jobs:
       - uses: ./
         with:
           targets: examples/library/*-ct.toml
-          compilers: zig,gcc
+          sweep: true
           baseline: examples/library/baseline.toml
       - if: ${{ !cancelled() }}
         uses: github/codeql-action/upload-sarif@v3

@@ -3,11 +3,11 @@
 import platform
 from pathlib import Path
 
-from leakbench.campaigns.campaign import Job
 from leakbench.campaigns.checks import CHECKS
 from leakbench.campaigns.cluster.connection import Cluster
 from leakbench.campaigns.cluster.parcel import Parcel
 from leakbench.campaigns.cluster.tasks import watch
+from leakbench.campaigns.job import Job
 from leakbench.campaigns.keeping import Work
 from leakbench.ctcheck.ctgrind import valgrind_version
 from leakbench.results import Outcome
