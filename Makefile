@@ -11,7 +11,7 @@ C_FILES := $(shell find targets/src examples tests -name '*.[ch]')
 INSTALL_INPUTS := pyproject.toml constraints.txt CMakeLists.txt $(CXX_FILES) \
 	targets/src/harness/lb_plan.h targets/src/harness/lb_random.h .venv/modules
 
-.PHONY: demo test ctcheck slow sanitize long lint fmt gen hardware bench setup dev clean FORCE
+.PHONY: demo test ctcheck slow sanitize long lint fmt gen hardware bench mutants setup dev clean FORCE
 
 demo: setup
 	@$(BIN)/leakbench run demo
@@ -67,6 +67,10 @@ bench: dev .venv/bench
 	@scripts/need arm-none-eabi-gcc riscv64-unknown-elf-gcc chromium
 	@status=0; for part in run gate papers traces boards report statistics_speed engine; do $(BIN)/python benchmarks/$$part.py || status=1; done; \
 		exit $$status
+
+mutants: dev
+	@scripts/need arm-none-eabi-gcc riscv64-unknown-elf-gcc
+	PYTHONPATH=benchmarks $(BIN)/python -m mutation
 
 setup: .venv/installed .venv/boards
 	@scripts/need valgrind verilator

@@ -1,0 +1,43 @@
+"""`make mutants`: prints how the checks fare on every mutant, and fails if one goes wrong."""
+
+import argparse
+import sys
+from collections import Counter, defaultdict
+from concurrent.futures import ProcessPoolExecutor
+
+from leakbench.campaigns.sweep import compilers_on_path
+from mutation.kernels import KERNELS
+from mutation.mutants import HARMLESS, LEAKS, UNMUTATED, mutant, unmutated
+from mutation.trial import AT_ITS_LINE, CLEAN, ELSEWHERE, FAULTS, MADE_HARMLESS, try_mutant
+
+_COLUMNS = "mutants", "leak in some build", AT_ITS_LINE, ELSEWHERE, MADE_HARMLESS, CLEAN, *FAULTS
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--each", type=int, default=38, help="mutants of each kind")
+    parser.add_argument("--seed", type=int, default=0)
+    given = parser.parse_args()
+    print("Compilers: zig,", ", ".join(compiler.version for compiler in compilers_on_path()))
+    kinds = *LEAKS, HARMLESS
+    mutants = [mutant(kind, number, given.seed) for number in range(given.each) for kind in kinds]
+    rows: dict[str, Counter[str]] = defaultdict(Counter)
+    with ProcessPoolExecutor() as pool:
+        every = [*mutants, *map(unmutated, KERNELS)]
+        for done, trial in enumerate(pool.map(try_mutant, every), start=1):
+            leaks = trial.builds[AT_ITS_LINE] + trial.builds[ELSEWHERE] > 0
+            rows[trial.mutant.kind].update(
+                trial.builds, **dict(zip(_COLUMNS, (1, int(leaks)), strict=False))
+            )
+            progress = f"{done} of {len(every)}: {trial.mutant}: {dict(trial.builds)}"
+            print(progress, *trial.faults, sep="\n", file=sys.stderr, flush=True)
+    print("\nThe first two columns count mutants, and the others builds.\n")
+    print("| Kind |", " | ".join(_COLUMNS), "|")
+    print("|-" * (1 + len(_COLUMNS)) + "|")
+    for kind in (*kinds, UNMUTATED):
+        print(f"| {kind} |", " | ".join(f"{rows[kind][column]:,}" for column in _COLUMNS), "|")
+    return int(any(row[fault] for row in rows.values() for fault in FAULTS))
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,79 @@
+"""Checks one mutant as a user would, and sorts the verdicts on its builds."""
+
+import os
+import shutil
+import tempfile
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from leakbench.campaigns import make_campaign, run_campaign
+from leakbench.results import Result
+from leakbench.targets import load_target
+from leakbench.targets.build import build
+from leakbench.targets.compilers import find_compiler
+from leakbench.targets.platforms import PLATFORMS
+from mutation.mutants import LEAKS, Mutant
+from mutation.oracle import is_harmless
+
+AT_ITS_LINE, ELSEWHERE, MADE_HARMLESS = "found at its line", "found elsewhere", "made harmless"
+CLEAN, ESCAPED, FALSE_ALARM, UNDECIDED = "no leak found", "escaped", "false alarm", "no verdict"
+FAULTS = ESCAPED, FALSE_ALARM, UNDECIDED
+
+
+@dataclass
+class Trial:
+    """How many builds of a mutant ended in each way, and a sentence on each that went wrong."""
+
+    mutant: Mutant
+    builds: Counter[str] = field(default_factory=Counter)
+    faults: list[str] = field(default_factory=list)
+
+
+def _ending(mutant: Mutant, manifest: Path, result: Result) -> str:
+    if not result.decided:
+        return UNDECIDED
+    if mutant.kind not in LEAKS:
+        return FALSE_ALARM if result.verdict == "leak" else CLEAN
+    assert mutant.place
+    if result.verdict == "leak":
+        planted = Path(mutant.place.file).name, mutant.place.line + 1
+        places = (place for finding in result.findings for place in finding.stack)
+        lines = {(Path(place.file or "").name, place.line) for place in places}
+        return AT_ITS_LINE if planted in lines else ELSEWHERE
+    compiler = find_compiler(result.compiler)
+    made = build(load_target(manifest), PLATFORMS[result.platform], compiler, result.opt)
+    return MADE_HARMLESS if is_harmless(mutant, made) else ESCAPED
+
+
+@contextmanager
+def _own_folder() -> Iterator[Path]:
+    """Yield the same path each time in a process, so that unchanged files are compiled once."""
+    folder = Path(tempfile.gettempdir(), f"leakbench-mutant-{os.getpid()}")
+    folder.mkdir(mode=0o700)
+    try:
+        yield folder
+    finally:
+        shutil.rmtree(folder)
+
+
+def try_mutant(mutant: Mutant, **narrowed: Any) -> Trial:
+    """Run ctgrind and taint with a sweep, which `opts` or `compilers` may narrow."""
+    trial, endings = Trial(mutant), {}
+    with _own_folder() as folder:
+        manifest = mutant.write(folder)
+        settings = {"checks": ["ctgrind", "taint"], "platforms": ["host", *mutant.cores]}
+        campaign = make_campaign([manifest], sweep=True, **settings, **narrowed)
+        for result in run_campaign(campaign, folder / "out", jobs=1).results:
+            code = result.platform, result.same_code_as or f"{result.compiler} {result.opt}"
+            if code not in endings:
+                endings[code] = _ending(mutant, manifest, result)
+            trial.builds[endings[code]] += 1
+            if endings[code] in FAULTS:
+                cell = f"{result.platform}, {result.compiler}, {result.opt}"
+                found = "; ".join(map(str, result.findings))
+                trial.faults.append(f"{endings[code]}: {mutant} ({cell}): {result.text} {found}")
+    return trial
