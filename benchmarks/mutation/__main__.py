@@ -4,19 +4,21 @@ import argparse
 import sys
 from collections import Counter, defaultdict
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 
 from leakbench.campaigns.sweep import compilers_on_path
 from mutation.kernels import KERNELS
 from mutation.mutants import HARMLESS, LEAKS, UNMUTATED, mutant, unmutated
 from mutation.trial import AT_ITS_LINE, CLEAN, ELSEWHERE, FAULTS, MADE_HARMLESS, try_mutant
 
-_COLUMNS = "mutants", "leak in some build", AT_ITS_LINE, ELSEWHERE, MADE_HARMLESS, CLEAN, *FAULTS
+_COLUMNS = "mutants", "found", AT_ITS_LINE, ELSEWHERE, MADE_HARMLESS, CLEAN, *FAULTS
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--each", type=int, default=38, help="mutants of each kind")
+    parser.add_argument("--each", type=int, default=39, help="mutants of each kind")
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--levels", type=int, default=2, help="levels tried at once on a leak")
     given = parser.parse_args()
     print("Compilers: zig,", ", ".join(compiler.version for compiler in compilers_on_path()))
     kinds = *LEAKS, HARMLESS
@@ -24,11 +26,9 @@ def main() -> int:
     rows: dict[str, Counter[str]] = defaultdict(Counter)
     with ProcessPoolExecutor() as pool:
         every = [*mutants, *map(unmutated, KERNELS)]
-        for done, trial in enumerate(pool.map(try_mutant, every), start=1):
-            leaks = trial.builds[AT_ITS_LINE] + trial.builds[ELSEWHERE] > 0
-            rows[trial.mutant.kind].update(
-                trial.builds, **dict(zip(_COLUMNS, (1, int(leaks)), strict=False))
-            )
+        trials = pool.map(partial(try_mutant, at_once=given.levels), every)
+        for done, trial in enumerate(trials, start=1):
+            rows[trial.mutant.kind].update({"mutants": 1, "found": trial.found, **trial.builds})
             progress = f"{done} of {len(every)}: {trial.mutant}: {dict(trial.builds)}"
             print(progress, *trial.faults, sep="\n", file=sys.stderr, flush=True)
     print("\nThe first two columns count mutants, and the others builds.\n")

@@ -1,6 +1,7 @@
 """Checks one mutant as a user would, and sorts the verdicts on its builds."""
 
 import os
+import random
 import shutil
 import tempfile
 from collections import Counter
@@ -8,10 +9,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 from leakbench.campaigns import make_campaign, run_campaign
-from leakbench.results import Result
+from leakbench.results import Level, Result
 from leakbench.targets import load_target
 from leakbench.targets.build import build
 from leakbench.targets.compilers import find_compiler
@@ -22,6 +23,7 @@ from mutation.oracle import is_harmless
 AT_ITS_LINE, ELSEWHERE, MADE_HARMLESS = "found at its line", "found elsewhere", "made harmless"
 CLEAN, ESCAPED, FALSE_ALARM, UNDECIDED = "no leak found", "escaped", "false alarm", "no verdict"
 FAULTS = ESCAPED, FALSE_ALARM, UNDECIDED
+LEVELS = get_args(Level)
 
 
 @dataclass
@@ -31,6 +33,10 @@ class Trial:
     mutant: Mutant
     builds: Counter[str] = field(default_factory=Counter)
     faults: list[str] = field(default_factory=list)
+
+    @property
+    def found(self) -> bool:
+        return self.builds[AT_ITS_LINE] + self.builds[ELSEWHERE] > 0
 
 
 def _ending(mutant: Mutant, manifest: Path, result: Result) -> str:
@@ -60,20 +66,37 @@ def _own_folder() -> Iterator[Path]:
         shutil.rmtree(folder)
 
 
-def try_mutant(mutant: Mutant, **narrowed: Any) -> Trial:
-    """Run ctgrind and taint with a sweep, which `opts` or `compilers` may narrow."""
-    trial, endings = Trial(mutant), {}
+def try_mutant(mutant: Mutant, at_once: int = len(LEVELS), **narrowed: Any) -> Trial:
+    """Run ctgrind and taint with a sweep, whose `compilers` or `opts` may be narrowed.
+
+    The levels are taken `at_once` at a time, in an order that the mutant seeds, until a planted
+    leak is found: the whole sweep would then report it too. Harmless code gets every level.
+    """
+    trial, levels = Trial(mutant), list(narrowed.pop("opts", LEVELS))
+    random.Random(str(mutant)).shuffle(levels)
+    step = at_once if mutant.kind in LEAKS else len(levels)
     with _own_folder() as folder:
         manifest = mutant.write(folder)
-        settings = {"checks": ["ctgrind", "taint"], "platforms": ["host", *mutant.cores]}
-        campaign = make_campaign([manifest], sweep=True, **settings, **narrowed)
-        for result in run_campaign(campaign, folder / "out", jobs=1).results:
-            code = result.platform, result.same_code_as or f"{result.compiler} {result.opt}"
-            if code not in endings:
-                endings[code] = _ending(mutant, manifest, result)
-            trial.builds[endings[code]] += 1
-            if endings[code] in FAULTS:
-                cell = f"{result.platform}, {result.compiler}, {result.opt}"
-                found = "; ".join(map(str, result.findings))
-                trial.faults.append(f"{endings[code]}: {mutant} ({cell}): {result.text} {found}")
+        settings = {
+            "checks": ["ctgrind", "taint"],
+            "platforms": ["host", *mutant.cores],
+            **narrowed,
+        }
+        while levels and not trial.found:
+            campaign = make_campaign([manifest], sweep=True, opts=levels[:step], **settings)
+            _sort(trial, manifest, run_campaign(campaign, folder / "out", jobs=1).results)
+            del levels[:step]
     return trial
+
+
+def _sort(trial: Trial, manifest: Path, results: list[Result]) -> None:
+    endings = {}
+    for result in results:
+        code = result.platform, result.same_code_as or f"{result.compiler} {result.opt}"
+        if code not in endings:
+            endings[code] = _ending(trial.mutant, manifest, result)
+        trial.builds[endings[code]] += 1
+        if endings[code] in FAULTS:
+            cell = f"{result.platform}, {result.compiler}, {result.opt}"
+            found = "; ".join(map(str, result.findings))
+            trial.faults.append(f"{endings[code]}: {trial.mutant} ({cell}): {result.text} {found}")
