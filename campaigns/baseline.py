@@ -206,7 +206,8 @@ def update_baseline(run: Run, file: Path, reason: str) -> tuple[int, int]:
                 if entry.is_loose:
                     loose[baseline.accepted.index(entry)].append(seen)
 
-    document = tomlkit.parse(file.read_text("utf-8-sig") if baseline else "format = 2\n")
+    text = file.read_text("utf-8-sig") if baseline else "format = 2"
+    document = tomlkit.parse(text.rstrip("\n") + "\n")
     if not document.get("accepted"):
         document.pop("accepted", None)
     entries = document.get("accepted", tomlkit.aot())

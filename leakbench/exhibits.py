@@ -1,10 +1,18 @@
 """What a result shows beside its verdict: places in the code, and the data of its figures."""
 
+import json
+
 from pydantic import BaseModel, ConfigDict
 
 
 class Record(BaseModel):
     model_config = ConfigDict(frozen=True, allow_inf_nan=False, defer_build=True)
+
+    def as_json(self) -> str:
+        """Return one line of JSON. pydantic's own writer refuses a path that is not UTF-8."""
+        return json.dumps(
+            self.model_dump(), ensure_ascii=False, allow_nan=False, separators=(",", ":")
+        )
 
 
 class Location(Record):

@@ -115,7 +115,7 @@ class _OfBuild(Record):
     @cached_property
     def json_line(self) -> str:
         """Its JSON, which is written again after each later check."""
-        return self.model_dump_json()
+        return self.as_json()
 
 
 class Cell(_OfBuild):
@@ -272,16 +272,18 @@ class Run(Record):
         """Write results.json, a result to a line, so that a kill leaves the old file or the new."""
         lists = {
             "costs": [cost.json_line for cost in self.costs],
-            "stale": [entry.model_dump_json() for entry in self.stale],
-            "warnings": [warning.model_dump_json() for warning in self.warnings],
-            "claims": [claim.model_dump_json() for claim in self.claims],
+            "stale": [entry.as_json() for entry in self.stale],
+            "warnings": [warning.as_json() for warning in self.warnings],
+            "claims": [claim.as_json() for claim in self.claims],
             "excerpts": [excerpt.json_line for excerpt in self.excerpts],
             "results": [result.json_line for result in self.results],
         }
-        parts = [f'"format": {self.format}', f'"provenance": {self.provenance.model_dump_json()}']
+        parts = [f'"format": {self.format}', f'"provenance": {self.provenance.as_json()}']
         parts += [f'"{key}": [\n' + ",\n".join(lines) + "\n]" for key, lines in lists.items()]
         draft = directory / f"{RESULTS_FILE}.part"
-        draft.write_text("{" + ",\n".join(parts) + "}\n", encoding="utf-8")
+        # A byte of a path that is not UTF-8 becomes an escape, which load_run reads back.
+        text = "{" + ",\n".join(parts) + "}\n"
+        draft.write_text(text, encoding="utf-8", errors="backslashreplace")
         draft.replace(directory / RESULTS_FILE)
 
 

@@ -97,7 +97,7 @@ def test_the_commands(shop):
     ("text", "message"),
     [
         ("", "`format` is missing"),
-        ("format = 2", "`format` is 2"),
+        ("format = 3", "`format` is 3"),
         ('format = 1\n[[accepted]]\ntarget = "a"\nkind = "branch"', "reason` is missing"),
         ('format = 1\n[[accepted]]\ntarget = "a"\nkind = "branch"\nreason = " "', "reason` is ' '"),
     ],

@@ -13,6 +13,7 @@ from typer.testing import CliRunner
 from leakbench.cli.main import app
 from leakbench.errors import InputError
 from leakbench.reports import pdf, redact, write_csv, write_pdf, write_report
+from leakbench.reports.own_files import refuse_others_files
 
 SECRETS = "HIDDEN", "918273645", "918,273,645"
 
@@ -104,6 +105,7 @@ def test_the_pdf_has_its_figures_and_a_summary_of_one_page():
     stored("a", run.model_copy(update={"results": run.results + more.results}))
     report("a a --pdf --out out")
     assert sorted(path.name for path in Path("out").iterdir()) == ["report.html", "report.pdf"]
+    refuse_others_files(Path("out"))  # both are known as leakbench's own
     data = Path("out/report.pdf").read_bytes()
     pages = re.findall(rb"(\d+) 0 obj\n<</Type /Page\n", data)
     assert re.search(rb"/changes \[(\d+) 0 R", data)[1] == pages[1]

@@ -28,6 +28,7 @@ from leakbench.campaigns.sensitivity import with_sensitivity
 from leakbench.campaigns.studies import method_of
 from leakbench.errors import InputError
 from leakbench.reports import write_all
+from leakbench.reports.own_files import refuse_others_files, remove_reports
 from leakbench.results import MEASURES, Expected, Metrics, Outcome, Provenance, Result, Run, Study
 from leakbench.settings import Settings, Span, StudySettings
 from leakbench.subjects import CHANNELS, span_of
@@ -94,6 +95,7 @@ def analyze_traces(
             directory.mkdir(parents=True, exist_ok=True)
         except OSError as error:
             raise InputError(f"cannot make the directory {out}: {error.strerror}") from None
+        refuse_others_files(directory)
         results = [*analysis.results(add)]
     chosen = {"labels": labels, "field": field, "array": recordings[0].array or array}
     named = {key: _text(value) for key, value in chosen.items() if value is not None}
@@ -126,6 +128,7 @@ def analyze_traces(
     run = Run(
         provenance=provenance, results=[r.model_copy(update={"command": command}) for r in results]
     )
+    remove_reports(directory)
     run.save(directory)
     write_all(run, directory)
     return run
