@@ -82,7 +82,7 @@ def explore(inputs: Inputs, explorer: Explorer) -> Exploration:
     values = search.found.values
     numbers = values.of_numbers()
     usual = [*values.drawn(_FOLLOWED_DRAWS), *numbers[:SMALL_VALUES]]
-    search.make([[each] for each in values.extremes()], follow=True, optional=False)
+    search.make([[each] for each in values.essential()], follow=True, optional=False)
     tried = search.found.calls
     search.make([[each] for each in usual], follow=True)
     rest = [*usual[search.found.calls - tried :], *numbers[SMALL_VALUES:], *values.of_buffers()]

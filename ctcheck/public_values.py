@@ -15,6 +15,7 @@ from leakbench.targets.manifest import CLASS, RANDOMBYTES, SEED
 Choice = Mapping[str, int | float | None]
 
 SMALL_VALUES = 256
+_MOST_MODES = 16
 _FIRST_TRACE = 1 << 59  # a call's number that no other check reaches
 _SHOWN = 8  # elements of a buffer
 
@@ -62,11 +63,15 @@ class PublicValues:
         # Shares and a generator's state are only drawn: a constant would not be a valid one.
         self._plain = [a for a in self.arguments if a.shares == 1 and a.name != RANDOMBYTES]
 
-    def extremes(self) -> list[Choice]:
-        """Return each argument's lowest value, highest value and zero, alone and all together."""
+    def essential(self) -> list[Choice]:
+        """Return each argument's extremes, alone and all together, and every value of a mode.
+
+        A mode is a single integer with few values.
+        """
         alone = ({a.name: value} for a in self._plain for value in _extremes(a))
         together = ({a.name: a.bounds[end] for a in self._plain} for end in (0, 1))
-        return _distinct([*alone, *together]) if self._plain else []
+        modes = [a for a in self._plain if 0 < (size_of(a) or 0) <= _MOST_MODES]
+        return _distinct([*alone, *together, *_in_turn(self._walks(modes))]) if self._plain else []
 
     def of_numbers(self) -> list[Choice]:
         """Return the usual values of each single integer, and their combinations if few."""
@@ -76,7 +81,7 @@ class PublicValues:
         if few[1:] and math.prod(size_of(a) or 0 for a in few) <= SMALL_VALUES:
             rows = itertools.product(*map(_usual_values, few))
             combined = [{a.name: v for a, v in zip(few, row, strict=True)} for row in rows]
-        known = self.extremes()
+        known = self.essential()
         return [c for c in _in_turn([combined, *self._walks(numbers)]) if c not in known]
 
     def of_buffers(self) -> list[Choice]:

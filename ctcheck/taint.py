@@ -79,8 +79,7 @@ def run(build: Build, settings: Settings, jobs: int, advance: Advance) -> list[O
         f"No leak found in {counted(evidence.calls, 'simulated call')}: no branch, address or "
         "variable-time instruction of the model depended on the secret."
     )
-    modelled = " unless the model of this core says otherwise"
-    assumptions = [*timing_assumptions(settings.assume, modelled), *_ASSUMPTIONS]
+    assumptions = [*timing_assumptions(settings.assume), *_ASSUMPTIONS]
     metrics = {"instructions": instructions, "stack_bytes": stack}
     return [evidence.outcome(clean, assumptions, unread, {**metrics})]
 

@@ -8,8 +8,8 @@ from leakbench.targets.manifest import CLASS, SEED, Manifest
 
 _NOUNS = {"branch": "a branch", "address": "an address", "latency": "an instruction's time"}
 _FIXED_TIME: dict[Assumed, str] = {
-    "variable-multiply": "Multiplications take a fixed time{}",
-    "variable-float": "Floating-point arithmetic takes a fixed time{}, even on subnormal numbers",
+    "variable-multiply": "Multiplications take a fixed time, but for the Cortex-M3's long ones",
+    "variable-float": "Floating-point arithmetic takes a fixed time, even on subnormal numbers",
     "variable-shift": "Shifts take a fixed time, whatever their count",
 }
 
@@ -40,14 +40,14 @@ def held_sentence(manifest: Manifest, varied: Collection[str] = ()) -> str:
     return f"Of the public inputs, this check held {listed(names)}." if names else ""
 
 
-def timing_assumptions(assume: Collection[Assumed], exceptions: str = "") -> list[str]:
+def timing_assumptions(assume: Collection[Assumed]) -> list[str]:
     """Return what ctgrind and taint both take for granted about the processor."""
     return [
         *(
-            f"{sentence.format(exceptions)}; --assume {name} drops this."
+            f"{sentence}; --assume {name} drops this."
             for name, sentence in _FIXED_TIME.items()
             if name not in assume
         ),
-        "Apart from divisions and square roots, the time of no other instruction depends on its "
-        "operands, and the processor neither speculates nor prefetches on secret values.",
+        "Of other instructions, only divisions and square roots may take a variable time, and the "
+        "processor neither speculates nor prefetches on secret values.",
     ]

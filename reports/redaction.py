@@ -23,6 +23,7 @@ _TEXT_METRICS = {
     *("unit", "window", "recording", "classes", "class_order", "plotted", "scope", "firmware"),
     *("windows", "model"),
 }
+_QUOTED = re.compile(r'`[^`]*`?|(?<=after printing )".*')
 _SECRET_METRICS = "fixed", "cut"
 # Where a grouped study gives the values at which it cuts a secret in two.
 _CUTS = re.compile(
@@ -44,7 +45,7 @@ def _only(record: Any, fields: set[str]) -> dict[str, Any]:
 
 def _sentence(text: str | None) -> str | None:
     """Messages quote code in backticks, and other programs' words after their first line."""
-    return text and _CUTS.sub(LEFT_OUT, re.sub(r"`[^`]*`?", LEFT_OUT, text.partition("\n")[0]))
+    return text and _CUTS.sub(LEFT_OUT, _QUOTED.sub(LEFT_OUT, text.partition("\n")[0]))
 
 
 def _without_folders(value: Any) -> Any:
