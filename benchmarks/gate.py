@@ -70,10 +70,16 @@ def commands(directory: Path) -> None:
     for check in ("ctgrind", "taint"):
         names = "ntt-sams2", "ntt-reference", "mlkem-ntt"
         _, middle, _ = sorted(
-            seconds_of(directory, cache, "check", name, "--checks", check) for name in names
+            seconds_of(directory, cache, "check", name, "--checks", check, "--opt", "O2")
+            for name in names
         )
         report(f"{check} of an NTT, build included, at most 2 s", f"{middle:.1f} s", middle <= 2)
-    taken = seconds_of(directory, cache, "check", "long_one.toml", "--checks", "taint")
+    default, named = (
+        seconds_of(directory, cache, "check", "ntt-sams2", *more) for more in ([], ["--opt", "O2"])
+    )
+    ratio = default / named
+    report("a default check of an NTT, at most 1.5 times O2's", f"{ratio:.2f} times", ratio <= 1.5)
+    taken = seconds_of(directory, cache, "check", "long_one.toml", "--checks", "taint", "--opt=O2")
     followed = load_run(directory / "out").results[0].metrics["instructions"]
     assert isinstance(followed, int)
     report(

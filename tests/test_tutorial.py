@@ -20,7 +20,7 @@ def test_from_finding_to_fix(tmp_path):
             assert set(block.splitlines()) <= set(done.stdout.splitlines()), done.stdout
         else:
             (tmp_path / re.search(r"Save this as `(.+?)`", prose)[1]).write_text(block)
-    assert statuses == [1, 0, 0]
+    assert statuses == [1, 0, 0, 0]
 
     before = (tmp_path / "before/report.html").read_text()
     first, second = before.split('id="finding-')[1:]
