@@ -8,6 +8,7 @@ would not show.
 import io
 import re
 import struct
+from dataclasses import replace
 from typing import Any
 
 import capstone
@@ -16,7 +17,7 @@ from elftools.elf.elffile import ELFFile
 from unicorn import x86_const
 
 from leakbench.targets.build import Build
-from leakbench.targets.emulator import Emulator
+from leakbench.targets.emulator import RECORDING_SAMPLES, Emulator
 from leakbench.targets.inputs import Frames
 from mutation.kernels import EXTRA, witnesses
 from mutation.mutants import Mutant
@@ -94,6 +95,7 @@ def is_harmless(mutant: Mutant, made: Build) -> bool:
     pair = [frames[i : i + 1] for i in mutant.twins]
     if made.platform.core:
         emulator = Emulator(made, inputs)
+        emulator.layout = replace(emulator.layout, max_samples=RECORDING_SAMPLES)  # for O0
         (one, texts), (other, _) = (_on_core(emulator, frame) for frame in pair)
     else:
         (one, texts), (other, _) = (_on_host(made, frame) for frame in pair)

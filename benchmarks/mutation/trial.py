@@ -6,12 +6,13 @@ import shutil
 import tempfile
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, get_args
 
 from leakbench.campaigns import make_campaign, run_campaign
+from leakbench.errors import KernelError
 from leakbench.results import Level, Result
 from leakbench.targets import load_target
 from leakbench.targets.build import build
@@ -52,7 +53,10 @@ def _ending(mutant: Mutant, manifest: Path, result: Result) -> str:
         return AT_ITS_LINE if planted in lines else ELSEWHERE
     compiler = find_compiler(result.compiler)
     made = build(load_target(manifest), PLATFORMS[result.platform], compiler, result.opt)
-    return MADE_HARMLESS if is_harmless(mutant, made) else ESCAPED
+    with suppress(KernelError):  # a build that cannot be run is not shown to be harmless
+        if is_harmless(mutant, made):
+            return MADE_HARMLESS
+    return ESCAPED
 
 
 @contextmanager
