@@ -8,6 +8,7 @@ from itertools import pairwise
 
 import numpy as np
 
+from leakbench.analysis.grouping import Mask
 from leakbench.analysis.moments import Floats
 from leakbench.analysis.sequence import checkpoints
 from leakbench.analysis.significance import FEWEST
@@ -19,6 +20,7 @@ from leakbench.campaigns.growth import Growth
 from leakbench.campaigns.keeping import Shelf, Work, shelves
 from leakbench.campaigns.reference import Reference
 from leakbench.campaigns.replay import StoredSource
+from leakbench.campaigns.screening import StoredTraces
 from leakbench.campaigns.sources import TraceSource, open_source
 from leakbench.campaigns.store import writing
 from leakbench.results import Channel, Metrics, Outcome, Slot, capped_t, counted, worst
@@ -39,6 +41,10 @@ class Rig:
 
     def attribution(self, capture: Capture, build: Build, settings: Settings) -> Attribution:
         return Attribution(capture)
+
+    def measured(self, count: int) -> StoredTraces | None:
+        """Return the first `count` traces if a scope took them, so that some may be bad."""
+        return None
 
 
 def slots(settings: Settings) -> list[Slot]:
@@ -122,9 +128,6 @@ def _test(
         for channel, test in (capture.by_visit(values, jobs) if values else {}).items()
     }
     metrics: Metrics = {
-        "traces": count,
-        "class_0": int(capture.paths.traces[0]),
-        "class_1": int(capture.paths.traces[1]),
         "samples": capture.lengths.distinct[-1],
         "shortest": capture.lengths.distinct[0],
         **where.metrics(),
@@ -133,28 +136,47 @@ def _test(
         "fixed_values": cases,
         **capture.metrics(),
     }
-    traces = counted(count, "simulated trace" if build.platform.simulated else "trace")
-    unread, aside = source.unread_secrets(), ""
+    unread, aside, part = source.unread_secrets(), "", ""
     if window := build.manifest.window:
-        traces += f" of call {build.manifest.window_call} of {window}"
+        part = f" of call {build.manifest.window_call} of {window}"
         metrics |= {"window": window, "window_call": build.manifest.window_call}
         outside = source.unread_secrets(whole=False)
         if outside == build.manifest.tested:
             unread = outside
         elif outside:
             aside = f" The window does not depend on {', '.join(f'`{name}`' for name in outside)}."
-    judge = _Judge(capture, where, departures, visits, metrics, traces, cases, aside)
-    outcomes = [
-        growth.drawn_on(judge.outcome(channel, order, assessment, classic))
-        for channel in settings.channels
-        for order, assessment, classic in assess_halves(
-            [*capture.halves.pop(channel)],
-            capture.lengths.distinct[-1],
-            settings.orders,
-            growth.alpha / (1 + (channel in visits and not growth.stopped)),
-        )
-    ]
-    return outcomes, unread
+    kind = "simulated trace" if build.platform.simulated else "trace"
+    measured = rig.measured(count)
+
+    def judged(kept: Mask | None, share: float) -> list[Outcome]:
+        outcomes = []
+        for channel in settings.channels:
+            halves: list[TTest] = (
+                measured.halves(kept, max(settings.orders))
+                if measured and kept is not None
+                else [*capture.halves.pop(channel)]
+            )
+            counts = class_sizes(halves)
+            traces = counted(sum(counts), kind) + part
+            judge = _Judge(
+                capture, where, departures, visits, metrics, counts, traces, cases, aside
+            )
+            level = share * growth.alpha / (1 + (channel in visits and not growth.stopped))
+            assessed = assess_halves(halves, capture.lengths.distinct[-1], settings.orders, level)
+            outcomes += [growth.drawn_on(judge.outcome(channel, *each)) for each in assessed]
+        return outcomes
+
+    if measured:
+        return measured.screening().judged(judged, growth.stopped), unread
+    return judged(None, 1), unread
+
+
+def class_sizes(halves: list[TTest]) -> list[int]:
+    return [sum(half.counts[label] for half in halves) for label in (0, 1)]
+
+
+def count_metrics(counts: list[int]) -> Metrics:
+    return {"traces": sum(counts), "class_0": counts[0], "class_1": counts[1]}
 
 
 def assess_halves(
@@ -218,6 +240,7 @@ class _Judge:
     departures: Departures
     visits: dict[Channel, Assessment]  # at order 1, by instruction and visit
     metrics: Metrics
+    counts: list[int]  # by class
     traces: str  # how many, in words
     cases: int
     aside: str  # what was not tested
@@ -228,7 +251,7 @@ class _Judge:
         traces, causes = self.traces, self._causes(channel)
         peak = Peak.of(assessment, classic)
         causes += peak.causes
-        metrics = self.metrics | peak.metrics
+        metrics = count_metrics(self.counts) | self.metrics | peak.metrics
         if visits := self.visits.get(channel) if order == 1 else None:
             alike = Peak.of(visits, None)
             causes += [f"aligned by instruction, {cause}" for cause in alike.causes]
@@ -248,7 +271,7 @@ class _Judge:
                 trace=plot,
                 **shared,
             )
-        if min(self.capture.paths.traces) < FEWEST or not np.isfinite(assessment.threshold[0]):
+        if min(self.counts) < FEWEST or not np.isfinite(assessment.threshold[0]):
             reason = f"No leak could stand out in {traces}: raise `traces`."
             return Outcome(verdict="inconclusive", reason=reason, **shared)
         each = f" for each of {self.cases} fixed values" if self.cases > 1 else ""

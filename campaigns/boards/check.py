@@ -81,7 +81,7 @@ class _Watch:
         taken, wanted = self._session.series.traces, self._session.settings.traces
         self._work.advance(self._number * wanted + taken, self._cases * wanted)
         if (now := time.monotonic()) >= self._next:
-            outcomes = Judge(self._session, self._cases).outcomes()
+            outcomes = Judge(self._session, self._cases).so_far()
             self._work.publish([self._provisional(outcome, taken, wanted) for outcome in outcomes])
             self._next = now + max(PUBLISH_SECONDS, _PUBLISH_SHARE * (time.monotonic() - now))
         return now < self._end

@@ -16,10 +16,11 @@ from numpy.typing import NDArray
 
 from leakbench.analysis.ttest import TTest
 from leakbench.campaigns.boards.driver import Taken
+from leakbench.campaigns.screening import add_alternately
 from leakbench.campaigns.store import Store
 from leakbench.targets.inputs import Numbers, as_bytes
 
-_FORMAT = 1
+_FORMAT = 2
 BATCH_SAMPLES = 16 << 20
 _PARTS = ("low", "high", "counts")
 
@@ -35,7 +36,6 @@ class Series:
     def recount(self) -> None:
         """Make the sums those of the store's rows, but for the excluded ones."""
         self.halves = [TTest(self.order), TTest(self.order)]
-        self.clipped = np.zeros(self.samples, np.int64)  # traces, by sample
         self.cycles: Counter[tuple[int, int]] = Counter()  # calls, by class and length
         for rows in self._counting(self._restore()):
             self._add(
@@ -43,12 +43,8 @@ class Series:
             )
 
     @property
-    def counts(self) -> list[int]:
-        return [sum(half.counts[label] for half in self.halves) for label in (0, 1)]
-
-    @property
     def traces(self) -> int:
-        return sum(self.counts)
+        return sum(sum(half.counts) for half in self.halves)
 
     def counted(self, column: str) -> Iterator[NDArray[Any]]:
         return (self.store.read(column, rows) for rows in self._counting(0))
@@ -75,11 +71,7 @@ class Series:
     def _add(
         self, first: int, power: NDArray[np.uint16], labels: NDArray[np.uint8], cycles: Numbers
     ) -> None:
-        for row in range(min(2, len(power))):
-            self.halves[(first + row) % 2].update(power[row::2], labels[row::2])
-        top = 2 ** self.store.provenance["bits"] - 1
-        if power.min() == 0 or power.max() == top:
-            self.clipped += ((power == 0) | (power == top)).sum(axis=0)
+        add_alternately(self.halves, first, power, labels)
         self.cycles.update(zip(labels.tolist(), cycles.tolist(), strict=True))
 
     def copies(self) -> list[TTest]:
@@ -100,7 +92,6 @@ class Series:
                     file,
                     key=self._key,
                     rows=self.store.rows,
-                    clipped=self.clipped,
                     cycles=cycles,
                     **arrays,
                 )
@@ -119,7 +110,6 @@ class Series:
             saved = dict(np.load(file))
             if str(saved["key"]) == self._key and saved["rows"] <= self.store.rows:
                 self.halves = [TTest.restore({p: saved[f"{p}{i}"] for p in _PARTS}) for i in (0, 1)]
-                self.clipped = saved["clipped"]
                 self.cycles = Counter({(c, n): calls for c, n, calls in saved["cycles"].tolist()})
                 return int(saved["rows"])
         return 0

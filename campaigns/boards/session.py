@@ -10,13 +10,15 @@ from pathlib import Path
 import numpy as np
 from pydantic import BaseModel
 
+from leakbench.analysis.grouping import Mask
+from leakbench.analysis.outliers import screen
 from leakbench.analysis.sequence import checkpoints
 from leakbench.analysis.ttest import TTest
 from leakbench.campaigns.boards.calibration import SetUp, calibrate
 from leakbench.campaigns.boards.calls import FIXED_CONTROL, KNOWN_CONTROL, Calls
 from leakbench.campaigns.boards.driver import Driver, Taken, Window
 from leakbench.campaigns.boards.link import Mode
-from leakbench.campaigns.boards.scope import Bench
+from leakbench.campaigns.boards.scope import Bench, Codes
 from leakbench.campaigns.boards.series import BATCH_SAMPLES, Series
 from leakbench.campaigns.boards.shape import Shape
 from leakbench.campaigns.growth import Growth
@@ -53,6 +55,11 @@ class State(BaseModel):
 def batch_size(window: Window) -> int:
     kept = window.shots[0].kept
     return kept * max(1, min(-(-_BATCH // kept), BATCH_SAMPLES // (kept * window.samples)))
+
+
+def _usual(power: Codes) -> Mask:
+    """Return which traces of a control are not outliers."""
+    return ~screen(lambda: [power], len(power)).outlying
 
 
 def fixed_control_path(shelf: Shelf) -> Path:
@@ -150,7 +157,11 @@ class Session:
     @cached_property
     def _shape(self) -> Shape | None:
         rows = min(self.control.store.rows, max(4, BATCH_SAMPLES // self.set_up.samples), 64)
-        return Shape(self.control.store.read("power", slice(rows))) if rows >= 4 else None
+        if rows < 4:
+            return None
+        power = self.control.store.read("power", slice(rows))
+        usual = power[_usual(power)]
+        return Shape(usual if len(usual) >= 4 else power)
 
     def _take(self, count: int) -> Taken:
         return self._driver.take(Mode.BY_COIN, self.series.store.rows, count, self.set_up.window)
@@ -190,14 +201,21 @@ class Session:
 
     def _sees_known_leak(self) -> bool:
         state, count = self.state, self.settings.control_traces
-        first, test = KNOWN_CONTROL + state.control_rows, TTest()
+        first = KNOWN_CONTROL + state.control_rows
         taken = self._driver.take(Mode.KNOWN_LEAK, first, count, self.set_up.known_leak)
-        test.update(taken.power, taken.expected.labels[:count])
-        (assessment,) = test.assess(_CONTROL_ALPHA)
-        if assessment.leaking.size:
-            t = min(float(np.abs(assessment.t).max()), T_CAP)
-            state.weakest_control = min(t, state.weakest_control or t)
-        return bool(assessment.leaking.size)
+        power, labels, kept = taken.power, taken.expected.labels[:count], _usual(taken.power)
+        tried = [kept] if kept.all() else [kept, np.ones(count, np.bool_)]
+        for rows in tried:
+            test = TTest()
+            test.update(power[rows], labels[rows])
+            if min(test.counts) < 2:
+                continue
+            (assessment,) = test.assess(_CONTROL_ALPHA / len(tried))
+            if assessment.leaking.size:
+                t = min(float(np.abs(assessment.t).max()), T_CAP)
+                state.weakest_control = min(t, state.weakest_control or t)
+                return True
+        return False
 
     def _fixed_against_fixed(self) -> None:
         """Take a block with the fixed secrets in both classes, and compare it with the first."""

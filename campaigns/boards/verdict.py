@@ -5,24 +5,23 @@ from functools import cached_property
 
 import numpy as np
 
+from leakbench.analysis.grouping import Mask
 from leakbench.analysis.sequence import Look
 from leakbench.analysis.significance import FEWEST
-from leakbench.analysis.ttest import Assessment
+from leakbench.analysis.ttest import Assessment, TTest
 from leakbench.campaigns.attribution import plot_of
 from leakbench.campaigns.boards.calibration import LEAD
 from leakbench.campaigns.boards.driver import MISHAPS
-from leakbench.campaigns.boards.series import Series
 from leakbench.campaigns.boards.session import Session
 from leakbench.campaigns.boards.timing import time_leaks
 from leakbench.campaigns.growth import with_curve
-from leakbench.campaigns.tvla import Peak, assess_halves
+from leakbench.campaigns.screening import StoredTraces
+from leakbench.campaigns.tvla import Peak, assess_halves, class_sizes, count_metrics
 from leakbench.results import T_CAP, Finding, Location, Metrics, Outcome, counted
 from leakbench.targets.faults import in_doubt
 from leakbench.targets.inputs import describe_case
 from leakbench.targets.places import blamed
 
-# A sample that is clipped in more of the traces than this may hide a leak.
-_MOST_CLIPPED = 0.05
 _APPROXIMATE = (
     "Approximate: the samples were matched to this line by the emulator's modelled cycles."
 )
@@ -46,30 +45,69 @@ class Judge:
         self._alpha = session.growth.alpha
 
     def outcomes(self) -> list[Outcome]:
-        controls = {order: found for order, found, _ in self._assess(self._session.control)}
+        """Return the verdicts, for which the stores are read again to find outliers."""
+        series, order = self._series, self._series.order
+        stored = StoredTraces(series.store, series.store.counted)
+        controls = self._screened_controls()
+
+        def judge(kept: Mask | None, share: float) -> list[Outcome]:
+            halves = series.copies() if kept is None else stored.halves(kept, order)
+            return self._outcomes(halves, share, controls)
+
+        return stored.screening().judged(judge, self._session.growth.stopped)
+
+    def so_far(self) -> list[Outcome]:
+        """Return outcomes from the running sums alone, which are quick and are no verdicts."""
+        return self._outcomes(
+            self._series.copies(), 1, self._controls(self._session.control.copies(), 1)
+        )
+
+    def _screened_controls(self) -> dict[int, Peak]:
+        """An outlier could also hide that the set-up tells the classes apart."""
+        control = self._session.control
+        stored = StoredTraces(control.store, control.store.counted)
+        kept = ~stored.screening().found.outlying
+        if kept.all():
+            return self._controls(control.copies(), 1)
+        whole = self._controls(control.copies(), 1 / 2)
+        without = self._controls(stored.halves(kept, control.order), 1 / 2)
+        return {order: whole[order] if whole[order].causes else without[order] for order in whole}
+
+    def _controls(self, halves: list[TTest], share: float) -> dict[int, Peak]:
+        return {order: Peak.of(found, None) for order, found, _ in self._assess(halves, share)}
+
+    def _outcomes(
+        self, halves: list[TTest], share: float, controls: dict[int, Peak]
+    ) -> list[Outcome]:
+        counts = class_sizes(halves)
         return [
             with_curve(
-                self._outcome(order, assessment, Peak.of(assessment, classic), controls[order]),
+                self._outcome(
+                    order, assessment, Peak.of(assessment, classic), controls[order], counts
+                ),
                 [Look(*each) for each in self._state.looks.get(order, []) if each[2] < T_CAP],
                 self._session.growth.stopped,
             )
-            for order, assessment, classic in self._assess(self._series)
+            for order, assessment, classic in self._assess(halves, share)
         ]
 
-    def _assess(self, series: Series) -> list[tuple[int, Assessment, int | None]]:
-        return [*assess_halves(series.copies(), series.samples, self._settings.orders, self._alpha)]
+    def _assess(
+        self, halves: list[TTest], share: float
+    ) -> list[tuple[int, Assessment, int | None]]:
+        samples, orders = self._series.samples, self._settings.orders
+        return [*assess_halves(halves, samples, orders, share * self._alpha)]
 
     def _outcome(
-        self, order: int, assessment: Assessment, peak: Peak, control: Assessment
+        self, order: int, assessment: Assessment, peak: Peak, of_control: Peak, counts: list[int]
     ) -> Outcome:
         kind = "simulated trace" if self._settings.scope == "virtual" else "trace"
-        traces, of_control = counted(self._series.traces, kind), Peak.of(control, None)
-        metrics = self._metrics | peak.metrics
+        traces = counted(sum(counts), kind)
+        metrics = count_metrics(counts) | self._metrics | peak.metrics
         if self._state.controls:
             metrics["control_max_t"] = of_control.metrics["max_t"]
         shared = {"channel": "power", "order": order, "metrics": metrics}
         causes = ["the length of a call depends on the secret"] * self._time_leaks + peak.causes
-        judged = min(self._series.counts) >= FEWEST and np.isfinite(assessment.threshold[0])
+        judged = min(counts) >= FEWEST and np.isfinite(assessment.threshold[0])
         if not (causes or judged):
             few = f"No leak could stand out in {traces}: raise `traces` or `hours`."
             return Outcome(
@@ -98,9 +136,6 @@ class Judge:
         session, state, set_up = self._session, self._state, self._set_up
         shot, cycles = set_up.window.shots[0], [length for _, length in self._series.cycles]
         return {
-            "traces": self._series.traces,
-            "class_0": self._series.counts[0],
-            "class_1": self._series.counts[1],
             "alpha": self._settings.alpha,
             "fixed": describe_case(self._build.manifest, session.shelf.inputs.case),
             "fixed_values": self._cases,
@@ -116,7 +151,6 @@ class Judge:
             "most_cycles": max(cycles, default=None),
             "firmware": session.calls.image.hash.hex(),
             "cross_checked": session.cross_checked,
-            "clipped_samples": int(self._series.clipped.sum()),
             **{kind: state.mishaps.get(kind, 0) for kind in (*MISHAPS, "resets")},
             "controls": state.controls,
             "known_leak_t": state.weakest_control,
@@ -138,15 +172,8 @@ class Judge:
     @cached_property
     def _doubt(self) -> str:
         """Why finding nothing would not mean much."""
-        clipped = self._series.clipped > _MOST_CLIPPED * self._series.traces
         if self._session.dead:
             return _DEAD
-        if clipped.any():
-            return (
-                f"{counted(int(clipped.sum()), 'sample')} clipped in over "
-                f"{_MOST_CLIPPED:.0%} of the "
-                "traces, where a leak would not show: set a lower `gain`, with another --out."
-            )
         if self._outrun and self._settings.samples is None:
             return (
                 f"{counted(self._outrun, 'call')} outlasted the {self._set_up.samples:,} samples "

@@ -14,7 +14,6 @@ from leakbench.analysis.moments import Counts
 from leakbench.campaigns.cluster.connection import Cluster
 from leakbench.campaigns.cluster.tasks import watch
 from leakbench.campaigns.recordings.recording import Recording
-from leakbench.campaigns.recordings.stored import kept_rows
 from leakbench.campaigns.recordings.sums import Plan, Totals, add_blocks
 from leakbench.campaigns.recordings.table import Array, Table
 from leakbench.campaigns.store import Store, open_store
@@ -52,7 +51,7 @@ class SpreadStore:
     def __init__(self, cluster: Cluster, path: Path, window: range | None, shift: int | None):
         store = open_store(path)
         self._cluster, self._known, self._alignment = cluster, _Known.of(store), (window, shift)
-        self._rows = np.flatnonzero(kept_rows(store))
+        self._rows = np.flatnonzero(store.counted)
         cluster.everywhere(_find, self._known)
 
     def add(self, recording: Recording, plan: Plan, totals: Totals) -> Iterator[int]:
@@ -94,10 +93,7 @@ def _sum(reading: _Reading, rows: Counts, plan: Plan) -> Totals:
     store, check = _opened(reading.store), watch()
 
     def read(wanted: Counts) -> Array:
-        runs = np.split(wanted, np.flatnonzero(np.diff(wanted) > 1) + 1)
-        pieces = [store.read(reading.channel, slice(run[0], run[-1] + 1)) for run in runs]
-        block = np.concatenate(pieces) if pieces[1:] else pieces[0]
-        return block.reshape(len(wanted), -1)[:, : reading.width]
+        return store.take(reading.channel, wanted).reshape(len(wanted), -1)[:, : reading.width]
 
     reference, window = read(np.array([reading.first]))[0], reading.window
 

@@ -31,10 +31,11 @@ from leakbench.campaigns.departures import Departures
 from leakbench.campaigns.hardware import registers
 from leakbench.campaigns.keeping import Shelf, Work
 from leakbench.campaigns.replay import StoredSource
+from leakbench.campaigns.screening import StoredTraces
 from leakbench.campaigns.sources import Batch, TraceSource
 from leakbench.campaigns.store import made_store, writing
 from leakbench.errors import InputError
-from leakbench.results import T_CAP, Channel, Finding, Location, Metrics, Outcome, counted
+from leakbench.results import T_CAP, Channel, Finding, Location, Metrics, Outcome
 from leakbench.settings import Settings
 from leakbench.targets.build import Build
 from leakbench.targets.hardware.design import Design
@@ -44,7 +45,6 @@ from leakbench.targets.lockstep import LockStep
 
 CLOCK = 10e6
 MARGIN = 8  # cycles after the last
-_MOST_CLIPPED = 0.05
 _CALIBRATION_TRACES = 16
 _WHY = MISHAPS | {
     "no_replies": "The sampler does not finish",
@@ -85,7 +85,10 @@ class _Rig(tvla.Rig):
             yield self._stored
 
     def attribution(self, capture: Capture, build: Build, settings: Settings) -> Attribution:
-        return _ByCycle(capture, self._source, self._stored)
+        return _ByCycle(capture, self._source)
+
+    def measured(self, count: int) -> StoredTraces:
+        return StoredTraces(self._stored.store, np.ones(count, np.bool_))
 
 
 def _close(close: Any) -> None:
@@ -204,17 +207,12 @@ class BoardSource:
 class _ByCycle(Attribution):
     """A probe sees no signal apart from the others."""
 
-    def __init__(self, capture: Capture, board: BoardSource, stored: StoredSource) -> None:
+    def __init__(self, capture: Capture, board: BoardSource) -> None:
         super().__init__(capture)
-        self._board, self._count = board, int(capture.paths.traces.sum())
-        self._clipped = np.zeros(board.samples, np.int64)
-        top, step = 2**board.scope.model.bits - 1, max(1, (8 << 20) // board.samples)
-        for first in range(0, self._count, step):
-            codes = stored.store.read("power", slice(first, min(first + step, self._count)))
-            self._clipped += ((codes == 0) | (codes == top)).sum(axis=0)
+        self._board = board
 
     def metrics(self) -> Metrics:
-        return {"parted_at": None, "clipped_samples": int(self._clipped.sum())}
+        return {"parted_at": None}
 
     def place_of(self, sample: int) -> Location | None:
         return None
@@ -223,14 +221,6 @@ class _ByCycle(Attribution):
         board = self._board
         part = f" They cover only the {board.samples:,} samples from {board.offset:,}."
         return part * board.partial + " No control has shown that the set-up can see a leak."
-
-    def doubt(self, channel: Channel) -> str | None:
-        if not (clipped := int((self._clipped > _MOST_CLIPPED * self._count).sum())):
-            return None
-        return (
-            f"{counted(clipped, 'sample')} clipped in over {_MOST_CLIPPED:.0%} of the traces, "
-            "where a leak would not show: set a lower `gain`, with another --out."
-        )
 
     def findings(
         self,

@@ -3,7 +3,7 @@
 import os
 import platform
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import cached_property, partial
 from importlib.metadata import version
@@ -12,18 +12,21 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
+from leakbench.analysis.grouping import Mask
+from leakbench.analysis.outliers import screen
 from leakbench.campaigns.cluster.connection import connected
 from leakbench.campaigns.commands import as_argument, options
 from leakbench.campaigns.provenance import machine
 from leakbench.campaigns.recordings.classes import classes_of
-from leakbench.campaigns.recordings.design import Design, design_of
+from leakbench.campaigns.recordings.design import Design, design_among, design_of
 from leakbench.campaigns.recordings.formats import open_recordings
 from leakbench.campaigns.recordings.recording import Recording
 from leakbench.campaigns.recordings.shifting import aligned
-from leakbench.campaigns.recordings.sums import MOST_SUMS, Adder, add_blocks, sums_of
+from leakbench.campaigns.recordings.sums import MOST_SUMS, Adder, add_blocks, lengths_of, sums_of
 from leakbench.campaigns.recordings.table import digest_of
 from leakbench.campaigns.recordings.verdict import Judge
 from leakbench.campaigns.runner import cores_for
+from leakbench.campaigns.screening import Screening
 from leakbench.campaigns.sensitivity import with_sensitivity
 from leakbench.campaigns.studies import method_of
 from leakbench.errors import InputError
@@ -44,6 +47,7 @@ class _Options(Settings):
 
 
 _MORE = {"align", "shift", "stop_early", *StudySettings.model_fields} - {"noises"}
+_LOWER_GAIN = "record with a lower gain, or choose other samples with --samples FIRST:END"
 
 
 def analyze_traces(
@@ -191,15 +195,17 @@ class _Analysis:
                 "opt": "",
                 **recording.build,
             }
+            screening = self._screening(recording)
             for check in settings.checks:
                 step, total = f"{name}: {check} {recording.channel}", recording.samples.rows + 1
                 taken = partial(self._advance, step, total)
                 taken(0)
-                outcomes = (
-                    self._tvla(recording, add, taken)
+                judge = (
+                    partial(self._tvla, recording, add, taken)
                     if check == "tvla"
-                    else self._study(check, recording, taken)
+                    else partial(self._study, check, recording, taken)
                 )
+                outcomes = screening.judged(judge) if screening else judge(None, 1)
                 taken(total)  # the last unit is the verdict
                 for outcome in (each for each in outcomes if (check, each.slot) not in made):
                     made.add((check, outcome.slot))
@@ -218,21 +224,46 @@ class _Analysis:
         if self.progress:
             self.progress(step, done, total)
 
+    def _screening(self, recording: Recording) -> Screening | None:
+        """Screen the power samples that every trace has. No other channel is measured."""
+        lengths, first = lengths_of(recording), self.window.start
+        end = self.window.stop if lengths is None else min(self.window.stop, int(lengths.min()))
+        if recording.channel != "power" or end <= first:
+            return None
+        blocks = partial(recording.blocks, range(first, end))
+        found = screen(blocks, recording.samples.rows, recording.limits)
+        return Screening(found, _LOWER_GAIN, recording.numbers, first)
+
+    def _design_among(self, kept: Mask | None) -> Design:
+        if kept is None:
+            return self.design
+        return design_among(self.design.labels, kept, self.settings.seed, self.interleaved)
+
     def _tvla(
-        self, recording: Recording, add: Adder, taken: Callable[[int], None]
+        self,
+        recording: Recording,
+        add: Adder,
+        taken: Callable[[int], None],
+        kept: Mask | None,
+        share: float,
     ) -> list[Outcome]:
-        design, settings = self.design, self.settings
+        design = self._design_among(kept)
+        settings = self.settings.model_copy(update={"alpha": share * self.settings.alpha})
         # Whether drift explains a difference can be told only from all traces.
         if settings.stop_early and design.order in ("runs", "sorted"):
             raise InputError("--stop-early needs classes in random order, and these are not")
         sums = sums_of(recording, design, self.window, settings, add, taken)
-        used = replace(design, labels=design.labels[: sums.traces])
-        judge = Judge(recording, used, sums, self.window, settings.alpha)
+        judge = Judge(recording, design, sums, self.window, self.settings.alpha)
         outcomes = (judge.outcome(order, {}) for order in settings.orders)
         return [with_sensitivity(sums.growth.drawn_on(each), "tvla", False) for each in outcomes]
 
     def _study(
-        self, study: Study, recording: Recording, taken: Callable[[int], None]
+        self,
+        study: Study,
+        recording: Recording,
+        taken: Callable[[int], None],
+        kept: Mask | None,
+        share: float,
     ) -> list[Outcome]:
         from leakbench.campaigns.studies.recorded import LABELS, Recorded
 
@@ -245,8 +276,10 @@ class _Analysis:
             "observe": observed,
             "channels": [recording.channel],
             "by": self.settings.by or [LABELS],
+            "alpha": share * self.settings.alpha,
         }
+        design = partial(self._design_among, kept)
         evidence = Recorded(
-            recording, self.window, lambda: self.design, self.labels, self.interleaved, taken
+            recording, self.window, design, self.labels, self.interleaved, taken, kept
         )
         return method_of(study).run(evidence, self.settings.model_copy(update=own))

@@ -34,11 +34,19 @@ class Group:
 class Design:
     """`groups` has the halves `first` and `second`. With unbalanced classes it has `balanced`, and
     with classes that are not interleaved, `drift 0` and `drift 1`: early against late in a class.
+    If `kept` is given, the groups have only those traces.
     """
 
     labels: Labels
     order: Order
     groups: dict[str, Group]
+    kept: Mask | None = None
+
+    def counts(self, traces: int) -> list[int]:
+        """Return the size of each class, among the first `traces` that were recorded."""
+        labels = self.labels[:traces]
+        tested = labels if self.kept is None else labels[self.kept[:traces]]
+        return [int(count) for count in np.bincount(tested, minlength=2)]
 
 
 def design_of(labels: Labels, seed: int, interleaved: bool = False) -> Design:
@@ -62,6 +70,15 @@ def design_of(labels: Labels, seed: int, interleaved: bool = False) -> Design:
         times = (_late_in_run(labels) if order == "runs" else late).view(np.uint8)
         groups |= {f"drift {n}": Group(members, times) for n, members in enumerate(classes)}
     return Design(labels, order, groups)
+
+
+def design_among(labels: Labels, kept: Mask, seed: int, interleaved: bool) -> Design:
+    """Return the design of the traces that are `kept`, with masks that cover all traces."""
+    design, groups = design_of(labels[kept], seed, interleaved), {}
+    for name, group in design.groups.items():
+        groups[name] = Group(np.zeros_like(kept), np.zeros_like(labels))
+        groups[name].members[kept], groups[name].labels[kept] = group.members, group.labels
+    return Design(labels, design.order, groups, kept)
 
 
 def is_unbalanced(labels: Labels) -> bool:

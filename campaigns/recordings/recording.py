@@ -40,7 +40,8 @@ class Recording:
 
     `parts` are further names for pieces of those fields. A trace ends at its entry of `lengths`,
     if there are any. `notes` are sentences on what was left out, and `doubt` is why finding nothing
-    would say nothing. `cycles` are those of each call, by a board's timer.
+    would say nothing. `cycles` are those of each call, by a board's timer. `numbers` are the rows
+    of the traces in the file, if some were left out, and `limits` the ADC's range, if it is known.
     """
 
     path: Path
@@ -55,6 +56,8 @@ class Recording:
     notes: Sequence[str] = ()
     doubt: str = ""
     cycles: Array | None = None
+    numbers: Array | None = None
+    limits: tuple[int, int] | None = None
 
     def __post_init__(self) -> None:
         rows, width, dtype = self.samples.rows, self.samples.width, self.samples.dtype

@@ -6,10 +6,10 @@ from pathlib import Path
 from typing import get_args
 
 import numpy as np
-from numpy.typing import NDArray
 
 from leakbench.campaigns.recordings.recording import Recording
 from leakbench.campaigns.recordings.table import Table
+from leakbench.campaigns.screening import limits_of
 from leakbench.campaigns.store import Store, open_store
 from leakbench.errors import InputError
 from leakbench.results import Channel, counted
@@ -36,17 +36,10 @@ def _arguments(store: Store, inputs: Table) -> dict[str, Table]:
     }
 
 
-def kept_rows(store: Store) -> NDArray[np.bool_]:
-    kept = np.ones(store.rows, np.bool_)
-    for first, end in store.state.get("excluded", []):
-        kept[first:end] = False
-    return kept
-
-
 def read(path: Path, array: str | None, stack: ExitStack) -> list[Recording]:
     """`array` names channels, with commas between. By default all are read."""
     store = open_store(path)
-    kept = kept_rows(store)
+    kept = store.counted
     dead = store.rows - int(kept.sum())
     notes = [f"Left out: {counted(dead, 'trace')} taken while the set-up was dead."] * bool(dead)
     if path.name.endswith(".control.zarr"):
@@ -76,6 +69,8 @@ def read(path: Path, array: str | None, stack: ExitStack) -> list[Recording]:
             notes=notes,
             doubt=_UNCHECKED * (store.state.get("checked", store.rows) < store.rows),
             cycles=store.read("cycles", slice(None))[kept] if "cycles" in tables else None,
+            numbers=np.flatnonzero(kept) if dead else None,
+            limits=limits_of(store),
         )
         for channel in channels
         if channel in wanted

@@ -46,7 +46,6 @@ class Totals:
     tests: dict[str, RaggedTTest]
     first: Array | None = None  # trace
     identical: bool = True  # whether every trace is the same
-    blank: int = 0  # traces of zeros alone
 
     @staticmethod
     def empty(plan: Plan) -> "Totals":
@@ -62,7 +61,6 @@ class Totals:
         if other.first is not None:
             self.compare(other.first[None])
         self.identical &= other.identical
-        self.blank += other.blank
 
 
 @dataclass(kw_only=True)
@@ -76,7 +74,7 @@ class Sums(Totals):
 Adder = Callable[[Recording, Plan, Totals], Iterator[int]]
 
 
-def _lengths(recording: Recording) -> Counts | None:
+def lengths_of(recording: Recording) -> Counts | None:
     if recording.lengths is None:
         return None
     lengths, samples = recording.lengths.whole().astype(np.int64), recording.samples
@@ -118,8 +116,9 @@ def add_blocks(jobs: int, recording: Recording, plan: Plan, totals: Totals) -> I
     with ThreadPoolExecutor(workers) as pool:
         for block in _cut(recording.blocks(plan.window), plan.stops):
             here, done = plan.part(slice(done, done + len(block))), done + len(block)
-            totals.compare(block)
-            totals.blank += int((~block[block[:, 0] == 0].any(axis=1)).sum())
+            tested = here.groups["first"].members | here.groups["second"].members
+            if tested.any():
+                totals.compare(block if tested.all() else block[tested])
             for name, group in here.groups.items():
                 members = group.members & (True if here.lengths is None else here.lengths > 0)
                 if members.any():
@@ -140,7 +139,7 @@ def sums_of(
     add: Adder,
     taken: Callable[[int], None],
 ) -> Sums:
-    lengths, total = _lengths(recording), len(design.labels)
+    lengths, total = lengths_of(recording), len(design.labels)
     if lengths is not None:
         lengths = (lengths - window.start).clip(0, len(window))
     ragged = any(each is not None and np.ptp(each) for each in (lengths, recording.cycles))

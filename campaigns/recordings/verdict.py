@@ -17,8 +17,6 @@ from leakbench.results import T_CAP, Finding, Kind, Metrics, Outcome, capped_t, 
 
 # Steady drift gives the classes up to 2√2 times the t that it gives the halves of one class.
 _DRIFT_MARGIN = 4
-# Traces of this many samples are not all zero by chance.
-_BLANK_WIDTH = 16
 # The channels that are the same in every trace of constant-time code.
 _FLOW: dict[str, Kind] = {"control": "branch", "address": "address"}
 
@@ -59,7 +57,7 @@ def _lengths(recording: Recording, design: Design, sums: Sums) -> Lengths:
     if recording.cycles is None:
         return sums.lengths
     lengths = Lengths()
-    lengths.add(recording.cycles[: len(design.labels)], design.labels)
+    lengths.add(recording.cycles[: sums.traces], design.labels[: sums.traces])
     return lengths
 
 
@@ -72,8 +70,9 @@ class Judge:
         self._recording, self._design, self._sums, self._window = recording, design, sums, window
         tests, width, self._lengths = sums.tests, len(window), _lengths(recording, design, sums)
         ragged = len(self._lengths.distinct) > 1
-        self._counts = np.bincount(design.labels, minlength=2).tolist()
-        self._traces = counted(len(design.labels), "simulated " * recording.simulated + "trace")
+        self._counts = design.counts(sums.traces)
+        kind = "simulated trace" if recording.simulated else "trace"
+        self._traces = counted(sum(self._counts), kind)
         self._alpha, share = alpha, sums.growth.alpha
         self._length_leaks = ragged and unequal_lengths(self._lengths, share)
 
@@ -226,6 +225,4 @@ class Judge:
             )
         if self._design.order == "alternating":
             notes.append("The classes take turns, so anything else that does looks like a leak.")
-        if self._sums.blank and len(window) >= _BLANK_WIDTH and not recording.simulated:
-            notes.append(f"Tested, but all zeros: {counted(self._sums.blank, 'trace')}.")
         return notes

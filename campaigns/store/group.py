@@ -16,6 +16,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from numpy.typing import NDArray
 
 from leakbench.campaigns.store import disk
@@ -25,6 +26,7 @@ from leakbench.errors import InputError, LeakbenchError
 FORMAT = 1
 
 _METADATA = "zarr.json"
+_MOST_SKIPPED = 4  # a gap of up to this many rows is read through
 
 
 class Store:
@@ -53,6 +55,23 @@ class Store:
         if step != 1:
             raise ValueError("rows are read in steps of 1")
         return self._columns[column].read(first, end)
+
+    def take(self, column: str, rows: NDArray[np.int64]) -> NDArray[Any]:
+        """Return the rows of a column that have these ascending numbers."""
+        gaps = np.flatnonzero(np.diff(rows) > _MOST_SKIPPED) + 1
+        pieces = []
+        for run in np.split(rows, gaps):
+            piece = self.read(column, slice(run[0], run[-1] + 1))
+            pieces.append(piece if len(piece) == len(run) else piece[run - run[0]])
+        return np.concatenate(pieces) if pieces[1:] else pieces[0]
+
+    @property
+    def counted(self) -> NDArray[np.bool_]:
+        """Which rows count: all but those that the state lists as `excluded`."""
+        counted = np.ones(self.rows, np.bool_)
+        for first, end in self.state.get("excluded", []):
+            counted[first:end] = False
+        return counted
 
     def append(
         self, columns: Mapping[str, NDArray[Any]], state: Mapping[str, Any] | None = None

@@ -11,6 +11,7 @@ from leakbench.analysis.moments import Counts
 from leakbench.campaigns.recordings.classes import label_table
 from leakbench.campaigns.recordings.design import Design, order_of
 from leakbench.campaigns.recordings.recording import Recording
+from leakbench.campaigns.recordings.sums import lengths_of
 from leakbench.campaigns.studies.evidence import MOST_CALLS, OUTPUT, Array, Block, Key, Notes
 from leakbench.campaigns.studies.evidence import Design as Kind
 from leakbench.errors import InputError
@@ -25,8 +26,16 @@ _NOT_INTERLEAVED = (
 )
 
 
+def _among(recording: Recording, kept: Mask) -> Recording:
+    """Return a recording of the samples alone, of the traces that are `kept`."""
+    return Recording(recording.path, recording.samples.where(kept))
+
+
 class Recorded:
-    """The evidence, its one set of calls, and their traces. `design` splits them into classes."""
+    """The evidence, its one set of calls, and their traces. `design` splits them into classes.
+
+    If `kept` is given, it has only those traces, and numbers them from 0.
+    """
 
     tunable = False
 
@@ -38,12 +47,17 @@ class Recorded:
         labels: tuple[Path | None, str | None],
         interleaved: bool,
         taken: Callable[[int], None],
+        kept: Mask | None = None,
     ) -> None:
         self._recording, self._window, self._design = recording, window, design
         self._labels, self._interleaved, self._taken = labels, interleaved, taken
-        self._lengths = recording.lengths.whole() if recording.lengths else None
+        self._kept = np.ones(recording.samples.rows, np.bool_) if kept is None else kept
+        self._samples = recording if kept is None else _among(recording, kept)
+        lengths = lengths_of(recording)
+        self._lengths = None if lengths is None else lengths[self._kept]
+        self._cycles = None if recording.cycles is None else recording.cycles[self._kept]
         self._absent: Array | None = None
-        self.count, self.simulated = recording.samples.rows, recording.simulated
+        self.count, self.simulated = self._samples.samples.rows, recording.simulated
         self.width, self.start = len(window), window.start
         if self.count > MOST_CALLS:
             raise InputError(f"a study takes at most {MOST_CALLS:,} traces")
@@ -63,7 +77,8 @@ class Recorded:
         if design.order in ("runs", "sorted"):
             self.notes.confounded = _NOT_INTERLEAVED
         even = design.groups.get("balanced")
-        return design.labels, even.members if even else np.ones(self.count, np.bool_)
+        members = even.members[self._kept] if even else np.ones(self.count, np.bool_)
+        return design.labels[self._kept], members
 
     def check_order(self, values: Array) -> None:
         if values.size and values.min() < values.max() and not self._interleaved:
@@ -72,7 +87,7 @@ class Recorded:
                 self.notes.confounded = _NOT_INTERLEAVED
 
     def outline(self, channel: Channel) -> dict[str, Array]:
-        lengths = self._recording.cycles if self._lengths is None else self._lengths
+        lengths = self._cycles if self._lengths is None else self._lengths
         return {} if lengths is None else {"length": lengths}
 
     def elements(self, secrets: Sequence[Secret]) -> list[Array]:
@@ -90,10 +105,10 @@ class Recorded:
             table = recording.field(name)
         if secret.element >= table.width:
             raise InputError(f"there is no `{secret.text}`: the last element is {table.width - 1}")
-        return table.part(secret.element, secret.element + 1).whole()
+        return table.part(secret.element, secret.element + 1).whole()[self._kept]
 
     def observed(self, names: Sequence[str]) -> list[Counts]:
-        cycles = self._recording.cycles
+        cycles = self._cycles
         if cycles is None or set(names) - {"cycles"}:
             raise InputError(
                 f"{self._recording.path} does not record {', '.join(names)}: only a board's store "
@@ -109,7 +124,7 @@ class Recorded:
 
     def blocks(self, channels: Sequence[Channel], wanted: Mask | None = None) -> Iterator[Block]:
         done, first, varies = 0, None, False
-        for block in self._recording.blocks(self._window):
+        for block in self._samples.blocks(self._window):
             rows, done = np.arange(done, done + len(block)), done + len(block)
             first = block[0].copy() if first is None else first
             varies = varies or bool((block != first).any())
@@ -124,7 +139,7 @@ class Recorded:
 
     def _filled(self, block: Array, rows: Counts) -> Array:
         """Past a trace's end, put the first block's mean, which adds no noise."""
-        if self._lengths is None or len(self._lengths) != self.count:
+        if self._lengths is None:
             return block
         there = np.arange(self._window.start, self._window.stop) < self._lengths[rows, None]
         if self._absent is None:
@@ -152,7 +167,9 @@ class Recorded:
         }
         if sum(t.rows * t.width * t.dtype.itemsize for t in tables.values()) > _MOST_INPUT_BYTES:
             raise InputError(f"the fields of {recording.path} pass the limit of 1 GiB")
-        inputs = {key: np.concatenate([*table.blocks()]) for key, table in tables.items()}
+        inputs = {
+            key: np.concatenate([*table.blocks()])[self._kept] for key, table in tables.items()
+        }
         truth = inputs.pop(name) if name else None
         for role in ("input", "output"):
             if found := [key for key in recording.named(role) if key in inputs]:
