@@ -28,6 +28,7 @@ _VALUES_AT_ONCE = 1 << 20
 # A fence lies this many interdecile ranges past its decile: 6.4 deviations from the mean of normal
 # noise. The deciles of a pilot of n traces are rough, so _REACH_SLACK / n is added.
 _REACH, _REACH_SLACK = 2, 64
+_MOST_REACH = 16  # a sample that lies further out is a glitch, however many traces have one
 # This share of the traces is taken to be good. It is over a half, so that it spans both classes.
 _GOOD = 2 / 3
 # A trace that is this many times as far from the median trace as the good ones sets no fence.
@@ -55,7 +56,7 @@ def screen(blocks: Blocks, traces: int, limits: tuple[int, int] | None = None) -
     """
     pilot = _pilot(blocks(), traces)
     width, flat = pilot.shape[1], _is_flat(pilot)
-    pilot = _without_far_traces(pilot[~flat] if flat.any() and not flat.all() else pilot)
+    pilot = pilot[:1] if flat.all() else _without_far_traces(pilot[~flat] if flat.any() else pilot)
     step = _step(pilot)
     low, high = _fences(pilot, step)
     ends = _inferred_limits(pilot, step) if limits is None else [*limits]
@@ -112,12 +113,12 @@ def _bands(pilot: Array) -> Iterator[Floats]:
 
 
 def _without_far_traces(pilot: Array) -> Array:
-    """Leave out the traces that are wrong as a whole. Over a tenth of them would move a decile."""
-    distances = np.zeros(len(pilot))
+    """Leave out the traces that are plainly bad, since over a tenth of them would move a decile."""
+    squares = np.zeros(len(pilot))
     for band in _bands(pilot):
-        distances += np.abs(band - np.sort(band)[:, len(pilot) // 2, None]).sum(axis=0)
-    usual = np.quantile(distances, _GOOD)
-    near = distances <= _FAR * usual
+        squares += np.square(band - np.sort(band)[:, len(pilot) // 2, None]).sum(axis=0)
+    usual = np.quantile(squares, _GOOD)
+    near = squares <= _FAR**2 * usual
     return pilot[near] if usual and not near.all() else pilot
 
 
@@ -145,7 +146,8 @@ def _fences(pilot: Array, step: float) -> tuple[Floats, Floats]:
         parts.append((low, high, spread))
     low, high, spread = map(np.concatenate, zip(*parts, strict=True))
     # Where good traces too have a sample far out, as with jitter, an outlier must go twice as far.
-    reach = max(_REACH + _REACH_SLACK / count, 2 * float(np.quantile(furthest, _GOOD)))
+    widened = min(2 * float(np.quantile(furthest, _GOOD)), _MOST_REACH)
+    reach = max(_REACH + _REACH_SLACK / count, widened)
     return low - reach * spread, high + reach * spread
 
 
