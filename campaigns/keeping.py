@@ -18,6 +18,10 @@ from leakbench.targets.build import Build
 from leakbench.targets.cache import sha256
 from leakbench.targets.inputs import Inputs, cases_of, describe_case
 
+# Raise this with any change to the traces that a binary gives, so that no store mixes two models:
+# in targets/native/model.hpp, campaigns/hardware/toggles.py or campaigns/virtual/.
+MODEL_VERSION = 1
+
 _ON_A_BOARD = {"scope", "gain", "clock", "samples_per_cycle", "offset", "samples"}
 _ON_A_BOARD |= {"batch", "segments", "stream"}
 
@@ -66,9 +70,10 @@ class Shelf:
         if build.platform.simulated:
             window = build.window and f"call {build.manifest.window_call} of {build.window}"
             own = {"noise": settings.noise, "channels": sorted(settings.channels), "window": window}
-            return shared | own | build.beside_program
-        noise = {"noise"} if settings.scope == "virtual" else set()
-        return shared | settings.model_dump(include=_ON_A_BOARD | noise)
+            return shared | own | {"model": MODEL_VERSION} | build.beside_program
+        virtual = {"noise": settings.noise, "model": MODEL_VERSION}
+        own = settings.model_dump(include=_ON_A_BOARD)
+        return shared | own | (virtual if settings.scope == "virtual" else {})
 
     def provenance(self, bits: int, **more: Any) -> dict[str, Any]:
         build, frame = self.build, self.inputs.dtype

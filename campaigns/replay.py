@@ -10,8 +10,27 @@ from numpy.typing import NDArray
 from leakbench.campaigns.sources import Batch, TraceSource
 from leakbench.campaigns.store import Store
 from leakbench.results import Channel, Metrics
-from leakbench.targets.inputs import Numbers, as_bytes
+from leakbench.targets.inputs import Frames, Numbers, as_bytes
 from leakbench.targets.lockstep import LockStep
+
+
+def columns_of(
+    batch: Batch, before: Frames, channels: Sequence[Channel]
+) -> dict[str, NDArray[Any]]:
+    """Return the rows that a store keeps of a batch, whose calls began with the frames `before`."""
+    lengths = np.diff(batch.starts)
+    filled = np.arange(lengths.max()) < lengths[:, None]
+    sampled: dict[str, NDArray[Any]] = {name: batch.channels[name] for name in channels}
+    columns = {
+        "lengths": lengths,
+        "labels": batch.labels,
+        "inputs": as_bytes(before),
+        "outputs": as_bytes(batch.after),
+    }
+    for name, samples in {**sampled, "fetch": batch.fetch, "bus": batch.bus}.items():
+        columns[name] = np.zeros(filled.shape, samples.dtype)
+        columns[name][filled] = samples
+    return columns
 
 
 class StoredSource:
@@ -63,18 +82,9 @@ class StoredSource:
         )
 
     def _keep(self, batch: Batch) -> bool:
-        lengths = np.diff(batch.starts)
-        filled = np.arange(lengths.max()) < lengths[:, None]
-        sampled: dict[str, NDArray[Any]] = {name: batch.channels[name] for name in self._channels}
-        columns = {
-            "lengths": lengths,
-            "labels": batch.labels,
-            "inputs": as_bytes(self.inputs.frames(batch.traces, self.inputs.donors(batch.traces))),
-            "outputs": as_bytes(batch.after),
-        }
-        for name, samples in {**sampled, "fetch": batch.fetch, "bus": batch.bus}.items():
-            columns[name] = np.zeros(filled.shape, samples.dtype)
-            columns[name][filled] = samples
+        frames = self.inputs.frames(batch.traces, self.inputs.donors(batch.traces))
+        before = self.prepared(frames) if self.store.keeps_prepared_inputs else frames
+        columns = columns_of(batch, before, self._channels)
         with self._turn:
             self._turn.wait_for(lambda: self._abandoned or self.store.rows == batch.traces[0])
             if self.store.rows != batch.traces[0]:
@@ -82,6 +92,9 @@ class StoredSource:
             self.store.append(columns)
             self._turn.notify_all()
         return True
+
+    def prepared(self, frames: Frames) -> Frames:
+        return self._source.prepared(frames)
 
     def unread_secrets(self, whole: bool = True) -> list[str]:
         return self._source.unread_secrets(whole)

@@ -48,6 +48,9 @@ class TraceSource(Protocol):
     def capture(self, traces: Numbers, donors: Numbers) -> Iterator[Batch]:
         """Yield these traces, each with its donor's secrets. Threads may call this at once."""
 
+    def prepared(self, frames: Frames) -> Frames:
+        """Let the manifest's `prepare`, if it has one, change the frames, and return them."""
+
     def unread_secrets(self, whole: bool = True) -> list[str]:
         """Return the secrets that the whole call does not read, or else the part that is traced."""
 
@@ -94,6 +97,9 @@ class EmulatedSource:
                 bus=made.bus,
                 after=frames[part],
             )
+
+    def prepared(self, frames: Frames) -> Frames:
+        return self.emulator.prepared(frames)
 
     def unread_secrets(self, whole: bool = True) -> list[str]:
         return self.emulator.unread_secrets(whole)

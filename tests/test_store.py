@@ -4,6 +4,7 @@ import errno
 import itertools
 import json
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -22,7 +23,7 @@ IDENTITY = {"binary": "ab12", "settings": {"seed": 0, "channels": ("power",)}}
 PROVENANCE = {"target": "t"}
 # Rows and samples. They straddle chunks both ways, and grow and shrink.
 SHAPES = [(5, 30), (14, 1500), (3, 8)]
-CALLS = [(os, "pwrite"), (os, "ftruncate"), (os, "fsync"), (Path, "replace"), (Path, "mkdir")]
+CALLS = [(os, "pwrite"), (os, "fsync"), (Path, "replace"), (Path, "mkdir")]
 
 
 def batch(number, shapes=SHAPES):
@@ -226,10 +227,31 @@ def test_a_later_format_or_damage_is_refused(tmp_path):
         with pytest.raises(InputError, match="damaged"):
             open_store(tmp_path).read(name, slice(None))
     group = json.loads((tmp_path / "zarr.json").read_text())
-    group["attributes"]["leakbench"] = {"format": 2}
+    group["attributes"]["leakbench"] = {"format": 3}
     (tmp_path / "zarr.json").write_text(json.dumps(group))
-    with pytest.raises(InputError, match="its format is 2"):
+    with pytest.raises(InputError, match="its format is 3"):
         open_store(tmp_path)
+
+
+@pytest.mark.parametrize("name", ["power/c.0.0", "fetch/c.0.0", "lengths/c.0"])
+@pytest.mark.parametrize("damage", ["zeros", "one bit"])
+def test_a_changed_chunk_is_noticed_here_and_in_zarr(tmp_path, fast, name, damage):
+    fill(tmp_path)
+    data, column = bytearray((tmp_path / name).read_bytes()), name.partition("/")[0]
+    data[40] ^= 1
+    (tmp_path / name).write_bytes(bytes(len(data)) if damage == "zeros" else data)
+    with pytest.raises(InputError, match=f"damaged: .*{name} is cut short or corrupt"):
+        open_store(tmp_path).read(column, slice(2))
+    with pytest.raises((ValueError, RuntimeError)):
+        zarr.open_group(tmp_path, mode="r")[column][:]
+
+
+def test_a_lost_chunk_of_long_traces_is_not_read_as_zeros(tmp_path, fast):
+    fill(tmp_path)
+    (tmp_path / "power/c.0.1").unlink()
+    assert open_store(tmp_path).read("power", slice(5))[:, :30].all()
+    with pytest.raises(InputError, match=r"c\.0\.1 is missing"):
+        open_store(tmp_path).read("power", slice(None))
 
 
 def test_state_snapshots_and_wrong_batches(tmp_path):
@@ -248,8 +270,24 @@ def test_state_snapshots_and_wrong_batches(tmp_path):
         before.append(batch(0))
 
 
-def test_format_1():
-    path = Path(__file__).parent / "stored/store-1.zarr"
+def test_format_1_is_extended_in_its_own_format(tmp_path):
+    path = shutil.copytree(Path(__file__).parent / "stored/store-1.zarr", tmp_path / "s")
+    rows = {name: open_store(path).read(name, slice(None)) for name in open_store(path).columns}
+    with pytest.raises(InputError, match="`model` was 1 and is now 2"):
+        check_store(path, {"seed": 0, "model": 2})
+    with writing(path, {"seed": 0, "model": 1}, {}) as store:
+        store.append(rows)
+    assert (open_store(path).format, open_store(path).keeps_prepared_inputs) == (1, False)
+    for name, values in rows.items():
+        twice = np.concatenate([values, values])
+        np.testing.assert_array_equal(open_store(path).read(name, slice(None)), twice)
+        np.testing.assert_array_equal(zarr.open_group(path, mode="r")[name][:], twice)
+
+
+@pytest.mark.parametrize("number", [1, 2])
+def test_each_format(number):
+    path = Path(__file__).parent / f"stored/store-{number}.zarr"
+    assert open_store(path).format == number
     store, rows = open_store(path), np.arange(6)
     assert (store.rows, store.identity, store.state) == (6, {"seed": 0}, {"excluded": [[2, 3]]})
     assert store.provenance["fields"] == [{"name": "key", "dtype": "<u2", "offset": 0, "count": 1}]

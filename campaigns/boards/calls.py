@@ -28,12 +28,18 @@ def _mix(x: Words) -> Words:
     return (x ^ x >> 16).astype(np.uint32)
 
 
+def _copy(frames: Frames) -> Frames:
+    """Return a copy that has the padding too."""
+    return as_bytes(frames).copy().view(frames.dtype)[:, 0]
+
+
 @dataclass(frozen=True)
 class Expected:
     """Of consecutive traces. `digests` are the firmware's, and `cycles` are modelled."""
 
     labels: NDArray[np.uint8]
-    before: Frames
+    before: Frames  # as they are drawn and sent
+    prepared: Frames  # as the function gets them
     after: Frames
     digests: Words
     cycles: Numbers
@@ -55,10 +61,10 @@ class Calls:
         labels, low = self.inputs.labels(traces), traces.astype(np.uint32)
         if mode == Mode.KNOWN_LEAK:
             none = np.zeros(count, self.inputs.dtype)
-            return Expected(labels, none, none, _mix(low - labels), np.zeros(count, np.int64))
+            return Expected(labels, none, none, none, _mix(low - labels), np.zeros(count, np.int64))
         donors = np.full(count, HELD) if mode == Mode.FIXED else self.inputs.donors(traces)
         before = self.inputs.frames(traces, donors)
-        after = as_bytes(before).copy().view(before.dtype)[:, 0]  # with the padding
+        after = _copy(before)
         cycles, _ = self.emulator.time(after)
         self.image.check_fit(self.build.manifest.name, self.stack)
         if cycles.max() > MOST_CYCLES:
@@ -70,7 +76,8 @@ class Calls:
         words = np.concatenate([given, left[:, self._words]], axis=1)
         salts = np.arange(1, words.shape[1] + 1, dtype=np.uint32) * np.uint32(0x9E3779B9)
         digests = _mix(low + _mix(words + salts).sum(axis=1, dtype=np.uint32))
-        return Expected(labels, before, after, digests, cycles)
+        prepared = self.emulator.prepared(_copy(before)) if self.build.manifest.prepare else before
+        return Expected(labels, before, prepared, after, digests, cycles)
 
     @property
     def stack(self) -> int:

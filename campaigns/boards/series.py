@@ -57,13 +57,14 @@ class Series:
 
     def append(self, taken: Taken, state: Mapping[str, Any] | None = None) -> None:
         count, first = len(taken.power), self.store.rows
-        labels = taken.expected.labels[:count]
+        expected, labels = taken.expected, taken.expected.labels[:count]
+        inputs = expected.prepared if self.store.keeps_prepared_inputs else expected.before
         columns: dict[str, NDArray[Any]] = {
             "power": taken.power,
             "labels": labels,
             "cycles": taken.cycles,
-            "inputs": as_bytes(taken.expected.before)[:count],
-            "outputs": as_bytes(taken.expected.after)[:count],
+            "inputs": as_bytes(inputs)[:count],
+            "outputs": as_bytes(expected.after)[:count],
         }
         self.store.append(columns, state)
         self._add(first, taken.power, labels, taken.cycles)

@@ -40,7 +40,7 @@ from leakbench.settings import Settings
 from leakbench.targets.build import Build
 from leakbench.targets.hardware.design import Design
 from leakbench.targets.hardware.simulator import Simulator
-from leakbench.targets.inputs import HELD, Numbers
+from leakbench.targets.inputs import HELD, Frames, Numbers
 from leakbench.targets.lockstep import LockStep
 
 CLOCK = 10e6
@@ -191,6 +191,9 @@ class BoardSource:
             bus=unseen,
             after=frames,
         )
+
+    def prepared(self, frames: Frames) -> Frames:
+        return frames  # a design has no `prepare`
 
     def unread_secrets(self, whole: bool = True) -> list[str]:
         return self._simulator.unread_secrets()

@@ -18,7 +18,7 @@ from leakbench.targets.build import Build
 from leakbench.targets.emulator import noise_table
 from leakbench.targets.hardware.design import Design
 from leakbench.targets.hardware.simulator import Simulator
-from leakbench.targets.inputs import HELD, Inputs, Numbers
+from leakbench.targets.inputs import HELD, Frames, Inputs, Numbers
 from leakbench.targets.lockstep import LockStep
 
 _OFFSET, _ROOM = 2048, 60_000  # of the 16-bit code of `power`
@@ -63,6 +63,9 @@ class ToggleSource:
                 bus=samples["bus"].copy(),
                 after=frames[calls.rows],
             )
+
+    def prepared(self, frames: Frames) -> Frames:
+        return frames  # a design has no `prepare`
 
     def unread_secrets(self, whole: bool = True) -> list[str]:
         return self.simulator.unread_secrets()

@@ -3,7 +3,7 @@
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
-from typing import get_args
+from typing import Any, get_args
 
 import numpy as np
 
@@ -13,6 +13,7 @@ from leakbench.campaigns.screening import limits_of
 from leakbench.campaigns.store import Store, open_store
 from leakbench.errors import InputError
 from leakbench.results import Channel, counted
+from leakbench.targets.manifest import SEED
 
 _FIELDS = "labels", "inputs", "outputs", "lengths", "cycles"
 _BUILD = "target", "platform", "compiler", "opt"
@@ -24,6 +25,10 @@ def _table(store: Store, column: str) -> Table:
     return Table.sliced(store.rows, [*empty.shape, 1][1], empty.dtype, partial(store.read, column))
 
 
+def _fields(store: Store) -> list[dict[str, Any]]:
+    return list(store.provenance.get("fields", []))
+
+
 def _arguments(store: Store, inputs: Table) -> dict[str, Table]:
     """Return each argument as it was before the call."""
     return {
@@ -32,7 +37,7 @@ def _arguments(store: Store, inputs: Table) -> dict[str, Table]:
             each["offset"] + each["count"] * np.dtype(each["dtype"]).itemsize,
             each["dtype"],
         )
-        for each in store.provenance.get("fields", [])
+        for each in _fields(store)
     }
 
 
@@ -44,6 +49,8 @@ def read(path: Path, array: str | None, stack: ExitStack) -> list[Recording]:
     notes = [f"Left out: {counted(dead, 'trace')} taken while the set-up was dead."] * bool(dead)
     if path.name.endswith(".control.zarr"):
         notes.append("These are a control, with the same secret in both classes.")
+    if not store.keeps_prepared_inputs and any(f["name"] == SEED for f in _fields(store)):
+        notes.append("This store has the inputs as they were drawn, before `prepare` ran.")
     if "set_up" in store.provenance:
         notes.append("The campaign's own result says what part of the call these cover.")
     channels: list[Channel] = [name for name in get_args(Channel) if name in store.columns]

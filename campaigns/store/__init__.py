@@ -4,9 +4,10 @@ from leakbench.campaigns.store.group import (
     FORMAT,
     Store,
     check_store,
+    disk_bytes,
     made_store,
     open_store,
     writing,
 )
 
-__all__ = ["FORMAT", "Store", "check_store", "made_store", "open_store", "writing"]
+__all__ = ["FORMAT", "Store", "check_store", "disk_bytes", "made_store", "open_store", "writing"]

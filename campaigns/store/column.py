@@ -1,34 +1,64 @@
 """One array of a store, as Zarr's chunks.
 
 They are written here and not by zarr, which syncs nothing, writes from a thread that outlives
-Ctrl-C, rewrites a whole chunk to add a row, and visits every chunk to resize an array.
+Ctrl-C, and visits every chunk to resize an array. A chunk is replaced whole, so that its checksum
+is right at every moment.
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
+import google_crc32c
 import numpy as np
 from numpy.typing import NDArray
 
 from leakbench.campaigns.store import disk
 from leakbench.errors import InputError
 
-# These repeat from row to row. The rest is mostly noise, and is written in place.
+# These repeat from row to row. The rest is mostly noise, and gets a checksum alone.
 _COMPRESSED = ("control", "address", "data", "fetch", "bus")
 _ZSTD: dict[str, Any] = {"level": 3, "checksum": True}
 _CHUNK_BYTES = 8 << 20
+_SMALL_CHUNK_BYTES = 256 << 10  # writing this much again for each batch costs little
 _CHUNK_ROWS = 1024
 _WIDTH_STEP = 1024
 
+_DISK_BLOCK = 4096  # a file takes a whole number of these
+
 Json = dict[str, Any]
+# Zarr's names. Both codecs have a checksum, and only format 1 has columns with neither.
+Codec = Literal["zstd", "crc32c"] | None
 
 
 def _zstd() -> Any:
     from numcodecs import Zstd  # slow to import, and every command loads this module
 
     return Zstd(**_ZSTD)
+
+
+def _checksum(data: bytes) -> bytes:
+    return int(google_crc32c.value(data)).to_bytes(4, "little")
+
+
+def _encode(codec: Codec, chunk: NDArray[Any]) -> bytes:
+    if codec == "zstd":
+        return bytes(_zstd().encode(chunk))
+    data = chunk.tobytes()
+    return data + _checksum(data) if codec else data
+
+
+def _decode(codec: Codec, stored: bytes) -> bytes:
+    """Raise ValueError or RuntimeError if the checksum is wrong."""
+    if codec == "zstd":
+        return bytes(_zstd().decode(stored))
+    if codec is None:
+        return stored
+    data = stored[:-4]
+    if _checksum(data) != stored[-4:]:
+        raise ValueError("the checksum is wrong")
+    return data
 
 
 @dataclass(frozen=True)
@@ -40,7 +70,7 @@ class Column:
     flat: bool
     width: int
     chunk: tuple[int, int]
-    compressed: bool
+    codec: Codec
 
     @classmethod
     def fitting(cls, path: Path, first: NDArray[Any], ragged: bool) -> "Column":
@@ -49,26 +79,33 @@ class Column:
         across = max(width, 1)
         if ragged and first.ndim == 2 and first.itemsize > 1:
             across += -across % _WIDTH_STEP  # room for longer traces
-        down = max(1, min(_CHUNK_BYTES // (across * first.itemsize), _CHUNK_ROWS))
-        compressed = path.name in _COMPRESSED
-        if compressed:
-            down = min(down, max(len(first), 16))  # a part of a chunk costs as much as the whole
+        row, compressed = across * first.itemsize, path.name in _COMPRESSED
+        # A batch writes the whole of each chunk that it touches.
+        wanted = max(len(first), 16 if compressed else _SMALL_CHUNK_BYTES // row)
+        down = max(1, min(wanted, _CHUNK_BYTES // row, _CHUNK_ROWS))
         if down > len(first):
             down -= down % len(first)
         dtype = first.dtype.newbyteorder("<")
-        return cls(path, dtype, first.ndim == 1, 0, (down, across), compressed)
+        return cls(
+            path, dtype, first.ndim == 1, 0, (down, across), "zstd" if compressed else "crc32c"
+        )
 
     @classmethod
     def described(cls, path: Path, metadata: Json) -> "Column":
         shape, chunk = metadata["shape"], metadata["chunk_grid"]["configuration"]["chunk_shape"]
         dtype = np.dtype(metadata["data_type"]).newbyteorder("<")
         width, across = [*shape, 1][1], [*chunk, 1][1]
-        compressed = len(metadata["codecs"]) > 1
-        return cls(path, dtype, len(shape) == 1, width, (chunk[0], across), compressed)
+        codec = metadata["codecs"][1]["name"] if metadata["codecs"][1:] else None
+        if codec not in ("zstd", "crc32c", None):
+            raise ValueError(f"the codec {codec} is unknown")
+        return cls(path, dtype, len(shape) == 1, width, (chunk[0], across), codec)
 
     def metadata(self, rows: int) -> Json:
         dimensions = 1 if self.flat else 2
-        codecs = [{"name": "bytes", "configuration": {"endian": "little"}}]
+        codecs: list[Json] = [{"name": "bytes", "configuration": {"endian": "little"}}]
+        if self.codec:
+            options = {"configuration": _ZSTD} if self.codec == "zstd" else {}
+            codecs.append({"name": self.codec, **options})
         return {
             "zarr_format": 3,
             "node_type": "array",
@@ -80,13 +117,9 @@ class Column:
             },
             "chunk_key_encoding": {"name": "default", "configuration": {"separator": "."}},
             "fill_value": self.dtype.type(0).item(),
-            "codecs": codecs + [{"name": "zstd", "configuration": _ZSTD}] * self.compressed,
+            "codecs": codecs,
             "attributes": {},
         }
-
-    @property
-    def _chunk_bytes(self) -> int:
-        return self.chunk[0] * self.chunk[1] * self.dtype.itemsize
 
     def _pieces(self, first: int, end: int) -> Iterator[tuple[Path, int, slice, slice]]:
         """Yield each chunk under rows `first` to `end`, the rows of it that come before them, and
@@ -101,50 +134,45 @@ class Column:
 
     def _load(self, file: Path, skip: int, rows: int, needed: bool) -> NDArray[Any]:
         """Return rows of a chunk. One that is not `needed` is absent if its rows were narrower."""
-        across = self.chunk[1]
         try:
-            if self.compressed:
-                whole = np.frombuffer(_zstd().decode(file.read_bytes()), self.dtype)
-                return whole.reshape(self.chunk)[skip : skip + rows]
-            offset = skip * across * self.dtype.itemsize
-            return np.fromfile(file, self.dtype, rows * across, offset=offset).reshape(rows, across)
+            whole = np.frombuffer(_decode(self.codec, file.read_bytes()), self.dtype)
+            return whole.reshape(self.chunk)[skip : skip + rows]
         except FileNotFoundError:
             if not needed:
-                return np.zeros((rows, across), self.dtype)
+                return np.zeros((rows, self.chunk[1]), self.dtype)
             problem = "missing"
         except (ValueError, RuntimeError):
             problem = "cut short or corrupt"
-        raise InputError(f"{self.path.parent}: the store is damaged: {file} is {problem}")
+        raise InputError(
+            f"{self.path.parent}: the store is damaged: {file} is {problem}. Restore that file "
+            "from a copy, or take the traces again with another --out."
+        )
 
-    def read(self, first: int, end: int) -> NDArray[Any]:
+    def read(self, first: int, end: int, lengths: NDArray[Any] | None = None) -> NDArray[Any]:
+        """The `lengths` of these rows, if they are known, tell a lost chunk from an unused one."""
         values = np.empty((max(end - first, 0), self.width), self.dtype)
         for file, skip, rows, columns in self._pieces(first, end):
-            piece = self._load(file, skip, rows.stop - rows.start, needed=columns.start == 0)
+            longest = 1 if lengths is None else max(int(lengths[rows].max()), 1)
+            piece = self._load(file, skip, rows.stop - rows.start, needed=columns.start < longest)
             values[rows, columns] = piece[:, : columns.stop - columns.start]
         return values[:, 0] if self.flat else values
 
-    def write(self, first: int, values: NDArray[Any]) -> set[Path]:
-        """Write rows from `first` on, and return the files and folders that are yet to sync."""
-        unsynced = set()
+    def chunks(self, first: int, values: NDArray[Any]) -> Iterator[tuple[Path, bytes]]:
+        """Yield each file that must change to hold these rows from `first` on, and its bytes."""
         for file, skip, rows, columns in self._pieces(first, first + len(values)):
             piece = values.reshape(len(values), -1)[rows, columns]
-            if self.compressed or not file.exists():
-                unsynced.add(self.path)
-            if self.compressed:
-                whole = np.zeros(self.chunk, self.dtype)
-                if skip:
-                    whole[:skip] = self._load(file, 0, skip, needed=columns.start == 0)
-                whole[skip : skip + len(piece), : piece.shape[1]] = piece
-                disk.swap(file, _zstd().encode(whole))
-            else:
-                if missing := self.chunk[1] - piece.shape[1]:
-                    piece = np.pad(piece, ((0, 0), (0, missing)))
-                data = np.ascontiguousarray(piece, self.dtype).reshape(-1).view(np.uint8).data
-                disk.write(
-                    file, data, skip * self.chunk[1] * self.dtype.itemsize, self._chunk_bytes
-                )
-                unsynced.add(file)
-        return unsynced
+            whole = np.zeros(self.chunk, self.dtype)
+            if skip:
+                whole[:skip] = self._load(file, 0, skip, needed=columns.start == 0)
+            whole[skip : skip + len(piece), : piece.shape[1]] = piece
+            yield file, _encode(self.codec, whole)
+
+    def disk_bytes(self, sample: NDArray[Any], rows: int) -> int:
+        """Return the room that so many rows take, if they are like those of `sample`."""
+        down = self.chunk[0]
+        filled = np.resize(sample, (down, *sample.shape[1:]))
+        files = replace(self, width=sample[0].size).chunks(0, filled)
+        return -(-rows // down) * sum(len(data) + -len(data) % _DISK_BLOCK for _, data in files)
 
     def trim(self, rows: int) -> None:
         """Delete what a batch left outside the committed array, which growth would bring to light.

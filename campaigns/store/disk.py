@@ -1,7 +1,7 @@
 """Writes that survive a kill or a power cut."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -26,21 +26,31 @@ def _sync_all(paths: set[Path]) -> None:
         list(waiting)
 
 
-def write(path: Path, data: bytes | memoryview, offset: int, size: int) -> None:
-    """Put `data` at `offset` of a file of `size` bytes, which is made if need be."""
-    descriptor = os.open(path, os.O_WRONLY | os.O_CREAT, 0o666)
+def write(path: Path, data: bytes) -> None:
+    descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o666)
     try:
-        os.ftruncate(descriptor, size)
-        done = 0
+        done, view = 0, memoryview(data)
         while done < len(data):
-            done += os.pwrite(descriptor, data[done:], offset + done)
+            done += os.pwrite(descriptor, view[done:], done)
     finally:
         os.close(descriptor)
 
 
+def draft(path: Path, data: bytes) -> Path:
+    """Write what is to replace a file beside it, and return the path of that draft."""
+    beside = path.with_name(path.name + DRAFT)
+    write(beside, data)
+    return beside
+
+
+def publish(drafts: Collection[Path], after: Iterable[Path] = ()) -> None:
+    """Put drafts in their files' places, once they and all of `after` are on disk."""
+    if drafts:
+        _sync_all({*drafts, *after})
+    for each in drafts:
+        each.replace(each.with_suffix(""))
+
+
 def swap(path: Path, data: bytes, after: Iterable[Path] = ()) -> None:
     """Leave the old file, or the new one and all of `after`, even if the power is cut."""
-    draft = path.with_name(path.name + DRAFT)
-    write(draft, data, 0, len(data))
-    _sync_all({draft, *after})
-    draft.replace(path)
+    publish([draft(path, data)], after)

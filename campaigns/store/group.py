@@ -2,7 +2,7 @@
 
 The group's zarr.json is the only record of what is committed: the rows, the state and, as
 consolidated metadata, each array's shape. A batch is committed by replacing that file, once its
-chunks are on disk. Committed bytes never change, so readers need no lock.
+chunks are on disk. Committed rows never change, so readers need no lock.
 """
 
 import errno
@@ -23,7 +23,9 @@ from leakbench.campaigns.store import disk
 from leakbench.campaigns.store.column import Column, Json
 from leakbench.errors import InputError, LeakbenchError
 
-FORMAT = 1
+FORMAT = 2
+# A store of simulated traces whose identity names no model was made when there was only one.
+_IMPLIED = {"model": 1}
 
 _METADATA = "zarr.json"
 _MOST_SKIPPED = 4  # a gap of up to this many rows is read through
@@ -33,6 +35,7 @@ class Store:
     """The committed rows of a store. Only one that `writing` gives can change."""
 
     path: Path
+    format: int
     rows: int
     identity: Json
     provenance: Json
@@ -42,6 +45,11 @@ class Store:
         self.path = path
         self._writable = self._tidy = False
         self._load()
+
+    @property
+    def keeps_prepared_inputs(self) -> bool:
+        """Whether `inputs` are as `prepare` left them. In format 1 they are as they were drawn."""
+        return self.format > 1
 
     @property
     def columns(self) -> list[str]:
@@ -54,7 +62,10 @@ class Store:
         first, end, step = rows.indices(self.rows)
         if step != 1:
             raise ValueError("rows are read in steps of 1")
-        return self._columns[column].read(first, end)
+        array, lengths = self._columns[column], self._columns.get("lengths")
+        if lengths and array.width > array.chunk[1] and array.dtype.itemsize > 1:
+            return array.read(first, end, lengths.read(first, end))
+        return array.read(first, end)
 
     def take(self, column: str, rows: NDArray[np.int64]) -> NDArray[Any]:
         """Return the rows of a column that have these ascending numbers."""
@@ -79,16 +90,18 @@ class Store:
         """Commit a batch of rows, together with `state` if it is given."""
         with self._changing():
             count = self._check_batch(columns)
-            grown, unsynced = {}, set()
+            grown, unsynced, drafts = {}, set(), list[Path]()
             for name, values in columns.items():
                 column = self._columns.get(name)
                 if column is None:
                     column = Column.fitting(self.path / name, values, "lengths" in columns)
                     column.path.mkdir()
                     disk.swap(column.path / _METADATA, _encoded(column.metadata(0)))
-                    unsynced |= {column.path, self.path}
+                    unsynced.add(self.path)
                 grown[name] = replace(column, width=max(column.width, values[0].size))
-                unsynced |= grown[name].write(self.rows, values)
+                drafts += [disk.draft(*each) for each in grown[name].chunks(self.rows, values)]
+                unsynced.add(column.path)
+            disk.publish(drafts)
             self._commit(self.rows + count, grown, self.state if state is None else state, unsynced)
 
     def set_state(self, state: Mapping[str, Any]) -> None:
@@ -115,13 +128,15 @@ class Store:
             group = json.loads((self.path / _METADATA).read_bytes())
             ours = group["attributes"]["leakbench"]
             found = ours["format"]
-            if found == FORMAT:
+            if found in (1, FORMAT):
                 arrays = group["consolidated_metadata"]["metadata"]
                 self._columns = {
                     name: Column.described(self.path / name, arrays[name])
                     for name in ours["columns"]
                     if name.isidentifier()
                 }
+                # One without traces has nothing of the old format yet.
+                self.format = found if self._columns else FORMAT
                 self.rows, self.state = int(ours["rows"]), dict(ours["state"])
                 self.identity, self.provenance = dict(ours["identity"]), dict(ours["provenance"])
                 return
@@ -131,15 +146,16 @@ class Store:
         except OSError as error:
             raise InputError(f"{self.path}: {error.strerror}") from None
         raise InputError(
-            f"{self.path}: its format is {found}, and this leakbench reads stores of format "
-            f"{FORMAT}"
+            f"{self.path}: its format is {found}, and this leakbench reads stores of formats "
+            f"1 to {FORMAT}"
         )
 
     def _commit(
         self, rows: int, columns: dict[str, Column], state: Mapping[str, Any], unsynced: set[Path]
     ) -> None:
         state = _as_json(state)
-        _write_group(self.path, self.identity, self.provenance, rows, columns, state, unsynced)
+        head = {"format": self.format, "identity": self.identity, "provenance": self.provenance}
+        _write_group(self.path, head, rows, columns, state, unsynced)
         self.rows, self._columns, self.state = rows, columns, state
 
     @contextmanager
@@ -178,21 +194,14 @@ def _as_json(values: Mapping[str, Any]) -> Json:
 
 def _write_group(
     path: Path,
-    identity: Json,
-    provenance: Json,
+    head: Json,
     rows: int,
     columns: dict[str, Column],
     state: Json,
     unsynced: Iterable[Path] = (),
 ) -> None:
-    ours = {
-        "format": FORMAT,
-        "rows": rows,
-        "columns": list(columns),
-        "state": state,
-        "identity": identity,
-        "provenance": provenance,
-    }
+    """`head` has what never changes: the format, the identity and the provenance."""
+    ours = {**head, "rows": rows, "columns": list(columns), "state": state}
     arrays = {name: column.metadata(rows) for name, column in columns.items()}
     group = {
         "zarr_format": 3,
@@ -253,12 +262,22 @@ def _changes(old: Json, new: Json, prefix: str = "") -> Iterator[str]:
 
 def _matching(path: Path, identity: Mapping[str, Any]) -> Store:
     store = Store(path)
-    if changes := "; ".join(_changes(store.identity, _as_json(identity))):
+    implied = {key: v for key, v in _IMPLIED.items() if key in identity}
+    if changes := "; ".join(_changes(implied | store.identity, _as_json(identity))):
         raise InputError(
             f"{path} holds the traces of another set-up: {changes}. Delete the store, or choose "
             "another --out."
         )
     return store
+
+
+def disk_bytes(sample: Mapping[str, NDArray[Any]], batch: int, rows: int) -> int:
+    """Return the room that `rows` rows like those of `sample` take, if `batch` come at a time."""
+    total = 0
+    for name, values in sample.items():
+        first = np.broadcast_to(values[0], (batch, *values.shape[1:]))
+        total += Column.fitting(Path(name), first, "lengths" in sample).disk_bytes(values, rows)
+    return total
 
 
 def open_store(path: str | Path) -> Store:
@@ -291,7 +310,12 @@ def writing(
     with _locked(folder, fcntl.LOCK_EX):
         with _explained(folder):
             if _is_unmade(folder):
-                _write_group(folder, _as_json(identity), _as_json(provenance), 0, {}, {})
+                head = {
+                    "format": FORMAT,
+                    "identity": dict(identity),
+                    "provenance": dict(provenance),
+                }
+                _write_group(folder, _as_json(head), 0, {}, {})
                 disk.sync(folder.parent)
         store = _matching(folder, identity)
         store._writable = True
