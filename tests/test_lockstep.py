@@ -134,19 +134,16 @@ def test_addresses_that_masks_choose_a_window_and_prepare(shop):
     void fill(int class, uint64_t seed, uint32_t *key, uint8_t *masks, uint32_t *out) {
         for (int i = 0; i < 64; i++) table[i] = masks[0] * i;
     }
-    __attribute__((noinline)) uint32_t g(uint32_t at) { return table[at & 63]; }
+    __attribute__((noinline)) uint32_t g(uint32_t at, uint32_t x) { return table[at & 63] ^ x; }
     void f(const uint32_t *key, const uint8_t *masks, uint32_t *out) {
-        out[0] = g(key[0]);
-        out[1] = g(masks[1]);
+        out[0] = g(key[0], key[1]);
+        out[1] = g(masks[1], key[1]);
     }"""
     args = [KEY, arg("masks", "random", "u8", 3), OUT]
     for call, verdict in ((1, "leak"), (2, CLEAN)):
         target = shop.target(code, args, prepare="fill", window="g", window_call=call)
         (result,) = both(shop, target, channels=["address"], traces=700)
-        assert (result.metrics["engine"], result.verdict == "leak") == (
-            "lock-step",
-            verdict == "leak",
-        )
+        assert (result.metrics["engine"], result.verdict) == ("lock-step", verdict), result.text
 
 
 @pytest.mark.parametrize(

@@ -85,7 +85,7 @@ def test_values_may_come_from_a_text_file(tmp_path):
 def test_it_stops_early_only_on_a_leak(tmp_path, leaks, traces):
     path, _ = recording(tmp_path / "a.npz", leaks)
     (result,) = analyze_traces(path, tmp_path / "out", stop_early=True).results
-    assert (result.verdict == "leak", result.metrics["traces"]) == (leaks, traces)
+    assert (result.verdict, result.metrics["traces"]) == ("leak" if leaks else CLEAN, traces)
 
 
 def test_sorted_classes_and_dead_traces_give_no_verdict(tmp_path):

@@ -245,7 +245,7 @@ def test_a_leak_in_the_c_library_is_pinned_on_its_caller(shop, cc):
 def test_too_few_traces_are_inconclusive(shop, traces):
     results = shop.tvla(shop.target(HEAD + "{ out[0] = key[0]; }"), traces=traces)
     assert verdicts(results)[:2] == ["inconclusive"] * 2
-    assert CLEAN not in verdicts(results)
+    assert set(verdicts(results)) <= {"inconclusive", "leak"}
 
 
 def test_workers_change_nothing_and_the_seed_does(shop):
