@@ -11,7 +11,8 @@ from leakbench.analysis.ttest import Assessment
 from leakbench.campaigns.capture import Capture
 from leakbench.campaigns.departures import Departures
 from leakbench.exhibits import TracePlot
-from leakbench.results import T_CAP, Channel, Finding, Kind, Location, Metrics, counted
+from leakbench.results import T_CAP, Channel, Finding, Kind, Location, Metrics, Outcome, counted
+from leakbench.targets.manifest import Manifest
 from leakbench.targets.places import blamed
 
 VALUES = "data", "power"
@@ -27,6 +28,17 @@ _DETAILS: dict[Kind, str] = {
     "address": "The address that is accessed here depends on the secret.",
     "power": "The values that are handled here, or that they replace, depend on the secret.",
 }
+
+
+def with_mask_hint(outcome: Outcome, manifest: Manifest) -> Outcome:
+    """Say beside a leak between the classes that it may come from masks that are not fresh."""
+    if outcome.verdict != "leak" or not manifest.prepare or manifest.prepare_masks:
+        return outcome
+    hint = (
+        f"If {manifest.prepare} makes masks from its seed or from randombytes, the fixed class "
+        "always gets the same ones, which looks like a leak: set `prepare_masks` for fresh ones."
+    )
+    return outcome.model_copy(update={"summary": f"{outcome.summary} {hint}"})
 
 
 class Attribution:

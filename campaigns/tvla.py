@@ -13,7 +13,7 @@ from leakbench.analysis.moments import Floats
 from leakbench.analysis.sequence import checkpoints
 from leakbench.analysis.significance import FEWEST
 from leakbench.analysis.ttest import Assessment, TTest
-from leakbench.campaigns.attribution import VALUES, Attribution, plot_of
+from leakbench.campaigns.attribution import VALUES, Attribution, plot_of, with_mask_hint
 from leakbench.campaigns.capture import Capture
 from leakbench.campaigns.departures import Departures, exact_departures, significant_departures
 from leakbench.campaigns.growth import Growth
@@ -70,7 +70,8 @@ def run(build: Build, settings: Settings, work: Work, rig: Rig | None = None) ->
     unread = [name for name in tests[0][1] if all(name in missed for _, missed in tests)]
     by_slot = zip(*(outcomes for outcomes, _ in tests), strict=True)
     reader = build.manifest.window or "The function"
-    return [unless_unread(worst(outcomes), unread, reader) for outcomes in by_slot]
+    judged = (unless_unread(worst(outcomes), unread, reader) for outcomes in by_slot)
+    return [with_mask_hint(outcome, build.manifest) for outcome in judged]
 
 
 @contextmanager

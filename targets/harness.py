@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 
 from leakbench.targets.arguments import Argument, TypeName
-from leakbench.targets.manifest import CLASS, RANDOMBYTES, SEED, Manifest
+from leakbench.targets.manifest import CLASS, MASKS, RANDOMBYTES, SEED, Manifest
 
 INVOKE, PREPARE = "lb_invoke", "lb_prepare"
 DECLASSIFY, CLASSIFY = "lb_declassify", "lb_classify"
@@ -48,7 +48,8 @@ def _signature(manifest: Manifest) -> str:
 
 
 def prepare_signature(manifest: Manifest) -> str:
-    parameters = ["int", "uint64_t", *(_parameter(a).rstrip() for a in manifest.args)]
+    masks = ["uint8_t *"] if manifest.prepare_masks else []
+    parameters = ["int", "uint64_t", *masks, *(_parameter(a).rstrip() for a in manifest.args)]
     return f"void {manifest.prepare}({', '.join(parameters)})"
 
 
@@ -93,7 +94,9 @@ def invoker(manifest: Manifest, addresses: Mapping[str, int] | None = None) -> s
     if name := manifest.prepare:
         slot = _slots(manifest)
         declared = f"{prepare_signature(manifest)};\n"
-        given = [f"*(int32_t *){slot[CLASS]}", f"*(uint64_t *){slot[SEED]}", *_arguments(manifest)]
+        given = [f"*(int32_t *){slot[CLASS]}", f"*(uint64_t *){slot[SEED]}"]
+        given += [slot[MASKS]] if manifest.prepare_masks else []
+        given += _arguments(manifest)
         preparing = (
             f"{_seeding(manifest, SEED)}\n    {_callee(name, at.get(name))}({', '.join(given)});"
         )

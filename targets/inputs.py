@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from leakbench.errors import KernelError
 from leakbench.targets import _emulator
 from leakbench.targets.arguments import Argument, Held, dtype_of
-from leakbench.targets.manifest import CLASS, MAX_ARGUMENTS, SEED, Manifest
+from leakbench.targets.manifest import CLASS, MAX_SLOTS, SEED, Manifest
 
 Frames = NDArray[np.void]
 Numbers = NDArray[np.int64]
@@ -25,7 +25,7 @@ RETURN = "return"
 HELD = -1  # the donor that stands for the fixed secrets
 
 _VARIES = {"never": 1, "by-class": 2, "always": 3}
-_PLAN_WORDS = 5 + 15 * (4 + MAX_ARGUMENTS)
+_PLAN_WORDS = 5 + 15 * (1 + MAX_SLOTS)
 
 
 def cases_of(manifest: Manifest) -> list[Case]:

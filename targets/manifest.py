@@ -26,7 +26,8 @@ MAX_ARGUMENT_BYTES = 16 << 20
 MAX_CASES = 64
 PREBUILT = (".a", ".o", ".elf")
 # The names of the slots that are no arguments.
-RANDOMBYTES, CLASS, SEED = "randombytes", "(class)", "(seed)"
+RANDOMBYTES, CLASS, SEED, MASKS = "randombytes", "(class)", "(seed)", "(masks)"
+MAX_SLOTS = MAX_ARGUMENTS + 3  # lb_plan.h has room for these and the return value
 
 # A manifest may name a platform that this version lacks, and is then not run on it.
 PlatformName = Literal[
@@ -92,6 +93,7 @@ class Manifest(Table):
     returns: TypeName | None = None
     expect_return: Number | None = None
     prepare: str | None = None
+    prepare_masks: Annotated[int, Field(ge=1, le=1 << 20)] | None = None
     randombytes: Literal["secret", "public", "random"] | None = None
     randombytes_size: Literal["usize", "u64"] = "usize"
     window: str | None = None
@@ -134,6 +136,8 @@ class Manifest(Table):
             by_class: dict[str, Any] = {"role": "public", "vary": "by-class"}
             more.append(Argument(name=CLASS, type="i32", range=[1, 1], fixed=0, **by_class))
             more.append(Argument(name=SEED, type="u64", count=2, **by_class))
+        if self.prepare_masks:
+            more.append(Argument(name=MASKS, role="random", type="u8", count=self.prepare_masks))
         return [*self.args, *more]
 
     @property
@@ -231,6 +235,8 @@ class Manifest(Table):
         ):
             if name is not None and not re.fullmatch(_IDENTIFIER, name):
                 raise BadKeyError(key, f"{name!r} is no C name: give the name alone")
+        if self.prepare_masks and not self.prepare:
+            raise BadKeyError("prepare_masks", "they are given to a `prepare` function: name one")
         if self.window_call > 1 and not self.window:
             raise BadKeyError("window_call", "it counts the calls of a `window`: name one")
         for key in ("sources", "include_dirs", "defines", "cflags", "header"):
@@ -275,8 +281,9 @@ class Manifest(Table):
     def _check_arguments(self) -> None:
         if not self.secrets:
             raise BadKeyError("args", 'nothing can leak: give one argument role = "secret"')
-        if len(self.args) > MAX_ARGUMENTS:
-            raise BadKeyError("args", f"the limit is {MAX_ARGUMENTS}: test a wrapper with fewer")
+        most = min(MAX_ARGUMENTS, MAX_SLOTS - len(self.slots) + len(self.args))
+        if len(self.args) > most:
+            raise BadKeyError("args", f"the limit is {most}: test a wrapper with fewer")
         names = ["return", *(slot.name for slot in self.slots[len(self.args) :])]
         size, cases = 0, 1
         for i, argument in enumerate(self.args):

@@ -113,18 +113,20 @@ def check_prototype(manifest: Manifest, function: Any | None, pointer_size: int)
 
 
 def check_prepare(manifest: Manifest, function: Any | None, pointer_size: int) -> None:
-    """Likewise for `prepare`, which takes the class and a seed before the arguments."""
+    """Likewise for `prepare`, which takes the class, a seed and any masks before the arguments."""
     if function is None:
         return
     parameters = _parameters_of(function)
     given = [
         _Type("integer", 4),
         _Type("integer", 8),
+        *([_Type("pointer")] if manifest.prepare_masks else []),
         *(_Type("pointer") if a.count else _declared(a.type, pointer_size) for a in manifest.args),
     ]
     if len(parameters) != len(given) or not all(map(_passed_alike, given, parameters)):
+        masks = "a pointer to the `prepare_masks` and " if manifest.prepare_masks else ""
         raise BuildError(
             f"{manifest.path.name}: `prepare`: {manifest.prepare} must take an int for the class "
-            f"and a uint64_t for the seed, then the arguments of {manifest.function}, each value "
-            f"as its `type`: {prepare_signature(manifest)}"
+            f"and a uint64_t for the seed, then {masks}the arguments of {manifest.function}, each "
+            f"value as its `type`: {prepare_signature(manifest)}"
         )

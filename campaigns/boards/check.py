@@ -5,6 +5,7 @@ import time
 from contextlib import closing
 from pathlib import Path
 
+from leakbench.campaigns.attribution import with_mask_hint
 from leakbench.campaigns.boards.models import MODELS
 from leakbench.campaigns.boards.scope import Bench, NoScopeError, UsbBench
 from leakbench.campaigns.boards.session import Session, session_of
@@ -51,7 +52,8 @@ def run(build: Build, settings: Settings, work: Work) -> list[Outcome]:
             for order in settings.orders
         ]
         return [worst(each) for each in zip(*by_case, skipped, strict=True)]
-    return [unless_unread(_worst(each), sorted(unread)) for each in zip(*by_case, strict=True)]
+    judged = (unless_unread(_worst(each), sorted(unread)) for each in zip(*by_case, strict=True))
+    return [with_mask_hint(outcome, build.manifest) for outcome in judged]
 
 
 def _hashed(outcomes: list[Outcome], session: Session) -> list[Outcome]:

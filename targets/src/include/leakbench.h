@@ -42,4 +42,17 @@ void lb_declassify(const void *pointer, size_t size, const char *reason);
     ((void)sizeof(pointer), (void)sizeof(size), (void)sizeof("" reason))
 #endif
 
+/* In `prepare`, make randombytes() fresh in both classes from here on, for a library's own sharing
+ * routine. The first 16 bytes of `masks` become its state, so `prepare_masks` must be at least 16.
+ */
+#ifdef LEAKBENCH
+#define LB_FRESH_RANDOMBYTES(masks)                                                                \
+    do {                                                                                           \
+        extern void *lb_randombytes_state;                                                         \
+        lb_randombytes_state = (masks);                                                            \
+    } while (0)
+#else
+#define LB_FRESH_RANDOMBYTES(masks) ((void)sizeof(masks))
+#endif
+
 #endif
