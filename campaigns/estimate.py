@@ -12,6 +12,7 @@ from leakbench.campaigns.job import Job
 from leakbench.campaigns.keeping import Shelf, shelves
 from leakbench.campaigns.runner import cores_for
 from leakbench.campaigns.store import check_store, made_store
+from leakbench.campaigns.store_size import board_bytes, cw305_bytes, simulated_bytes
 from leakbench.campaigns.studies import MODULES
 from leakbench.errors import LeakbenchError
 from leakbench.targets.boards import Board
@@ -74,22 +75,22 @@ def _estimate(job: Job, shelf: Shelf, cases: int, cores: int) -> Estimate:
     if isinstance(job.platform, Board):
         from leakbench.campaigns.boards.pace import pace_of
 
-        seconds, size, how = pace_of(shelf, store)
+        seconds, set_up, how = pace_of(shelf, store)
         traces = math.floor(min(traces, 3600 * (settings.hours or math.inf) / cases / seconds))
+        size = board_bytes(shelf, set_up, traces, resumed=store is not None)
     elif job.platform is CW305:
         cycles = _emulated(shelf, recording=False)[1]
         samples = settings.samples or cycles * (settings.samples_per_cycle or 4)
-        seconds, size = _CW305_SECONDS + samples / _CW305_SAMPLES_A_SECOND, 2 * samples
+        seconds = _CW305_SECONDS + samples / _CW305_SAMPLES_A_SECOND
+        size = cw305_bytes(shelf, round(samples), traces)
         how = f"about {samples:,.0f} samples; a real board's time, by a model"
     else:
-        seconds, samples = _emulated(shelf, recording=job.check.name != "dudect")
+        seconds, _ = _emulated(shelf, recording=job.check.name != "dudect")
         seconds, how = seconds / cores, "simulated, at the speed of a few calls here"
         if job.check.name in MODULES:
             seconds, how = 2 * seconds, f"{how}; a study's own arithmetic is not counted"
-        # Only noise and data take room: the other channels repeat, and are compressed.
-        wide = 2 * ("power" in settings.channels) + ("data" in settings.channels)
-        size = stores * (samples * wide + 2 * shelf.inputs.dtype.itemsize)
-    return Estimate("", traces * seconds, round(traces * size), traces, how)
+        size = simulated_bytes(shelf, traces) if stores and traces else 0
+    return Estimate("", traces * seconds, size, traces, how)
 
 
 def _emulated(shelf: Shelf, recording: bool) -> tuple[float, float]:

@@ -57,6 +57,12 @@ def main_store(shop):
     return open_store(path)
 
 
+def disk_used(shop):
+    """Return the bytes of a run's stores, on a disk with blocks of 4 KiB."""
+    sizes = (p.stat().st_size for p in (shop.path / "out/traces").rglob("*") if p.is_file())
+    return sum(size + -size % 4096 for size in sizes)
+
+
 @contextmanager
 def driving(shop, target, board="cwlite-arm", cc="zig", opt="O2", **settings):
     """Yield a driver on a virtual bench, and that bench's board."""

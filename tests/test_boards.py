@@ -14,6 +14,7 @@ from bench import (
     TWINS,
     UNMASKED,
     ZERO_KEY,
+    disk_used,
     driving,
     inject,
     main_store,
@@ -26,7 +27,6 @@ from leakbench.campaigns.boards import check, scope
 from leakbench.campaigns.boards.driver import MISHAPS, Window
 from leakbench.campaigns.boards.link import Mode
 from leakbench.campaigns.boards.models import MODELS, UNREAD, Shot, segmented
-from leakbench.campaigns.store import open_store
 from leakbench.campaigns.virtual.scope import VirtualScope
 from leakbench.campaigns.virtual.target import Target
 from leakbench.cli.doctor import board_needs
@@ -376,9 +376,7 @@ def test_a_dry_run_foresees_the_disk_and_the_boards_time(shop, monkeypatch):
     (estimate,) = estimate_campaign(campaign, shop.path / "out")
     assert not (shop.path / "out").exists()
     run_campaign(campaign, shop.path / "out")
-    stores = [open_store(path) for path in (shop.path / "out/traces").glob("*.zarr")]
-    stored = sum(s.read(name, slice(None)).nbytes for s in stores for name in s.columns)
-    assert estimate.bytes == pytest.approx(stored, rel=0.15)
+    assert estimate.bytes == pytest.approx(disk_used(shop), rel=0.1)
     assert estimate.seconds == pytest.approx(cycles[0] / 7.37e6, rel=0.4)
     assert estimate_campaign(campaign, shop.path / "out")[0].traces == 0
 

@@ -10,7 +10,7 @@ from unittest.mock import create_autospec
 import chipwhisperer as cw
 import numpy as np
 import pytest
-from bench import swallowing_ctrl_c
+from bench import disk_used, swallowing_ctrl_c
 from chipwhisperer.capture.scopes import _OpenADCInterface as openadc
 from chipwhisperer.capture.scopes.cwhardware import ChipWhispererExtra
 from chipwhisperer.hardware.naeusb.pll_cdce906 import PLLCDCE906
@@ -19,6 +19,7 @@ from support import CLEAN
 
 from leakbench.campaigns import estimate_campaign, make_campaign
 from leakbench.campaigns.boards.models import MODELS
+from leakbench.campaigns.hardware.cw305 import BoardSource
 from leakbench.campaigns.store import open_store
 from leakbench.campaigns.virtual import panels
 from leakbench.errors import InputError
@@ -120,8 +121,29 @@ def test_the_twins(shop, bench, model, leak, verdict):
     assert (result.verdict, result.simulated) == (verdict, False), result.text
     assert [finding.cycle for finding in result.findings] == [AT // 4] * leak
     assert ("No control" in result.summary) == (not leak)
+    campaign = make_campaign(
+        ["rtl-binary-search"], checks=["tvla"], platforms=["cw305"], traces=400
+    )
+    (estimate,) = estimate_campaign(campaign, shop.path / "elsewhere")
+    assert estimate.bytes == pytest.approx(disk_used(shop), rel=0.1)
     assert usb.keys == {"bsfile": str(shop.path / "top.bit"), "force": True, "slurp": False}
     usb.pll.pll_outfreq_set.assert_called_once_with(10e6, 1)
+
+
+@pytest.mark.parametrize(("leak", "verdict"), [(1, "leak"), (0, CLEAN)])
+def test_a_glitch_hides_no_leak(shop, bench, monkeypatch, leak, verdict):
+    bench(leak=leak / 3, pulse=200)
+    take = BoardSource._take
+
+    def glitching(self, traces, donors):
+        codes, frames = take(self, traces, donors)
+        codes[traces == 70, AT] = 1023
+        return codes, frames
+
+    monkeypatch.setattr(BoardSource, "_take", glitching)
+    result = on_board(shop, traces=400)
+    assert (result.verdict, result.metrics["outlier_traces"]) == (verdict, "70"), result.text
+    assert result.metrics["verdict_with_outliers"] == CLEAN
 
 
 @pytest.mark.parametrize(("method", "call"), [("default_setup", 1), ("capture", 10)])
@@ -187,8 +209,6 @@ def test_without_a_board(shop, monkeypatch):
     result = on_board(shop)
     assert (result.verdict, "--platform rtl" in result.reason) == ("skipped", True)
     settings = {"checks": ["tvla"], "platforms": ["cw305"]}
-    (estimate,) = estimate_campaign(make_campaign(["rtl-binary-search"], **settings), shop.path)
-    assert estimate.bytes == 2000 * 118 * 4 * 2
     with pytest.raises(InputError, match="no virtual scope"):
         make_campaign(["rtl-binary-search"], scope="virtual", **settings)
 

@@ -4,10 +4,10 @@ import hashlib
 
 import numpy as np
 import pytest
-from bench import main_store
+from bench import disk_used, main_store
 from support import OUT, arg, thumb
 
-from leakbench.campaigns import keeping
+from leakbench.campaigns import estimate_campaign, keeping, make_campaign
 from leakbench.errors import InputError
 
 PLATFORMS = [
@@ -49,3 +49,15 @@ def test_a_store_of_another_model_is_not_extended(shop, monkeypatch, settings):
     with pytest.raises(InputError, match=r"`model` was \d+ and is now"):
         shop.tvla(target, traces=40, **settings)
     assert main_store(shop).rows == 20
+
+
+@pytest.mark.parametrize("rounds", ["1", "(key[0] % 500 ? 140 : 400)"], ids=["short", "ragged"])
+def test_a_dry_run_foresees_the_disk(shop, rounds):
+    code = f"""void f(const uint32_t *key, volatile uint32_t *out) {{
+        for (uint32_t i = 0; i < {rounds}; i++) out[0] = key[1] + i;
+    }}"""
+    target, settings = shop.target(code, [KEY, OUT]), {"store": True, "traces": 600}
+    campaign = make_campaign([target], checks=["tvla"], **settings)
+    (estimate,) = estimate_campaign(campaign, shop.path / "out")
+    shop.tvla(target, **settings)
+    assert estimate.bytes == pytest.approx(disk_used(shop), rel=0.1)

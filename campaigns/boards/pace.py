@@ -13,9 +13,9 @@ _CAPTURE_SECONDS, _REQUEST_SECONDS, _SAMPLES_A_SECOND = 0.015, 0.005, 4e6
 _GO_BYTES, _PIECE_BYTES = 62, 30  # a request with its replies
 
 
-def pace_of(shelf: Shelf, store: Store | None) -> tuple[float, float, str]:
-    """Return the seconds and bytes of a trace with its share of the controls, and how it is
-    taken."""
+def pace_of(shelf: Shelf, store: Store | None) -> tuple[float, SetUp, str]:
+    """Return the seconds of a trace with its share of the controls, and how it is taken: as a
+    set-up, and in words."""
     settings, calls = shelf.settings, Calls(shelf.build, shelf.inputs)
     set_up = SetUp.model_validate(store.provenance["set_up"]) if store else _foreseen(shelf, calls)
     byte = 10 * CYCLES_PER_BIT / set_up.clock
@@ -36,7 +36,6 @@ def pace_of(shelf: Shelf, store: Store | None) -> tuple[float, float, str]:
     window = set_up.window
     trace = seconds(window, calls.probes.mean() + cycles_besides(calls), calls.fewest, upload)
     share = settings.control_every and settings.control_traces / settings.control_every
-    size = 2 * set_up.samples + 2 * shelf.inputs.dtype.itemsize + 9
     shot = window.shots[0]
     ways = {
         f"stitched from {len(window.shots)} captures": window.shots[1:],
@@ -46,7 +45,7 @@ def pace_of(shelf: Shelf, store: Store | None) -> tuple[float, float, str]:
     }
     how = [f"{set_up.samples:,} samples on a {set_up.scope_model}", *filter(ways.get, ways)]
     total = trace + share * (trace + seconds(set_up.known_leak, 1000, 0, 0))
-    return total, size * (1 + share), f"{', '.join(how)}; a real board's time, by a model"
+    return total, set_up, f"{', '.join(how)}; a real board's time, by a model"
 
 
 def _foreseen(shelf: Shelf, calls: Calls) -> SetUp:

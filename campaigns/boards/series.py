@@ -25,6 +25,12 @@ BATCH_SAMPLES = 16 << 20
 _PARTS = ("low", "high", "counts")
 
 
+def saved_bytes(samples: int, order: int) -> int:
+    """Return the size of the file of sums: for two halves and classes, two sums of 64 bits, and
+    two of 128 bits for each further order."""
+    return 2 * 2 * samples * (2 * 8 + (order - 1) * 2 * 16)
+
+
 class Series:
     """`halves` are of the even and the odd rows, so more traces leave them as they are."""
 

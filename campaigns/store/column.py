@@ -157,9 +157,14 @@ class Column:
             values[rows, columns] = piece[:, : columns.stop - columns.start]
         return values[:, 0] if self.flat else values
 
-    def chunks(self, first: int, values: NDArray[Any]) -> Iterator[tuple[Path, bytes]]:
+    def chunks(
+        self, first: int, values: NDArray[Any], lengths: NDArray[Any] | None
+    ) -> Iterator[tuple[Path, bytes]]:
         """Yield each file that must change to hold these rows from `first` on, and its bytes."""
         for file, skip, rows, columns in self._pieces(first, first + len(values)):
+            unused = lengths is not None and columns.start >= max(lengths[rows].max(), 1)
+            if unused and not file.exists():
+                continue
             piece = values.reshape(len(values), -1)[rows, columns]
             whole = np.zeros(self.chunk, self.dtype)
             if skip:
@@ -167,12 +172,14 @@ class Column:
             whole[skip : skip + len(piece), : piece.shape[1]] = piece
             yield file, _encode(self.codec, whole)
 
-    def disk_bytes(self, sample: NDArray[Any], rows: int) -> int:
+    def disk_bytes(self, sample: NDArray[Any], lengths: NDArray[Any] | None, rows: int) -> int:
         """Return the room that so many rows take, if they are like those of `sample`."""
         down = self.chunk[0]
-        filled = np.resize(sample, (down, *sample.shape[1:]))
-        files = replace(self, width=sample[0].size).chunks(0, filled)
-        return -(-rows // down) * sum(len(data) + -len(data) % _DISK_BLOCK for _, data in files)
+        filled = np.arange(max(len(sample) // down, 1) * down) % len(sample)
+        column = replace(self, width=sample[0].size)
+        files = column.chunks(0, sample[filled], None if lengths is None else lengths[filled])
+        size = sum(len(data) + -len(data) % _DISK_BLOCK for _, data in files)
+        return -(-rows // down) * size * down // len(filled)
 
     def trim(self, rows: int) -> None:
         """Delete what a batch left outside the committed array, which growth would bring to light.

@@ -63,7 +63,7 @@ class Store:
         if step != 1:
             raise ValueError("rows are read in steps of 1")
         array, lengths = self._columns[column], self._columns.get("lengths")
-        if lengths and array.width > array.chunk[1] and array.dtype.itemsize > 1:
+        if lengths and array.width > array.chunk[1]:
             return array.read(first, end, lengths.read(first, end))
         return array.read(first, end)
 
@@ -99,7 +99,8 @@ class Store:
                     disk.swap(column.path / _METADATA, _encoded(column.metadata(0)))
                     unsynced.add(self.path)
                 grown[name] = replace(column, width=max(column.width, values[0].size))
-                drafts += [disk.draft(*each) for each in grown[name].chunks(self.rows, values)]
+                chunks = grown[name].chunks(self.rows, values, columns.get("lengths"))
+                drafts += [disk.draft(*each) for each in chunks]
                 unsynced.add(column.path)
             disk.publish(drafts)
             self._commit(self.rows + count, grown, self.state if state is None else state, unsynced)
@@ -273,10 +274,14 @@ def _matching(path: Path, identity: Mapping[str, Any]) -> Store:
 
 def disk_bytes(sample: Mapping[str, NDArray[Any]], batch: int, rows: int) -> int:
     """Return the room that `rows` rows like those of `sample` take, if `batch` come at a time."""
-    total = 0
+    total, lengths = 0, sample.get("lengths")
     for name, values in sample.items():
-        first = np.broadcast_to(values[0], (batch, *values.shape[1:]))
-        total += Column.fitting(Path(name), first, "lengths" in sample).disk_bytes(values, rows)
+        shape = values.shape[1:]
+        if lengths is not None and shape and values.itemsize > 1:
+            shape = (int(lengths[:batch].max()),)
+        first = np.broadcast_to(np.zeros((), values.dtype), (batch, *shape))
+        column = Column.fitting(Path(os.devnull, name), first, lengths is not None)
+        total += column.disk_bytes(values, lengths, rows)
     return total
 
 
