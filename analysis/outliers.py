@@ -80,6 +80,21 @@ def screen(blocks: Blocks, traces: int, limits: tuple[int, int] | None = None) -
     return Screened(outlying, clipped, traces - int(flats.sum()), in_all)
 
 
+def first_typical(blocks: Blocks, traces: int) -> int:
+    """Return the first trace whose samples spread about as far as most traces' do, or else 0.
+
+    Unlike the fences, this does not change with a shift, so it suits traces that are not aligned.
+    """
+    spreads = _pilot(blocks(), traces).std(axis=1, dtype=np.float64)
+    usual, done = np.median(spreads[spreads > 0]) if spreads.any() else 0.0, 0
+    for block in blocks():
+        own = block.std(axis=1, dtype=np.float64)
+        if (typical := (usual / _FAR < own) & (own < usual * _FAR)).any():
+            return done + int(typical.argmax())
+        done += len(block)
+    return 0
+
+
 def _pilot(blocks: Iterable[Array], traces: int) -> Array:
     """Return traces from all over the recording, drawn at random so as to follow no period."""
     pilot, chosen, done = None, np.zeros(0, np.int64), 0
@@ -160,11 +175,12 @@ def _inferred_limits(pilot: Array, step: float) -> list[float]:
     lowest, highest = float(pilot.min()), float(pilot.max())
     if highest - lowest <= _FEWEST_STEPS * step:
         return []
+    fewest = max(4, len(pilot) // 50)  # which chance could give
 
     def piles_up(band: Floats, end: float) -> bool:
         gaps = np.abs(band[(band == end).any(axis=1)] - end)
         nearest = gaps.min(axis=1, initial=np.inf, where=gaps > 0, keepdims=True)
         at_end, beside = (gaps == 0).sum(axis=1), (gaps == nearest).sum(axis=1)
-        return bool((at_end > 2 * beside + 4).any())
+        return bool((at_end > 2 * beside + fewest).any())
 
     return [end for end in (lowest, highest) if any(piles_up(b, end) for b in _bands(pilot))]

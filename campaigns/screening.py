@@ -23,8 +23,10 @@ from leakbench.targets.faults import in_doubt
 _MOST_CLIPPED = 0.05
 _IN_WORDS, _IN_METRICS = 5, 100  # runs of outliers that are named
 _FEWEST_KEPT = 4
+# The metrics by which the checks say how strong a leak is, the weightiest first.
+_STRENGTH = "leaking_samples", "recovered_parts", "success", "max_t", "snr"
 _BLOCK_SAMPLES = 1 << 22
-LOWER_GAIN = "set a lower `gain`, with another --out"
+_LOWER_GAIN = "set a lower `gain`, with another --out"
 
 # Takes the traces to keep, or None for all, and its share of α. Returns an outcome for each slot.
 Judging = Callable[[Mask | None, float], list[Outcome]]
@@ -102,16 +104,21 @@ def _noted(outcome: Outcome, note: str) -> Outcome:
 
 
 def _combined(whole: Outcome, without: Outcome, note: str, them: str) -> Outcome:
-    """Return the graver outcome, and say what the other was. Of equals, the one with more leaking
-    samples is taken, and then the one without the outliers."""
+    """Return the graver outcome, and say what the other was.
+
+    Of two leaks it is the stronger, or else that of all traces. Of other equals it is the one
+    without the outliers, which claims less.
+    """
     if not whole.channel:
         return whole  # it is of the cycles, and not of the samples
 
-    def gravity(outcome: Outcome) -> tuple[int, Any]:
-        rank = ["no-leak-found", "inconclusive", "leak"].index(outcome.verdict)
-        return rank, outcome.metrics.get("leaking_samples") or 0
-
-    shown, other = (whole, without) if gravity(whole) > gravity(without) else (without, whole)
+    rank = ["no-leak-found", "inconclusive", "leak"].index
+    if whole.verdict == without.verdict == "leak":
+        strengths = [[each.metrics.get(key) or 0 for key in _STRENGTH] for each in (whole, without)]
+        graver = strengths[0] >= strengths[1]
+    else:
+        graver = rank(whole.verdict) > rank(without.verdict)
+    shown, other = (whole, without) if graver else (without, whole)
     told = {
         "leak": "there is a leak too",
         "no-leak-found": "no leak is found" + (" either" if shown.verdict == other.verdict else ""),
@@ -150,9 +157,9 @@ class StoredTraces:
     def screening(self) -> Screening:
         rows = self._rows
         if not rows.size:
-            return Screening(Screened(np.zeros(0, np.bool_), rows, 0, 0), LOWER_GAIN)
+            return Screening(Screened(np.zeros(0, np.bool_), rows, 0, 0), _LOWER_GAIN)
         found = screen(lambda: self._blocks(rows, "power"), len(rows), limits_of(self._store))
-        return Screening(found, LOWER_GAIN, rows)
+        return Screening(found, _LOWER_GAIN, rows)
 
     def halves(self, kept: Mask, order: int) -> list[TTest]:
         """Return t-tests of every other one of the traces that are `kept`, and of the rest."""

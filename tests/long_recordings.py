@@ -25,7 +25,8 @@ def test_the_aes_key(tmp_path, name, align, recovered):
     (result,) = analyze_traces(
         path, tmp_path, checks=["cpa"], model="aes-sbox", align=align
     ).results
-    assert result.metrics["recovered_parts"] == recovered
+    assert (result.metrics["recovered_parts"], result.metrics["clipped_samples"]) == (recovered, 0)
+    assert result.incomplete is None
     assert (bytes(result.recovered).hex() == "2b7e151628aed2a6abf7158809cf4f3c") == bool(recovered)
 
 

@@ -62,7 +62,8 @@ class SpreadStore:
         share = total * width // max(self._cluster.threads, 1)
         size = 1 + min(max(share, _FEWEST_VALUES), _MOST_VALUES) // width
         ends = sorted({*range(size, total, size), *plan.stops, total})
-        reading = _Reading(self._known, recording.channel, width, self._rows[0], *self._alignment)
+        reference = self._rows[recording.aligned_with]
+        reading = _Reading(self._known, recording.channel, width, reference, *self._alignment)
         parts = (slice(first, end) for first, end in pairwise([0, *ends]))
         calls = ((reading, self._rows[part], plan.part(part)) for part in parts)
         for end, made in zip(ends, self._cluster.each(_sum, calls), strict=True):

@@ -58,6 +58,7 @@ class Recording:
     cycles: Array | None = None
     numbers: Array | None = None
     limits: tuple[int, int] | None = None
+    aligned_with: int = 0  # the trace that the others are shifted to match, if they are
 
     def __post_init__(self) -> None:
         rows, width, dtype = self.samples.rows, self.samples.width, self.samples.dtype
