@@ -15,6 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from leakbench.campaigns.store import disk
+from leakbench.campaigns.store.disk import Parts
 from leakbench.errors import InputError
 
 # These repeat from row to row. The rest is mostly noise, and gets a checksum alone.
@@ -38,27 +39,25 @@ def _zstd() -> Any:
     return Zstd(**_ZSTD)
 
 
-def _checksum(data: bytes) -> bytes:
+def _checksum(data: NDArray[np.uint8]) -> bytes:
     return int(google_crc32c.value(data)).to_bytes(4, "little")
 
 
-def _encode(codec: Codec, chunk: NDArray[Any]) -> bytes:
+def _encode(codec: Codec, chunk: NDArray[Any]) -> Parts:
     if codec == "zstd":
-        return bytes(_zstd().encode(chunk))
-    data = chunk.tobytes()
-    return data + _checksum(data) if codec else data
+        return [_zstd().encode(chunk)]
+    data = chunk.reshape(-1).view(np.uint8)
+    return [data.data, _checksum(data)] if codec else [data.data]
 
 
-def _decode(codec: Codec, stored: bytes) -> bytes:
+def _decode(codec: Codec, stored: bytes) -> NDArray[np.uint8]:
     """Raise ValueError or RuntimeError if the checksum is wrong."""
-    if codec == "zstd":
-        return bytes(_zstd().decode(stored))
-    if codec is None:
-        return stored
-    data = stored[:-4]
-    if _checksum(data) != stored[-4:]:
+    data = np.frombuffer(_zstd().decode(stored) if codec == "zstd" else stored, np.uint8)
+    if codec != "crc32c":
+        return data
+    if _checksum(data[:-4]) != stored[-4:]:
         raise ValueError("the checksum is wrong")
-    return data
+    return data[:-4]
 
 
 @dataclass(frozen=True)
@@ -135,7 +134,7 @@ class Column:
     def _load(self, file: Path, skip: int, rows: int, needed: bool) -> NDArray[Any]:
         """Return rows of a chunk. One that is not `needed` is absent if its rows were narrower."""
         try:
-            whole = np.frombuffer(_decode(self.codec, file.read_bytes()), self.dtype)
+            whole = _decode(self.codec, file.read_bytes()).view(self.dtype)
             return whole.reshape(self.chunk)[skip : skip + rows]
         except FileNotFoundError:
             if not needed:
@@ -159,13 +158,16 @@ class Column:
 
     def chunks(
         self, first: int, values: NDArray[Any], lengths: NDArray[Any] | None
-    ) -> Iterator[tuple[Path, bytes]]:
+    ) -> Iterator[tuple[Path, Parts]]:
         """Yield each file that must change to hold these rows from `first` on, and its bytes."""
         for file, skip, rows, columns in self._pieces(first, first + len(values)):
             unused = lengths is not None and columns.start >= max(lengths[rows].max(), 1)
             if unused and not file.exists():
                 continue
             piece = values.reshape(len(values), -1)[rows, columns]
+            if piece.shape == self.chunk:
+                yield file, _encode(self.codec, np.ascontiguousarray(piece, self.dtype))
+                continue
             whole = np.zeros(self.chunk, self.dtype)
             if skip:
                 whole[:skip] = self._load(file, 0, skip, needed=columns.start == 0)
@@ -178,7 +180,8 @@ class Column:
         filled = np.arange(max(len(sample) // down, 1) * down) % len(sample)
         column = replace(self, width=sample[0].size)
         files = column.chunks(0, sample[filled], None if lengths is None else lengths[filled])
-        size = sum(len(data) + -len(data) % _DISK_BLOCK for _, data in files)
+        sizes = (sum(map(len, parts)) for _, parts in files)
+        size = sum(each + -each % _DISK_BLOCK for each in sizes)
         return -(-rows // down) * size * down // len(filled)
 
     def trim(self, rows: int) -> None:

@@ -8,6 +8,8 @@ from pathlib import Path
 DRAFT = ".part"
 _SYNCS = 16
 
+Parts = list[bytes | memoryview]  # of a file, which need not be copied into one
+
 
 def sync(path: Path) -> None:
     descriptor = os.open(path, os.O_RDONLY)
@@ -26,20 +28,23 @@ def _sync_all(paths: set[Path]) -> None:
         list(waiting)
 
 
-def write(path: Path, data: bytes) -> None:
+def write(path: Path, parts: Parts) -> None:
     descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o666)
     try:
-        done, view = 0, memoryview(data)
-        while done < len(data):
-            done += os.pwrite(descriptor, view[done:], done)
+        offset = 0
+        for part in parts:
+            left = memoryview(part)
+            while left:
+                done = os.pwrite(descriptor, left, offset)
+                left, offset = left[done:], offset + done
     finally:
         os.close(descriptor)
 
 
-def draft(path: Path, data: bytes) -> Path:
+def draft(path: Path, parts: Parts) -> Path:
     """Write what is to replace a file beside it, and return the path of that draft."""
     beside = path.with_name(path.name + DRAFT)
-    write(beside, data)
+    write(beside, parts)
     return beside
 
 
@@ -53,4 +58,4 @@ def publish(drafts: Collection[Path], after: Iterable[Path] = ()) -> None:
 
 def swap(path: Path, data: bytes, after: Iterable[Path] = ()) -> None:
     """Leave the old file, or the new one and all of `after`, even if the power is cut."""
-    publish([draft(path, data)], after)
+    publish([draft(path, [data])], after)
