@@ -16,7 +16,7 @@ from leakbench.analysis.moments import Counts
 from leakbench.analysis.outliers import Screened, screen
 from leakbench.analysis.ttest import TTest
 from leakbench.campaigns.store import Store
-from leakbench.results import Metrics, Outcome, counted
+from leakbench.results import Finding, Metrics, Outcome, counted
 from leakbench.targets.faults import in_doubt
 
 # A sample that is clipped in more of the traces than this may hide a leak.
@@ -24,7 +24,7 @@ _MOST_CLIPPED = 0.05
 _IN_WORDS, _IN_METRICS = 5, 100  # runs of outliers that are named
 _FEWEST_KEPT = 4
 # The metrics by which the checks say how strong a leak is, the weightiest first.
-_STRENGTH = "leaking_samples", "recovered_parts", "success", "max_t", "snr"
+_STRENGTH = "recovered_parts", "success", "max_t", "snr", "leaking_samples"
 _BLOCK_SAMPLES = 1 << 22
 _LOWER_GAIN = "set a lower `gain`, with another --out"
 
@@ -103,6 +103,12 @@ def _noted(outcome: Outcome, note: str) -> Outcome:
     return outcome.model_copy(update={key: f"{getattr(outcome, key)} {note}"})
 
 
+def _covers(known: Finding, other: Finding) -> bool:
+    """Whether a finding says all that another does. Without a place, its samples tell."""
+    alike = (known.kind, known.file, known.line) == (other.kind, other.file, other.line)
+    return alike and (bool(known.file) or (known.samples or 0) >= (other.samples or 0))
+
+
 def _combined(whole: Outcome, without: Outcome, note: str, them: str) -> Outcome:
     """Return the graver outcome, and say what the other was.
 
@@ -131,8 +137,11 @@ def _combined(whole: Outcome, without: Outcome, note: str, them: str) -> Outcome
         "verdict_with_outliers": whole.verdict,
         "verdict_without_outliers": without.verdict,
     }
-    places = {(each.kind, each.file, each.line) for each in shown.findings}
-    more = [each for each in other.findings if (each.kind, each.file, each.line) not in places]
+    more = [
+        each.model_copy(update={"detail": f"{that.capitalize()} outliers: {each.detail}"})
+        for each in other.findings
+        if not any(_covers(known, each) for known in shown.findings)
+    ]
     update = {"metrics": shown.metrics | metrics, "findings": shown.findings + more}
     return _noted(shown.model_copy(update=update), note)
 

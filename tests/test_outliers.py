@@ -2,28 +2,19 @@
 
 import numpy as np
 import pytest
+import test_recording_verdicts
 from bench import LATE, MASKED, SHARES, ZERO_KEY, main_store, on_board
 from support import CLEAN
 
 from leakbench.analysis.outliers import screen
 from leakbench.campaigns.boards.driver import Driver
 from leakbench.campaigns.boards.link import Mode
-from leakbench.campaigns.recordings import analyze, analyze_traces
+from leakbench.campaigns.recordings import analyze_traces
 from leakbench.campaigns.store import writing
 
 TWINS = pytest.mark.parametrize(("leak", "verdict"), [(1, "leak"), (0, CLEAN)])
 COUNT, AT = 2000, 50
-
-
-@pytest.fixture
-def judge(tmp_path, monkeypatch):
-    monkeypatch.setattr(analyze, "write_all", lambda run, directory: None)
-
-    def run(traces, labels, **options):
-        np.savez(tmp_path / "t.npz", traces=traces, labels=labels)
-        return analyze_traces(tmp_path / "t.npz", tmp_path, **options).results[-1]
-
-    return run
+judge = test_recording_verdicts.judge  # a fixture
 
 
 def recording(gap):
@@ -55,6 +46,14 @@ def test_bad_traces_are_named_and_hide_no_leak(judge, where, value, named, dtype
     assert result.metrics["verdict_with_outliers"] == CLEAN
     assert result.metrics["traces"] + result.metrics["outliers"] == COUNT
     assert named in result.summary
+
+
+def test_a_glitch_hides_no_second_leak(judge):
+    traces, labels = recording(8)
+    traces[:, 70] += 4 * labels
+    traces[700, 70] = 0
+    result = judge(traces, labels)
+    assert "from sample 50 to 70" in result.findings[-1].detail
 
 
 def test_the_two_tests_share_alpha(judge):
@@ -164,7 +163,7 @@ def test_good_traces_are_left_alone_in_blocks_of_any_size():
     assert np.array_equal(whole.outlying, split.outlying)
 
 
-def spoil(monkeypatch, chosen):
+def spoil(monkeypatch, chosen, crosstalk=0):
     """Add a large offset to each trace for which `chosen(mode, numbers)` holds."""
     monkeypatch.setattr("time.sleep", lambda seconds: None)
     take = Driver.take
@@ -172,6 +171,7 @@ def spoil(monkeypatch, chosen):
     def glitching(self, mode, first, count, window):
         taken = take(self, mode, first, count, window)
         taken.power[chosen(mode, first + np.arange(count))] += 50_000
+        taken.power[taken.expected.labels[:count] == 1] += crosstalk
         return taken
 
     monkeypatch.setattr(Driver, "take", glitching)
@@ -193,3 +193,9 @@ def test_on_a_board_that_is_resumed(shop, monkeypatch, leak, verdict):
     assert [finding.line for finding in result.findings[:1]] == ([5] if leak else [])
     (again,) = analyze_traces(main_store(shop).path, shop.path / "again").results
     assert (again.verdict, again.metrics["max_t"]) == (verdict, result.metrics["max_t"])
+
+
+def test_a_bad_trace_hides_no_failure_of_the_control(shop, monkeypatch):
+    spoil(monkeypatch, lambda mode, n: (n % 64 == 0) & (mode == Mode.FIXED), crosstalk=100)
+    result = on_board(shop, shop.target(SHARES, MASKED), traces=100)
+    assert (result.verdict, "in both classes fails" in result.reason) == ("inconclusive", True)

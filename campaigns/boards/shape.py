@@ -6,7 +6,7 @@ from numpy.typing import NDArray
 from leakbench.campaigns.boards.driver import Taken
 from leakbench.campaigns.boards.scope import Codes
 
-_SIGMAS = 6
+_SIGMAS = 7.5  # standard errors of a mean, which are 6 of a median
 
 
 class Shape:
@@ -23,9 +23,13 @@ class Shape:
         return fits
 
     def faded(self, taken: Taken) -> bool:
-        """Whether the traces with the fixed secret have lost half of the shape."""
+        """Whether the traces with the fixed secret have lost half of the shape.
+
+        It is their median. If one glitch could have a batch taken again, only the other class would
+        keep its glitches, and they would look like a leak.
+        """
         fits = self._fits(taken.power[taken.expected.labels[: len(taken.power)] == 0])
         if not fits.size:
             return False
-        lost = self._usual - float(fits.mean())
+        lost = self._usual - float(np.median(fits))
         return bool(lost > max(self._usual / 2, _SIGMAS * self._spread / np.sqrt(fits.size)))
