@@ -8,6 +8,7 @@ import shutil
 import signal
 import subprocess
 import sys
+import threading
 import time
 from contextlib import contextmanager
 from pathlib import Path
@@ -126,6 +127,27 @@ def test_a_full_disk_at_every_write_and_ctrl_c(tmp_path, fast, error, lasting):
         fill(path)
         assert_holds(path, 3)
     assert at > 50
+
+
+def test_ctrl_c_waits_until_a_syncing_thread_has_started(tmp_path, fast, monkeypatch):
+    start, started = threading.Thread.start, []
+
+    def interrupted(thread):
+        signal.raise_signal(signal.SIGINT)
+        start(thread)
+        started.append(thread)
+
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
+    try:
+        with monkeypatch.context() as patch:
+            patch.setattr(threading.Thread, "start", interrupted)
+            with pytest.raises(KeyboardInterrupt):
+                fill(tmp_path)
+    finally:
+        signal.signal(signal.SIGINT, before)
+    assert started
+    fill(tmp_path)
+    assert_holds(tmp_path, 3)
 
 
 def test_a_lost_batch_never_shows_through(tmp_path, fast):

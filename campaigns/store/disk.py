@@ -1,8 +1,11 @@
 """Writes that survive a kill or a power cut."""
 
 import os
-from collections.abc import Collection, Iterable
+import signal
+import threading
+from collections.abc import Collection, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from pathlib import Path
 
 DRAFT = ".part"
@@ -19,10 +22,28 @@ def sync(path: Path) -> None:
         os.close(descriptor)
 
 
+@contextmanager
+def _ctrl_c_deferred() -> Iterator[None]:
+    """Hold a Ctrl-C back until the end. One that lands while a thread starts can leave a lock of
+    that thread held, and the process then never exits."""
+    in_main = threading.current_thread() is threading.main_thread()
+    if not in_main or not callable(signal.getsignal(signal.SIGINT)):
+        yield
+        return
+    pressed: list[int] = []
+    before = signal.signal(signal.SIGINT, lambda number, frame: pressed.append(number))
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, before)
+        if pressed:
+            signal.raise_signal(signal.SIGINT)
+
+
 def _sync_all(paths: set[Path]) -> None:
     """Syncs that wait together share the file system's journal commit and the disk's flush."""
     first, *others = paths
-    with ThreadPoolExecutor(_SYNCS) as pool:
+    with _ctrl_c_deferred(), ThreadPoolExecutor(_SYNCS) as pool:
         waiting = pool.map(sync, others)
         sync(first)
         list(waiting)
