@@ -11,9 +11,8 @@ from leakbench.analysis.ttest import Assessment
 from leakbench.campaigns.capture import Capture
 from leakbench.campaigns.departures import Departures
 from leakbench.exhibits import TracePlot
-from leakbench.results import T_CAP, Channel, Finding, Kind, Location, Metrics, Outcome, counted
-from leakbench.targets.manifest import Manifest
-from leakbench.targets.places import blamed
+from leakbench.results import T_CAP, Channel, Finding, Kind, Location, Metrics, counted
+from leakbench.targets.places import blamed, callers_in
 
 VALUES = "data", "power"
 _PLOT_BUCKETS = 1000
@@ -28,17 +27,6 @@ _DETAILS: dict[Kind, str] = {
     "address": "The address that is accessed here depends on the secret.",
     "power": "The values that are handled here, or that they replace, depend on the secret.",
 }
-
-
-def with_mask_hint(outcome: Outcome, manifest: Manifest) -> Outcome:
-    """Say beside a leak between the classes that it may come from masks that are not fresh."""
-    if outcome.verdict != "leak" or not manifest.prepare or manifest.prepare_masks:
-        return outcome
-    hint = (
-        f"If {manifest.prepare} makes masks from its seed or from randombytes, the fixed class "
-        "always gets the same ones, which looks like a leak: set `prepare_masks` for fresh ones."
-    )
-    return outcome.model_copy(update={"summary": f"{outcome.summary} {hint}"})
 
 
 class Attribution:
@@ -132,12 +120,16 @@ def _by_line(
         comparable = [sample for sample in group if sample < aligned] if assessment else []
         sizes = np.abs(assessment.t[comparable]) if assessment else np.zeros(0)
         peak = comparable[int(sizes.argmax())] if comparable else group[0]
+        # Each stack is made once, so its identity stands for it.
+        stacks = {id(each): each for each in map(capture.reference.whole_stack_at, group)}
+        callers = dict.fromkeys(call for each in stacks.values() for call in callers_in(each))
         findings.append(
             Finding.at(
                 place,
                 kind,
                 detail=_DETAILS[kind],
                 stack=stack_at(peak),
+                callers=[*callers],
                 address=capture.reference.address_at(peak),
                 samples=len(group),
                 max_t=min(float(sizes.max()), T_CAP) if comparable else None,

@@ -202,8 +202,8 @@ def update_baseline(run: Run, file: Path, reason: str) -> tuple[int, int]:
             if result.unexpected and not finding.accepted:
                 # Channels and orders are kept apart, lest one entry accept all their pairs.
                 new[key, result.channel, result.order].append(seen)
-            for entry in baseline.matching(*seen) if baseline else ():
-                if entry.is_loose:
+            if baseline:
+                for entry in (entry for entry in baseline.matching(*seen) if entry.is_loose):
                     loose[baseline.accepted.index(entry)].append(seen)
 
     text = file.read_text("utf-8-sig") if baseline else "format = 2"

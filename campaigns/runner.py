@@ -11,6 +11,7 @@ from functools import partial
 from pathlib import Path
 
 from leakbench.campaigns.campaign import Campaign
+from leakbench.campaigns.caveats import with_caveats
 from leakbench.campaigns.checks import Run as CheckRun
 from leakbench.campaigns.cluster.compiling import compile_on
 from leakbench.campaigns.cluster.connection import Cluster, connected
@@ -24,7 +25,6 @@ from leakbench.campaigns.provenance import provenance_of
 from leakbench.campaigns.sensitivity import with_sensitivity
 from leakbench.campaigns.store import check_store
 from leakbench.campaigns.sweep import same_code
-from leakbench.ctcheck.wording import held_sentence
 from leakbench.errors import (
     ClusterError,
     InputError,
@@ -158,16 +158,6 @@ def _as_failure(error: Exception) -> LeakbenchError:
 
 def _against_baseline(job: Job, results: list[Result]) -> list[Result]:
     return [job.baseline.apply(result) for result in results] if job.baseline else results
-
-
-def _with_held_inputs(job: Job, build: Build, outcome: Outcome) -> Outcome:
-    """A check that compares two classes varies no public input, and its verdict says so."""
-    held = held_sentence(build.manifest) if job.check.compares else ""
-    return (
-        outcome.model_copy(update={"assumptions": [*outcome.assumptions, held]})
-        if held
-        else outcome
-    )
 
 
 def _undecided(job: Job, verdict: Verdict, reason: str) -> list[Outcome]:
@@ -331,7 +321,8 @@ class _Runner:
                     return []
                 exact = job.platform.simulated and job.manifest.only_secrets_vary
                 outcomes = [with_sensitivity(each, job.check.name, exact) for each in outcomes]
-                outcomes = [_with_held_inputs(job, own, each) for each in outcomes]
+                if job.check.compares:
+                    outcomes = [with_caveats(o, job.check.name, own.manifest) for o in outcomes]
                 self._excerpts[job] = excerpts_of(own, outcomes)
         except ClusterError:
             raise

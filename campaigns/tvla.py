@@ -13,7 +13,7 @@ from leakbench.analysis.moments import Floats
 from leakbench.analysis.sequence import checkpoints
 from leakbench.analysis.significance import FEWEST
 from leakbench.analysis.ttest import Assessment, TTest
-from leakbench.campaigns.attribution import VALUES, Attribution, plot_of, with_mask_hint
+from leakbench.campaigns.attribution import VALUES, Attribution, plot_of
 from leakbench.campaigns.capture import Capture
 from leakbench.campaigns.departures import Departures, exact_departures, significant_departures
 from leakbench.campaigns.growth import Growth
@@ -23,10 +23,11 @@ from leakbench.campaigns.replay import StoredSource
 from leakbench.campaigns.screening import StoredTraces
 from leakbench.campaigns.sources import TraceSource, open_source
 from leakbench.campaigns.store import writing
+from leakbench.errors import KernelError
 from leakbench.results import Channel, Metrics, Outcome, Slot, capped_t, counted, worst
 from leakbench.settings import Settings
 from leakbench.targets.build import Build
-from leakbench.targets.faults import in_doubt, unless_unread
+from leakbench.targets.faults import cut_short, in_doubt, unless_unread
 from leakbench.targets.inputs import describe_case
 
 CLASSIC_THRESHOLD = 4.5
@@ -63,15 +64,17 @@ def run(build: Build, settings: Settings, work: Work, rig: Rig | None = None) ->
 
     tests = []
     for shelf in places:
-        with rig.open(shelf) as source:
-            tests.append(_test(build, settings, source, len(places), work, taken, rig))
+        try:
+            with rig.open(shelf) as source:
+                tests.append(_test(build, settings, source, len(places), work, taken, rig))
+        except KernelError as failure:
+            return cut_short([outcomes for outcomes, _ in tests], failure)
         if tests[-1][0][0].metrics.get("stopped_early"):
             break
     unread = [name for name in tests[0][1] if all(name in missed for _, missed in tests)]
     by_slot = zip(*(outcomes for outcomes, _ in tests), strict=True)
     reader = build.manifest.window or "The function"
-    judged = (unless_unread(worst(outcomes), unread, reader) for outcomes in by_slot)
-    return [with_mask_hint(outcome, build.manifest) for outcome in judged]
+    return [unless_unread(worst(outcomes), unread, reader) for outcomes in by_slot]
 
 
 @contextmanager

@@ -128,7 +128,8 @@ def run(build: Build, settings: Settings, jobs: int, advance: Advance) -> list[O
             done += calls
             advance(done, settings.traces * len(cases))
 
-    outcomes, unread = [], manifest.tested
+    outcomes: list[Outcome] = []
+    unread = manifest.tested
     for case in cases:
         inputs = Inputs(manifest, build.platform.pointer_size, settings.seed, case)
         emulator = (
@@ -148,10 +149,10 @@ def run(build: Build, settings: Settings, jobs: int, advance: Advance) -> list[O
                 calls = _time(emulator, range(settings.traces), pool, taken)
                 leaks = _leaks(emulator, calls, alpha, pool)
         except KernelError as failure:
-            return [cut_short(outcomes, failure)]
+            return cut_short([[each] for each in outcomes], failure)
         outcomes.append(_outcome(calls, leaks, manifest.function, metrics | _limit(calls, alpha)))
         if calls.failure:
-            return [cut_short(outcomes, calls.failure)]
+            return cut_short([[each] for each in outcomes], calls.failure)
     return [unless_unread(worst(outcomes), unread)]
 
 

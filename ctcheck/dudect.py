@@ -99,7 +99,8 @@ def run(build: Build, settings: Settings, jobs: int, advance: Advance) -> list[O
         build = build.with_dudect(Path(settings.dudect_header))
     # Chance alone seldom gets past this, yet it is short of dudect's threshold.
     suspicious = -NormalDist().inv_cdf(settings.alpha / (2 * _TESTS * len(cases)))
-    outcomes, unread = [], [secret.name for secret in build.manifest.secrets]
+    outcomes: list[Outcome] = []
+    unread = [secret.name for secret in build.manifest.secrets]
     for done, case in enumerate(cases, start=1):
         inputs = Inputs(build.manifest, build.platform.pointer_size, settings.seed, case)
         program = HostProgram(build, inputs)
@@ -110,7 +111,7 @@ def run(build: Build, settings: Settings, jobs: int, advance: Advance) -> list[O
             unread = [name for name in program.unread_secrets() if name in unread]
             events, _ = program.launch("time", inputs.sample(0), budget, seconds=limit)
         except KernelError as failure:
-            return [cut_short(outcomes, failure)]
+            return cut_short([[each] for each in outcomes], failure)
         outcome = judge(Timing.of(events), suspicious)
         held = {"fixed": describe_case(build.manifest, case), "fixed_values": len(cases)}
         changes: dict[str, object] = {"metrics": outcome.metrics | held}

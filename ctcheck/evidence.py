@@ -118,7 +118,7 @@ class Evidence:
             },
         )
         if failure := self.failure or self.misuse:
-            return cut_short([outcome], failure)
+            return cut_short([[outcome]], failure)[0]
         for doubt in dict.fromkeys(self.doubts):
             outcome = in_doubt(outcome, doubt)
         return unless_unread(outcome, unread)

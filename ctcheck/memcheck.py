@@ -14,7 +14,7 @@ from xml.etree import ElementTree
 from leakbench.ctcheck.exploration import Series
 from leakbench.ctcheck.host_explorer import NOT_MADE, calls_of
 from leakbench.errors import KernelError
-from leakbench.targets.host import Events, HostProgram
+from leakbench.targets.host import Events, HostProgram, Parameter
 
 _SECONDS = 1800
 _OPTIONAL_SECONDS = 3.0  # of processor time, for the series that a budget may leave out
@@ -69,7 +69,7 @@ def run_memcheck(
         xml = Path(scratch, "memcheck.xml")
         xml.touch()
         command = [valgrind, *_OPTIONS, "--xml-file=" + str(xml).replace("%", "%%")]
-        more = calls, origins, int(rehearse), _OPTIONAL_SECONDS, *watched
+        more: list[Parameter] = [calls, origins, int(rehearse), _OPTIONAL_SECONDS, *watched]
         events, _, failure = program.attempt("taint", frames, more, command, _SECONDS)
         errors, finished = read_errors(xml.read_bytes())
     if events["unpoisoned"]:

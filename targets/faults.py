@@ -1,6 +1,6 @@
 """Words for the failures that the host and the emulator share."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Sequence
 
 from leakbench.errors import KernelError
 from leakbench.results import Outcome, worst
@@ -62,9 +62,18 @@ def in_doubt(outcome: Outcome, reason: str) -> Outcome:
     return outcome.model_copy(update={"incomplete": " ".join(reasons)})
 
 
-def cut_short(outcomes: Iterable[Outcome], failure: KernelError) -> Outcome:
-    """Return the worst leak that was found before `failure`, marked incomplete; or raise it."""
-    leaks = [outcome for outcome in outcomes if outcome.verdict == "leak"]
-    if not leaks:
+def cut_short(by_case: Sequence[Sequence[Outcome]], failure: KernelError) -> list[Outcome]:
+    """Return the verdicts of a check that `failure` has ended, or raise it if nothing leaked.
+
+    `by_case` has an outcome for each slot of each fixed value that was judged. A leak stands,
+    marked incomplete, and any other verdict is an error.
+    """
+    found = [worst(outcomes) for outcomes in zip(*by_case, strict=True)]
+    if not any(outcome.verdict == "leak" for outcome in found):
         raise KernelError(str(failure))
-    return in_doubt(worst(leaks), f"The check is incomplete: {str(failure).rstrip('.')}.")
+    return [
+        in_doubt(each, f"The check is incomplete: {str(failure).rstrip('.')}.")
+        if each.verdict == "leak"
+        else Outcome(**each.slot._asdict(), verdict="error", reason=str(failure))
+        for each in found
+    ]

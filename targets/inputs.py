@@ -176,7 +176,8 @@ class Inputs:
             returned = frames[RETURN]
             wrong = returned[returned != np.array(self.manifest.expect_return, returned.dtype)]
             if wrong.size:
-                raise self.wrong_return(wrong[0], f"in {wrong.size} of {len(frames)} calls")
+                when = f"in {wrong.size} of {len(frames)} calls" if frames[1:].size else "in a call"
+                raise self.wrong_return(wrong[0], when)
 
     def wrong_return(self, value: object, when: str) -> KernelError:
         return KernelError(

@@ -150,7 +150,7 @@ def test_a_leaky_kernel_and_its_twin_on_the_real_clock(shop):
         "timing",
         True,
     )
-    assert clean.verdict != "leak"
+    assert clean.verdict in (CLEAN, "inconclusive")  # the real clock may be noisy
     bars = clean.histogram
     assert (
         sum(bars.fixed) + sum(bars.random) + bars.beyond == clean.metrics["measurements"] >= 50_000

@@ -88,7 +88,7 @@ def test_binary_search_leaks_everywhere_and_in_its_search_loop(demo):
 def test_constant_time_variants_fail_on_power_alone(demo, target):
     names = ("ctgrind", "taint", "cycles", "control", "address", "power")
     assert [demo[target, name].verdict for name in names] == [CLEAN] * 5 + ["leak"]
-    assert demo[target, "dudect"].verdict != "leak"
+    assert demo[target, "dudect"].verdict in (CLEAN, "inconclusive")  # the real clock may be noisy
     assert demo[target, "power"].metrics["cross_checked"] > 0
 
 

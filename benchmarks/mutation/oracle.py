@@ -64,7 +64,7 @@ def _loaded(made: Build) -> Any:
 
 def _on_host(made: Build, frame: Frames) -> Behaviour:
     machine, seen, blocks = _loaded(made), [], set()
-    fields = frame.dtype.fields or {}
+    fields: Any = frame.dtype.fields
     slots = [_ARGUMENTS + _PAGE + fields[name][1] for name in frame.dtype.names or ()]
     machine.mem_write(_ARGUMENTS, struct.pack(f"<{len(slots)}Q", *slots))
     machine.mem_write(_ARGUMENTS + _PAGE, frame.tobytes())

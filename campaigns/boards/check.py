@@ -5,7 +5,6 @@ import time
 from contextlib import closing
 from pathlib import Path
 
-from leakbench.campaigns.attribution import with_mask_hint
 from leakbench.campaigns.boards.models import MODELS
 from leakbench.campaigns.boards.scope import Bench, NoScopeError, UsbBench
 from leakbench.campaigns.boards.session import Session, session_of
@@ -13,11 +12,12 @@ from leakbench.campaigns.boards.verdict import Judge
 from leakbench.campaigns.keeping import Work, file_name, shelves
 from leakbench.campaigns.recordings.table import digest_of
 from leakbench.campaigns.virtual.scope import VirtualBench
+from leakbench.errors import KernelError
 from leakbench.results import Outcome, worst
 from leakbench.settings import Settings
 from leakbench.targets.boards import Board
 from leakbench.targets.build import Build
-from leakbench.targets.faults import unless_unread
+from leakbench.targets.faults import cut_short, unless_unread
 from leakbench.targets.image import Image
 
 # Results so far are published this often, or less if that would take over a fiftieth of the time.
@@ -52,8 +52,9 @@ def run(build: Build, settings: Settings, work: Work) -> list[Outcome]:
             for order in settings.orders
         ]
         return [worst(each) for each in zip(*by_case, skipped, strict=True)]
-    judged = (unless_unread(_worst(each), sorted(unread)) for each in zip(*by_case, strict=True))
-    return [with_mask_hint(outcome, build.manifest) for outcome in judged]
+    except KernelError as failure:
+        return cut_short(by_case, failure)
+    return [unless_unread(_worst(each), sorted(unread)) for each in zip(*by_case, strict=True)]
 
 
 def _hashed(outcomes: list[Outcome], session: Session) -> list[Outcome]:

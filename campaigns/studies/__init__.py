@@ -7,7 +7,6 @@ from concurrent.futures import ThreadPoolExecutor
 from importlib import import_module
 from typing import TYPE_CHECKING, Protocol, cast
 
-from leakbench.campaigns.attribution import with_mask_hint
 from leakbench.results import Outcome, Slot, Study
 from leakbench.settings import Advance, Settings
 from leakbench.targets.build import Build
@@ -25,7 +24,6 @@ MODULES: dict[Study, str] = {
     "cpa": "recovery",
     "template": "profiling",
 }
-_OF_CLASSES = "chi2", "bivariate"  # the studies that compare the fixed and the random class
 
 
 class Method(Protocol):
@@ -51,8 +49,6 @@ def run(
     with ThreadPoolExecutor(jobs) as pool:
         evidence = Emulated(build, settings, pool, jobs, advance)
         outcomes = method_of(study).run(evidence, settings)
-    if study in _OF_CLASSES:
-        outcomes = [with_mask_hint(outcome, build.manifest) for outcome in outcomes]
     source = evidence.calls("fresh")[0].source
     unread, reader = source.unread_secrets(), "The function"
     if build.window and source.unread_secrets(whole=False) == build.manifest.tested:
