@@ -27,6 +27,7 @@ _OPTIONS = (
     "--track-origins=yes",  # tells a secret from memory that the code never initialised
     "--expensive-definedness-checks=yes",
     "--vex-iropt-register-updates=allregs-at-each-insn",  # keeps a load whose value is dead
+    "--vex-guest-chase=no",  # or two jumps to one place become one, whose outcome may be public
     "--read-inline-info=no",
     "--show-leak-kinds=none",
     "--num-callers=64",

@@ -43,6 +43,15 @@ def test_divisions_in_the_c_library_and_in_the_x87_unit(shop, cc):
     assert (sources(secret, "latency"), public.verdict) == (set(lines), CLEAN)
 
 
+@pytest.mark.parametrize(("tested", "verdict"), [("%rdi", "leak"), ("%rsi", CLEAN)])
+def test_a_secret_jump_before_another_to_the_same_place(shop, tested, verdict):
+    body = f"""mov (%rdi), %eax; xor %ecx, %ecx; testl $1, ({tested}); jz 1f
+        test $1, %cl; jz 1f; inc %eax; 1: mov %eax, (%rsi); ret""".replace(";", "\n")
+    text = f".text; .globl f; .type f, @function\nf:\n{body}\n.size f, . - f\n"
+    result = shop.one("ctgrind", shop.target(text, suffix=".S", platforms=["host"]))
+    assert result.verdict == verdict
+
+
 def test_a_secret_elsewhere_on_the_x87_stack_is_no_operand(shop):
     body = "fildl (%rdi); fld1; fld1; fdivp; fstps (%rsi); fstps 4(%rsi); ret".replace(";", "\n")
     text = f".text; .globl f; .type f, @function\nf:\n{body}\n.size f, . - f\n"
