@@ -45,8 +45,9 @@ def test_divisions_in_the_c_library_and_in_the_x87_unit(shop, cc):
 
 @pytest.mark.parametrize(("tested", "verdict"), [("%rdi", "leak"), ("%rsi", CLEAN)])
 def test_a_secret_jump_before_another_to_the_same_place(shop, tested, verdict):
-    body = f"""mov (%rdi), %eax; xor %ecx, %ecx; testl $1, ({tested}); jz 1f
-        test $1, %cl; jz 1f; inc %eax; 1: mov %eax, (%rsi); ret""".replace(";", "\n")
+    """By default valgrind joins the two jumps of this very shape, and reports neither."""
+    body = f"""mov $1, %cl; 2: test $1, %cl; jz 1f; mov $0, %ecx; testl $1, ({tested}); jz 2b
+        1: mov (%rdi), %eax; neg %eax; inc %eax; not %eax; mov %eax, (%rsi); ret"""
     text = f".text; .globl f; .type f, @function\nf:\n{body}\n.size f, . - f\n"
     result = shop.one("ctgrind", shop.target(text, suffix=".S", platforms=["host"]))
     assert result.verdict == verdict
