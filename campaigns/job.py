@@ -40,7 +40,7 @@ def _known_platform(name: str) -> str:
     if same := _spellings(name, ALL_PLATFORMS):
         raise ValueError(f"this version has no such thing: did you mean `{same[0]}`?")
     raise ValueError(
-        f"this version has no such platform. It has {', '.join(ALL_PLATFORMS)}, and the verdict "
+        f"this version has no such platform: use one of {', '.join(ALL_PLATFORMS)}. The verdict "
         "on one core does not hold for another"
     )
 

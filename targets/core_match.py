@@ -114,7 +114,7 @@ def refuse_other_objects(manifest: Manifest, objects: dict[str, Path], platform:
     Code for an older core runs on a later one, and passes if the manifest names the platform.
     """
     name = _emulated(platform)
-    if not name:
+    if not (name and _CORES[name].architecture):
         return
     core, intended = _CORES[name], bool(manifest.platforms)
     for what, path in objects.items():

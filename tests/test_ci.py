@@ -155,7 +155,8 @@ def test_sarif_and_junit(shop, monkeypatch):
     assert run["invocations"][0]["executionSuccessful"] is False
 
     root = ElementTree.parse(shop.path / "out/junit.xml").getroot()
-    assert [root.get(count) for count in ("tests", "failures", "errors")] == ["8", "2", "2"]
+    assert [root.get(count) for count in ("tests", "failures", "errors")] == ["9", "2", "2"]
+    assert "accepts any secret" in root.find(".//skipped").get("message")
     assert root[0].get("name") == odd
     assert "my dir/k#1.c:3" in root[0][0].find("failure").text
 

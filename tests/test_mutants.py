@@ -39,3 +39,14 @@ def test_the_oracle_tells_leaks_from_harmless_code(tmp_path, platform, statement
     planted = Mutant("branch", "mlkem-compress", (), seen.place, statement)
     planted = replace(planted, twins=seen.twins(seen.parities))
     assert is_harmless(planted, built(planted.write(tmp_path), platform)) == harmless
+
+
+@pytest.mark.parametrize(("statement", "harmless"), [("lb_s = V;", True), ("lb_s = V / 3;", False)])
+def test_the_oracle_counts_a_division_routine_only_at_the_planted_line(
+    tmp_path, statement, harmless
+):
+    """This kernel divides public sizes, which on the Cortex-M0 takes a routine."""
+    seen = next(each for each in observe("cdt-merge-exchange") if each.twins(each.parities))
+    twins = seen.twins(seen.parities)
+    planted = Mutant("division", "cdt-merge-exchange", (), seen.place, statement, twins=twins)
+    assert is_harmless(planted, built(planted.write(tmp_path), "cortex-m0", opt="O0")) == harmless

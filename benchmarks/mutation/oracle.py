@@ -24,6 +24,7 @@ from mutation.mutants import Mutant
 
 _UNSEEN = r"\w*(div|rem|sqrt)|prefetch|pl[di]"
 _UNSEEN_ON_THE_M3 = r"|[us]m(ull|lal)"
+_CALLS = r"(blx?|(c\.)?jalr?|call)\b"
 _PAGE, _ARGUMENTS, _STACK, _ROUTINES = 0x1000, 1 << 32, 2 << 32, 3 << 32
 _MEMORY = 4 << 20
 # The C library is not loaded. These are `rep movsb` and `rep stosb`, which return their target.
@@ -103,10 +104,12 @@ def is_harmless(mutant: Mutant, made: Build) -> bool:
     planted = mutant.place.file.partition("/")[2], mutant.place.line + 1
 
     def is_planted(address: int) -> bool:
-        """Code that has no line, as that of a division routine, may be the planted line's."""
+        """Code that has no line may be the planted line's."""
         lines = [(f.path.name, f.line) for f in made.places.frames(address) if f.path and f.line]
         return planted in lines or not lines
 
-    divides = any("div" in (made.program.symbol_at(at) or "") for at in texts)
+    routines = {at for at in texts if "div" in (made.program.symbol_at(at) or "")}
+    calls = (at for at, text in texts.items() if re.match(_CALLS, text) and at not in routines)
+    divides = bool(routines) and any(map(is_planted, calls))
     hidden = any(re.match(unseen, text) and is_planted(at) for at, text in texts.items())
     return one == other and not hidden and not divides

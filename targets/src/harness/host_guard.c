@@ -97,6 +97,8 @@ static void on_signal(int signal, siginfo_t *info, void *context)
         on_touch(frames[2] ? frames[2] : (void *)address, address, context);
         return;
     }
+    /* The function has ended. What memcheck would say of the unwinder is no finding. */
+    lb_ask_valgrind(LB_SILENCE_ERRORS, 1, 0, 0);
     for (size_t k = 0; k < lb_the_plan->slots; k++) {
         if (address - ((uintptr_t)pages[k] - GUARD) < page_bytes[k] + 2 * GUARD) {
             lb_report("outside %zu %ld\n", k, (long)(address - (uintptr_t)lb_buffer[k]));
