@@ -29,6 +29,7 @@ from leakbench.settings import Order
 from leakbench.targets.places import callers_in
 from leakbench.tomlfile import Choices, Many, Table, parse, read_toml
 
+_PLACE = "kind", "file", "function", "source"
 _CONDITIONS = "check", "platform", "compiler", "opt", "channel", "order"
 _SEEN_BY: dict[Kind, tuple[CheckName, ...]] = {
     "branch": ("ctgrind", "taint", "tvla"),
@@ -218,9 +219,7 @@ def update_baseline(run: Run, file: Path, reason: str) -> tuple[int, int]:
                 entries[number][name] = tighter[name]
     for findings in new.values():
         result, finding, _ = findings[0]
-        place = finding.model_dump(
-            include={"kind", "file", "function", "source"}, exclude_none=True
-        )
+        place = {key: text for key in _PLACE if (text := getattr(finding, key)) is not None}
         entries.append({"target": result.target, **place, **_reviewed(findings), "reason": reason})
     if new or loose:
         document["format"] = 2

@@ -205,6 +205,8 @@ template <class T> auto probed(std::vector<T> Probe::*member)
 
 NB_MODULE(_emulator, m)
 {
+    // The command line ends without collecting garbage, which nanobind would report as leaks.
+    nb::set_leak_warnings(false);
     m.attr("CODES_PER_BIT") = codes_per_bit;
     m.attr("WINDOW") = 1 << window_bits;
 
