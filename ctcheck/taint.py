@@ -119,7 +119,7 @@ class _Explorer:
             made, crashed = made + 1, not attempt.returned
             new_code = made if attempt.reached_new_code else new_code
             failures += [attempt.failure] if attempt.failure else []
-            self._left -= attempt.instructions
+            self._left -= attempt.instructions + attempt.preparing
         return Trial(made, new_code, failures, crashed)
 
 

@@ -27,6 +27,11 @@ class Fault:
     number: int
     message: str
 
+class Tally:
+    instructions: int
+    new_instructions: int
+    preparing: int
+
 class Recording:
     starts: list[int]
     fetch: NDArray[np.uint32]
@@ -48,7 +53,6 @@ class Tracker:
     def __init__(self, before_prepare: _Secrets, before_call: _Secrets, marked: int, /) -> None: ...
 
 class Machine:
-    changed_static_data: bool
     followed: list[int]
     stack_used: int
     prepare_stack_used: int
@@ -65,7 +69,8 @@ class Machine:
     def tally(self, frames: _Array, rows: _Array, whole: bool, audit: bool, /) -> Fault | None: ...
     def attempt(
         self, frame: _Array, kept: bool, tracker: Tracker | None, /
-    ) -> tuple[Fault | None, int, int]: ...
+    ) -> tuple[Fault | None, Tally]: ...
+    def changed_static_data(self, ignored: int, /) -> bool: ...
     def probe(self, first: int, cycles: int, /) -> None: ...
     def levels(self) -> NDArray[np.uint16]: ...
     def fetched(self) -> NDArray[np.uint32]: ...

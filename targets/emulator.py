@@ -19,6 +19,7 @@ from leakbench.targets.build import Build
 from leakbench.targets.cores import riscv
 from leakbench.targets.cores.core import Instruction
 from leakbench.targets.faults import outside_buffer, without_prepares_randombytes
+from leakbench.targets.harness import RANDOMBYTES_STATE
 from leakbench.targets.host import HostProgram
 from leakbench.targets.inputs import Frames, Inputs, Numbers, as_bytes, first_difference
 from leakbench.targets.memory import MAX_INSTRUCTIONS, MAX_SAMPLES, Use, lay_out
@@ -51,6 +52,7 @@ class Attempt:
     """What became of one call that was allowed to fail."""
 
     instructions: int
+    preparing: int  # the instructions of `prepare`, besides
     reached_new_code: bool
     returned: bool  # if only with a value that the manifest does not expect
     failure: KernelError | None
@@ -154,15 +156,19 @@ class Emulator:
         With `kept`, static data stays as this thread's last call left it. A tracker follows the
         secrets, and keeps what it found before a failure.
         """
-        fault, instructions, new = self._machine.attempt(as_bytes(frame), kept, tracker)
-        self.changed_static_data |= not fault and self._machine.changed_static_data
+        fault, tally = self._machine.attempt(as_bytes(frame), kept, tracker)
+        if not fault:
+            # The harness points its generator at an argument anew in every call.
+            generator = self.build.harness.value_of(RANDOMBYTES_STATE) or 0
+            self.changed_static_data |= self._machine.changed_static_data(generator)
+        failure = None
         try:
             self._settle(fault)
             self.inputs.check_returns(frame)
         except KernelError as error:
-            # Its traceback would keep the native machine alive for as long as the error.
-            return Attempt(instructions, new > 0, fault is None, error.with_traceback(None))
-        return Attempt(instructions, new > 0, True, None)
+            failure = error.with_traceback(None)  # which would keep the native machine alive
+        counts = tally.instructions, tally.preparing
+        return Attempt(*counts, tally.new_instructions > 0, fault is None, failure)
 
     @property
     def followed(self) -> list[int]:

@@ -7,7 +7,7 @@ from leakbench.targets.manifest import CLASS, MASKS, RANDOMBYTES, SEED, Manifest
 
 INVOKE, PREPARE = "lb_invoke", "lb_prepare"
 DECLASSIFY, CLASSIFY = "lb_declassify", "lb_classify"
-CONSTANTS = "lb_constants"
+CONSTANTS, RANDOMBYTES_STATE = "lb_constants", "lb_randombytes_state"
 _WRAPPER = "lb_kernel"
 _INCLUDES = "#include <stddef.h>\n#include <stdint.h>\n\n"
 

@@ -135,4 +135,8 @@ def test_randombytes_that_only_prepare_calls(shop, draw, verdict):
     target = shop.target(code, [KEY, OUT], prepare="make", randombytes="secret")
     run = shop.run(target, traces=200, measurements=30_000)
     assert [r.verdict for r in run.results if r.simulated or r.check == "ctgrind"] == [verdict] * 3
+    assert [r.metrics["calls"] for r in run.results if "calls" in r.metrics] == [
+        16,
+        16,
+    ]  # no series
     assert ["`randombytes`" in r.text for r in run.results] == [verdict != CLEAN] * 4

@@ -154,13 +154,13 @@ std::optional<Fault> tally(Machine &self, Frames frames, Array<std::uint64_t, 2>
     return std::nullopt;
 }
 
-// Make one timed call. Return its fault, if any, its instructions, and how many of them are new.
-std::tuple<std::optional<Fault>, std::uint64_t, std::uint64_t> attempt(Machine &self, Frames frame,
-                                                                       bool kept, Tracker *tracker)
+// Make one timed call. Return its fault, if any, and its tally.
+std::pair<std::optional<Fault>, Tally> attempt(Machine &self, Frames frame, bool kept,
+                                               Tracker *tracker)
 {
     nb::gil_scoped_release unlocked;
     auto fault = self.call(frame.data(), {nullptr, true, tracker != nullptr, true, tracker, kept});
-    return {fault, self.tally().instructions, self.tally().new_instructions};
+    return {fault, self.tally()};
 }
 
 void add_power(Recording &self, Array<const std::int16_t> noise, std::uint64_t seed, Numbers traces)
@@ -232,6 +232,11 @@ NB_MODULE(_emulator, m)
         .def_ro("number", &Fault::number)
         .def_ro("message", &Fault::message);
 
+    nb::class_<Tally>(m, "Tally")
+        .def_ro("instructions", &Tally::instructions)
+        .def_ro("new_instructions", &Tally::new_instructions)
+        .def_ro("preparing", &Tally::preparing);
+
     nb::class_<Recording>(m, "Recording")
         .def(nb::init<std::size_t>())
         .def_ro("starts", &Recording::starts)
@@ -259,7 +264,7 @@ NB_MODULE(_emulator, m)
         .def("record", &record)
         .def("tally", &tally)
         .def("attempt", &attempt, nb::arg(), nb::arg(), nb::arg().none())
-        .def_prop_ro("changed_static_data", &Machine::changed_static_data)
+        .def("changed_static_data", &Machine::changed_static_data)
         .def_prop_ro("followed", &Machine::followed)
         .def_prop_ro("stack_used", &Machine::stack_used)
         .def_prop_ro("prepare_stack_used", &Machine::prepare_stack_used)

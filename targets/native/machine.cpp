@@ -146,12 +146,18 @@ void Machine::reset(const std::uint8_t *frame, const Watch &watch)
     tally_ = {};
 }
 
-bool Machine::changed_static_data() const
+bool Machine::changed_static_data(std::uint32_t ignored) const
 {
     return std::any_of(layout_.regions.begin(), layout_.regions.end(), [&](const Region &region) {
+        if (region.use != Use::data && region.use != Use::code_and_data) {
+            return false;
+        }
         const Window &window = windows_[region.start >> window_bits];
-        return (region.use == Use::data || region.use == Use::code_and_data) &&
-               std::memcmp(window.bytes, region.contents.data(), window.size);
+        const std::uint32_t before = std::min(ignored - region.start, window.size);
+        const std::uint32_t after = std::min(before + core_.word, window.size);
+        return std::memcmp(window.bytes, region.contents.data(), before) ||
+               std::memcmp(window.bytes + after, region.contents.data() + after,
+                           window.size - after);
     });
 }
 
@@ -199,6 +205,7 @@ std::optional<Fault> Machine::call(std::uint8_t *frame, const Watch &watch)
     kept_ = watch.into ? layout_.max_samples : 0;
     if (layout_.prepare) {
         run(layout_.prepare, Phase::after);
+        tally_.preparing = executed_;
         prepare_stack_used_ = std::max(prepare_stack_used_, stack_->start + stack_->size - lowest_);
     }
     if (!fault_) {

@@ -114,6 +114,7 @@ struct Watch {
 struct Tally {
     std::uint64_t digest = 0; // of all that an audited call read
     std::uint64_t cycles = 0, instructions = 0;
+    std::uint64_t preparing = 0;        // instructions of `prepare`
     std::uint64_t new_instructions = 0; // that no timed call had run before
 };
 
@@ -142,8 +143,8 @@ public:
     // Call the function on `frame`, in place.
     std::optional<Fault> call(std::uint8_t *frame, const Watch &watch);
 
-    // Whether static data is not what the program starts with.
-    bool changed_static_data() const;
+    // Whether static data is not what the program starts with, but for the word at `ignored`.
+    bool changed_static_data(std::uint32_t ignored) const;
     const Tally &tally() const { return tally_; }
     // The instructions that trackers have followed.
     std::vector<std::uint32_t> followed() const;

@@ -6,6 +6,7 @@
 #include "lb_host.h"
 
 extern char __data_start[], _end[];
+extern void *lb_randombytes_state __attribute__((weak));
 
 static struct {
     char *start, *copy;
@@ -47,6 +48,9 @@ void lb_restore_static_data(void)
 
 int lb_static_data_changed(void)
 {
+    if (&lb_randombytes_state) {
+        lb_randombytes_state = NULL; /* the harness sets it anew for every call */
+    }
     for (size_t i = 0; i < 2 && parts[i].size; i++) {
         if (memcmp(parts[i].start, parts[i].copy, parts[i].size)) {
             return 1;
