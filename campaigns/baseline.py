@@ -149,7 +149,8 @@ class Baseline(Table):
                 for result, lines in by_target[entry.target]
                 if entry.covers(result) and result.check in _SEEN_BY[entry.kind]
             ]
-            if able and all(result.decided and key not in lines for result, lines in able):
+            whole = all(result.decided and not result.incomplete for result, _ in able)
+            if able and whole and all(key not in lines for _, lines in able):
                 found.append(
                     Stale(baseline=self._name, **entry.model_dump(include=set(Stale.model_fields)))
                 )

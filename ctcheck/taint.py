@@ -1,5 +1,6 @@
 """The taint check: follow the secret through the firmware itself, on an emulated core."""
 
+import math
 import re
 from collections.abc import Sequence
 
@@ -8,12 +9,12 @@ from leakbench.ctcheck.exploration import Series, Trial, explore
 from leakbench.ctcheck.public_values import PublicValues
 from leakbench.ctcheck.wording import timing_assumptions
 from leakbench.errors import KernelError
-from leakbench.results import Declassification, Finding, Kind, Outcome, counted
+from leakbench.results import Declassification, Finding, Kind, Metrics, Outcome, counted
 from leakbench.settings import Advance, Settings
 from leakbench.targets import _emulator
 from leakbench.targets.build import Build
 from leakbench.targets.cores.flow import Leak
-from leakbench.targets.emulator import Emulator
+from leakbench.targets.emulator import Attempt, Emulator
 from leakbench.targets.faults import without_prepares_randombytes
 from leakbench.targets.inputs import Inputs, cases_of
 from leakbench.targets.manifest import SEED
@@ -80,8 +81,8 @@ def run(build: Build, settings: Settings, jobs: int, advance: Advance) -> list[O
         "variable-time instruction of the model depended on the secret."
     )
     assumptions = [*timing_assumptions(settings.assume), *_ASSUMPTIONS]
-    metrics = {"instructions": instructions, "stack_bytes": stack}
-    return [evidence.outcome(clean, assumptions, unread, {**metrics})]
+    metrics: Metrics = {"instructions": instructions, "stack_bytes": stack}
+    return [evidence.outcome(clean, assumptions, unread, metrics)]
 
 
 class _Explorer:
@@ -134,14 +135,14 @@ class _Follower:
 
     def follow_held_calls(self) -> KernelError | None:
         """Return the failure of a call, if one fails."""
-        frames, count = self.emulator.inputs.sample(MOST_CALLS), 1
-        for made in range(MOST_CALLS):
-            if made == count:
-                break
-            if failure := self._follow(Series(frames[made : made + 1])):
-                return failure
+        frames, made, count = self.emulator.inputs.sample(MOST_CALLS), 0, 1
+        while made < count:
+            (attempt,) = self._follow(Series(frames[made : made + 1]))
+            if attempt.failure:
+                return attempt.failure
             if not made:
                 count = max(FEWEST_CALLS, min(MOST_CALLS, _INSTRUCTIONS // self.instructions))
+            made += 1
         self._evidence.held_calls = min(self._evidence.held_calls or count, count)
         return None
 
@@ -149,33 +150,31 @@ class _Follower:
         exploration = explore(self.emulator.inputs, _Explorer(self.emulator))
         self._evidence.explorations.append(exploration)
         for series in exploration.required:
-            self._follow(series)
+            self._follow_further(series, math.inf)
         limit = self.instructions + _INSTRUCTIONS
         for series in exploration.optional:
-            self._follow(series, limit)
+            self._follow_further(series, limit)
 
-    def _follow(self, series: Series, limit: float = float("inf")) -> KernelError | None:
-        """Follow calls until `limit` instructions have run. Return the last one's failure."""
-        failure = None
+    def _follow_further(self, series: Series, limit: float) -> None:
+        """A call that returned when it was tried can fail here, as the decoder is now audited."""
+        for attempt in self._follow(series, limit):
+            if not (attempt.returned or series.crashes):
+                self._evidence.doubts.append(f"A call could not be followed: {attempt.failure}.")
+
+    def _follow(self, series: Series, limit: float = math.inf) -> list[Attempt]:
+        """Follow calls until one does not return, or `limit` instructions have run in all."""
+        attempts: list[Attempt] = []
         for i in range(len(series.frames)):
-            if self.instructions >= limit:
+            if self.instructions >= limit or (attempts and not attempts[-1].returned):
                 break
             frame = series.frames[i : i + 1]
-            attempt = self.emulator.attempt(frame.copy(), i > 0, self._tracker)
-            self.instructions, failure = self.instructions + attempt.instructions, attempt.failure
+            attempts.append(self.emulator.attempt(frame.copy(), i > 0, self._tracker))
+            self.instructions += attempts[-1].instructions
             self._evidence.count(self._values, frame)
             call = Call(self._values, frame[0], i + 1)
             for (address, leak, conditional, callers), _ in self._tracker.findings:
                 self._sites.setdefault((address, leak, conditional, tuple(callers)), call)
-            if (
-                failure
-                and not attempt.returned
-                and not series.crashes
-                and self._evidence.held_calls
-            ):
-                self._evidence.doubts.append(f"A call could not be followed: {failure}.")
-                break
-        return failure
+        return attempts
 
     def unread_secrets(self) -> list[str]:
         emulator, read = self.emulator, self._tracker.origins_read
@@ -196,9 +195,8 @@ class _Follower:
             note = Declassification(**dict(place), reason=build.program.text_at(reason))
             evidence.declassified[note] = None
         evidence.executed.update(emulator.followed)
-        for address in [at for at in emulator.followed if not emulator.decode(at).flow.understood][
-            :1
-        ]:
+        unknown = [at for at in emulator.followed if not emulator.decode(at).flow.understood]
+        for address in unknown[:1]:
             place = blamed(build.places.stack_at(address, ()))
             text = emulator.decode(address).text
             evidence.doubts.append(f"A secret cannot be followed through `{text}`, in {place}.")

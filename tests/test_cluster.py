@@ -296,7 +296,7 @@ def test_what_stays_on_the_client(farm, shop, monkeypatch):
     monkeypatch.setattr(whole, "valgrind_version", lambda: "another")
     checks = ["ctgrind", "dudect", "tvla"]
     campaign = make_campaign(
-        ["cdt-binary-search"], checks=checks, traces=200, measurements=2000, store=True
+        ["cdt-binary-search"], checks=checks, opts=["O2"], traces=200, measurements=2000, store=True
     )
     with farm.counting() as counts:
         run = run_campaign(campaign, shop.path, scheduler=farm.address)
