@@ -13,11 +13,16 @@ execute_process(
 nanobind_add_module(_statistics NOMINSIZE analysis/native/bindings.cpp)
 install(TARGETS _statistics LIBRARY DESTINATION leakbench/analysis)
 
-nanobind_add_module(_emulator NOMINSIZE targets/native/bindings.cpp targets/native/machine.cpp
-  targets/native/board.cpp targets/native/taint.cpp targets/native/lanes.cpp
-  targets/native/lockstep.cpp targets/native/lockstep_bindings.cpp)
+nanobind_add_module(_inputs NOMINSIZE targets/native/bindings.cpp)
+target_include_directories(_inputs PRIVATE targets/src/harness)
+target_compile_options(_inputs PRIVATE -ffp-contract=off)
+install(TARGETS _inputs LIBRARY DESTINATION leakbench/targets)
+
+nanobind_add_module(_emulator NOMINSIZE simulator/native/bindings.cpp simulator/native/machine.cpp
+  simulator/native/board.cpp simulator/native/taint.cpp simulator/native/lanes.cpp
+  simulator/native/lockstep.cpp simulator/native/lockstep_bindings.cpp)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
-  add_library(avx2_lanes OBJECT targets/native/lanes.cpp)
+  add_library(avx2_lanes OBJECT simulator/native/lanes.cpp)
   set_target_properties(avx2_lanes PROPERTIES POSITION_INDEPENDENT_CODE ON)
   target_include_directories(avx2_lanes PRIVATE targets/src/harness)
   target_compile_options(avx2_lanes PRIVATE -mavx2 -DLB_AVX2)
@@ -28,4 +33,4 @@ target_include_directories(_emulator PRIVATE targets/src/harness)
 target_include_directories(_emulator SYSTEM PRIVATE "${UNICORN_DIR}/include")
 target_compile_options(_emulator PRIVATE -ffp-contract=off)
 target_link_libraries(_emulator PRIVATE ${CMAKE_DL_LIBS})
-install(TARGETS _emulator LIBRARY DESTINATION leakbench/targets)
+install(TARGETS _emulator LIBRARY DESTINATION leakbench/simulator)

@@ -2,7 +2,7 @@ PYTHON ?= python3
 export PYTHON
 BIN := .venv/bin
 PIP := $(BIN)/pip install --quiet --no-warn-conflicts --disable-pip-version-check --constraint constraints.txt
-PACKAGES := analysis campaigns cli ctcheck reports targets
+PACKAGES := analysis campaigns capture cli ctcheck reports simulator targets
 
 CXX_FILES := $(wildcard */native/*.cpp */native/*.hpp)
 BENCH_FILES := $(wildcard targets/src/harness/*.[ch]pp tests/rtl/*.cpp)
@@ -26,11 +26,13 @@ slow: dev
 
 sanitize: dev
 	@scripts/need arm-none-eabi-gcc
-	scripts/sanitize $(BIN) --numprocesses 2 -m 'not slow' tests/test_lockstep.py tests/test_sums.py
+	scripts/sanitize $(BIN) --numprocesses 2 -m 'not slow' tests/simulator/test_lockstep.py \
+		tests/analysis/test_sums.py
 
 long: dev
 	@scripts/need arm-none-eabi-gcc riscv64-unknown-elf-gcc
-	EVERY_LEVEL=1 $(BIN)/pytest --numprocesses auto tests/test_levels.py tests/test_lockstep.py tests/long_*.py
+	EVERY_LEVEL=1 $(BIN)/pytest --numprocesses auto tests/ctcheck/test_levels.py \
+		tests/simulator/test_lockstep.py tests/campaigns/long_*.py
 
 ctcheck: setup
 	$(BIN)/leakbench run gate
@@ -38,11 +40,14 @@ ctcheck: setup
 lint: dev build/actionlint/bin/actionlint
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	@# mypy does not follow the wheel's mapping of folders, so lay them out as one package.
+	@# mypy and import-linter do not follow the wheel's mapping, so the folders become one package.
 	@rm -rf build/typed && mkdir -p build/typed/leakbench
 	@ln -s $(addprefix $(CURDIR)/,$(PACKAGES) leakbench/*.py) build/typed/leakbench
 	cd build/typed && ../../$(BIN)/mypy --config-file ../../pyproject.toml \
 		--cache-dir ../mypy -p leakbench
+	@# -S keeps the editable install's import hook from showing another tree.
+	cd build/typed && PYTHONPATH=$$(echo ../../.venv/lib/python*/site-packages) ../../$(BIN)/python -S \
+		../../$(BIN)/lint-imports ../../pyproject.toml --no-cache --no-logo
 	MYPYPATH=build/typed $(BIN)/mypy --cache-dir build/mypy benchmarks
 	@$(BIN)/clang-format --dry-run --Werror $(C_FILES) $(CXX_FILES) $(BENCH_FILES)
 	verilator --lint-only -Wall examples/rtl/*.v
@@ -58,6 +63,7 @@ fmt: dev
 
 gen: setup
 	$(BIN)/python -m leakbench.targets.tables
+	$(BIN)/python -m leakbench.schema
 
 hardware: dev
 	@scripts/need yosys
@@ -73,7 +79,7 @@ mutants: dev
 	PYTHONPATH=benchmarks $(BIN)/python -m mutation
 
 setup: .venv/installed .venv/boards
-	@scripts/need valgrind verilator
+	@scripts/need valgrind
 
 dev: setup .venv/dev .venv/cluster .venv/schema
 

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -76,9 +76,9 @@ class TTest:
         for first in range(0, len(rows), max(step, 1)):
             block = slice(first, first + max(step, 1))
             starts = np.arange(len(classes[block]) + 1, dtype=np.int64) * rows.shape[1]
-            self._add(Ragged(_narrowed(rows[block]).ravel(), starts, classes[block]))
+            self._add(Ragged(narrowed(rows[block]).ravel(), starts, classes[block]))
 
-    def merge(self, other: "TTest") -> "TTest":
+    def merge(self, other: "TTest") -> Self:
         """Add the traces that `other` has seen, and return this test."""
         if other.order != self.order:
             raise InputError(f"cannot merge a test of order {other.order} into order {self.order}")
@@ -143,7 +143,7 @@ class TTest:
         }
 
     @classmethod
-    def restore(cls, state: Mapping[str, NDArray[Any]]) -> "TTest":
+    def restore(cls, state: Mapping[str, NDArray[Any]]) -> Self:
         test = cls(1 + state["high"].shape[1] // 2)
         sums = test._integers
         sums.low, sums.high = state["low"].copy(), state["high"].copy()
@@ -202,11 +202,16 @@ class RaggedTTest(TTest):
         self._lengths.add(lengths, labels)
         self._integers.lengths.add(lengths, labels)
 
+    @property
+    def has_spread(self) -> bool:
+        """Whether some sample takes two values within a class."""
+        return bool(self._moments().central(2).any())
+
     def _check_fit(self, width: int, traces: int) -> None:
         """Any length fits, and a campaign's settings bound the number of traces."""
 
 
-def _narrowed(rows: NDArray[Any]) -> NDArray[Any]:
+def narrowed(rows: NDArray[Any]) -> NDArray[Any]:
     """Return `rows` as 16-bit integers if that loses nothing, and otherwise as float64."""
     if rows.dtype in (np.int16, np.uint16):
         return np.ascontiguousarray(rows)

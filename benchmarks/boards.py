@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from leakbench.campaigns import make_campaign, run_campaign
-from leakbench.campaigns.virtual.scope import Usart, VirtualScope
+from leakbench.capture.boards.virtual.scope import Usart, VirtualScope
 
 _TRACES, _SAMPLES, _MOST = 6400, 24_400, 2e-3
 # 6,100 cycles, or a little less.

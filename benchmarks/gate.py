@@ -12,9 +12,9 @@ import time
 from pathlib import Path
 
 from leakbench.campaigns import make_campaign
-from leakbench.ctcheck import dudect
+from leakbench.ctcheck.check import JobContext
 from leakbench.results import Outcome, load_run
-from leakbench.targets.build import build
+from leakbench.targets.toolchain.build import Builder
 
 # A chain of dependent additions takes a cycle each. In one_more, every secret but the fixed one
 # adds another; the chain hides the time that a wrong prediction of that jump takes.
@@ -96,9 +96,9 @@ def timed(manifest: Path, seed: int, measurements: int) -> tuple[Outcome, float,
     (job,) = make_campaign(
         [manifest], checks=["dudect"], platforms=["host"], seed=seed, measurements=measurements
     ).jobs
-    built = build(job.manifest, job.platform, job.compiler, job.opt)
+    built = Builder().build(job.manifest, job.platform, job.compiler, job.opt)
     began, before = time.monotonic(), resource.getrusage(resource.RUSAGE_CHILDREN)
-    (outcome,) = dudect.run(built, job.settings, 1, lambda done, total: None)
+    (outcome,) = job.check.run(built, job.settings, JobContext(job.platform_settings))
     after = resource.getrusage(resource.RUSAGE_CHILDREN)
     return (
         outcome,

@@ -12,13 +12,13 @@ import numpy as np
 from leakbench.ctcheck.dudect import Timing
 from leakbench.results import Cost
 from leakbench.settings import Value
+from leakbench.simulator.cost import cost_of
 from leakbench.targets import load_target
-from leakbench.targets.build import Build, Builder
-from leakbench.targets.compilers import find_compiler
-from leakbench.targets.cost import cost_of
-from leakbench.targets.host import HostProgram
+from leakbench.targets.host.program import HostProgram
 from leakbench.targets.inputs import Inputs, cases_of
 from leakbench.targets.platforms import PLATFORMS
+from leakbench.targets.toolchain.build import Build, Builder
+from leakbench.targets.toolchain.compilers import find_compiler
 
 COMPILERS = "zig", "gcc"
 _GCC = {"host": "gcc", "rv64": "riscv64-unknown-elf-gcc"}

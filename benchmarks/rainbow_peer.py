@@ -4,12 +4,12 @@ import time
 
 import numpy as np
 
+from leakbench.simulator.emulator import Emulator
 from leakbench.targets import load_target
-from leakbench.targets.build import build
-from leakbench.targets.compilers import BUNDLED, find_compiler
-from leakbench.targets.emulator import Emulator
 from leakbench.targets.inputs import Inputs
 from leakbench.targets.platforms import PLATFORMS
+from leakbench.targets.toolchain.build import Builder
+from leakbench.targets.toolchain.compilers import BUNDLED, find_compiler
 
 _TRACES = 12
 _BUFFER, _HALT = 0x6000_0000, 0x0A00_0000
@@ -20,7 +20,9 @@ def rainbow_rate(target: str) -> float:
     from rainbow import HammingDistance, TraceConfig
     from rainbow.generics import rainbow_cortexm
 
-    made = build(load_target(target), PLATFORMS["cortex-m4"], find_compiler(BUNDLED), "O2")
+    made = Builder().build(
+        load_target(target), PLATFORMS["cortex-m4"], find_compiler(BUNDLED), "O2"
+    )
     inputs = Inputs(made.manifest, made.platform.pointer_size, 0, {})
     name, frames = made.manifest.args[0].name, inputs.sample(1 + _TRACES)
     expected = Emulator(made, inputs).call(frames)[name]

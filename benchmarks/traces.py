@@ -13,7 +13,7 @@ from pathlib import Path
 
 import numpy as np
 
-from leakbench.campaigns.store import writing
+from leakbench.capture.store import writing
 from leakbench.results import load_run
 
 _SAMPLES = 24_400

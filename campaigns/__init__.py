@@ -1,10 +1,11 @@
-"""Campaigns: their files, their scheduling, and the tvla check with its trace sources."""
+"""Plans and runs campaigns, and holds the checks that work on traces: tvla and the studies."""
 
-from leakbench.campaigns.baseline import accept_findings
-from leakbench.campaigns.campaign import load_campaign, make_campaign
+from leakbench.campaigns.analyze import analyze_traces
 from leakbench.campaigns.estimate import estimate_campaign
-from leakbench.campaigns.recordings import analyze_traces, export_traces
+from leakbench.campaigns.plan.baseline import accept_findings
+from leakbench.campaigns.plan.campaign import load_campaign, make_campaign
 from leakbench.campaigns.runner import run_campaign
+from leakbench.capture.recordings.export import export_traces
 
 __all__ = [
     "accept_findings",

@@ -1,28 +1,31 @@
-"""The command that makes one result again."""
+"""Writes the command that makes one result again."""
 
 import os
 from collections.abc import Mapping
 from pathlib import Path
-from typing import get_args
+from typing import Any, get_args
 
-from leakbench.campaigns.campaign import Campaign
-from leakbench.campaigns.checks import BY_DEFAULT
-from leakbench.campaigns.job import Job
+from leakbench.campaigns.plan.campaign import Campaign
+from leakbench.campaigns.plan.job import Job, Selection
+from leakbench.campaigns.registry import CHECKS, keys_outside
 from leakbench.results import Level, Outcome
-from leakbench.settings import BoardSettings, Settings
-from leakbench.targets.boards import Board
-from leakbench.targets.hardware.verilator import CW305
-from leakbench.targets.parameters import settable
+from leakbench.targets.manifests.parameters import settable
 from leakbench.targets.sources import SOURCE_ROOT
 
+# The settings for which `leakbench check` has an option, in the order of a command.
+_OPTIONS = (
+    *("by", "observe", "windows", "model", "secret", "guesses", "noises"),
+    *("scope", "scope_model", "serial_number", "bitstream"),
+    *("seed", "alpha", "channels", "orders", "traces", "noise"),
+    *("measurements", "seconds", "dudect_header", "stop_early", "assume", "engine"),
+)
 _FLAGS = {"channels": "channel", "orders": "order"}
 _PATHS = "dudect_header", "model", "bitstream"
-_WITHOUT_FLAG = BoardSettings.model_fields.keys() - {
-    "scope",
-    "scope_model",
-    "serial_number",
-    "bitstream",
-}
+
+
+def in_option_order(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the settings in a fixed order, with those that `check` has no option for last."""
+    return {key: settings[key] for key in _OPTIONS if key in settings} | dict(settings)
 
 
 def options(settings: Mapping[str, object]) -> list[str]:
@@ -44,28 +47,25 @@ def as_argument(path: str | Path) -> str:
 
 
 def command_of(campaign: Campaign, job: Job, outcome: Outcome) -> list[str]:
+    """Return a command of `check` if its options can say it all, or else one that runs the file."""
     manifest, chosen = job.manifest, job.selection
-    changed = chosen.model_dump(
-        include=Settings.model_fields.keys() - {"store"}, exclude_defaults=True
-    )
-    if not (isinstance(job.platform, Board) or job.platform is CW305):
-        changed = {key: v for key, v in changed.items() if key not in BoardSettings.model_fields}
+    groups = {job.platform.settings_type.group, *(check.settings_type.group for check in CHECKS)}
+    unrepeated = {*Selection.model_fields, "store", *keys_outside(groups)} - {"seed"}
+    changed = in_option_order(chosen.model_dump(exclude=unrepeated, exclude_defaults=True))
     parameters = [f"{name}={value}" for name, value in chosen.parameters.items()]
-    if changed.keys() & _WITHOUT_FLAG:
+    if changed.keys() - _OPTIONS:
         if not campaign.source:
             return []
-        given = {"seed": chosen.seed, "scope": chosen.scope, "param": parameters}
+        given = {"seed": chosen.seed, "scope": chosen.setting("scope"), "param": parameters}
         return [
             "leakbench",
             "run",
             campaign.source,
             *options({k: v for k, v in given.items() if v}),
         ]
-    if job.check.name in BY_DEFAULT:
+    if "channels" not in job.check.settings_type.model_fields:
         changed = {key: value for key, value in changed.items() if key not in _FLAGS}
-    # Early stopping waits for every channel and order, and so needs them all.
-    if job.check.name == "tvla" and not changed.get("stop_early"):
-        changed |= {"channels": outcome.channel, "orders": outcome.order}
+    changed |= job.check.narrowed(job.settings, outcome)
     changed |= {key: os.path.relpath(changed[key]) for key in _PATHS if "/" in changed.get(key, "")}
     known = settable(manifest.parameters, manifest.tables)
     build = {

@@ -75,13 +75,13 @@ def _valgrind() -> str | None:
 
 
 def _compiler(name: str) -> Callable[[], str | None]:
-    from leakbench.targets.compilers import BUNDLED, find_compiler
+    from leakbench.targets.toolchain.compilers import BUNDLED, find_compiler
 
     return lambda: find_compiler(name).version if name == BUNDLED or shutil.which(name) else None
 
 
 def _emulator() -> str:
-    from leakbench.targets.emulator import unicorn_library
+    from leakbench.simulator.emulator import unicorn_library
 
     unicorn_library()
     return f"Unicorn {version('unicorn')}"
@@ -96,19 +96,19 @@ def _cache() -> str:
 
 
 def _boards() -> str:
-    from leakbench.campaigns.boards.scope import library
+    from leakbench.capture.boards.scope import library
 
     library()
     return f"{version('chipwhisperer')}; to test a board, add --platform"
 
 
 def _verilator() -> str | None:
-    from leakbench.targets.hardware.verilator import RTL, find_verilator, release_of
+    from leakbench.targets.verilog.verilator import find_cxx, find_verilator, release_of
 
     if not (found := find_verilator()).command:
         return None
     release_of(found)
-    RTL.link(found, False)
+    find_cxx()
     return found.version
 
 
@@ -152,8 +152,8 @@ def board_needs(platform: str, **settings: Any) -> list[Need]:
     """Flash a board, and take a few traces of a function that leaks. `settings` are campaign
     keys."""
     from leakbench.campaigns import make_campaign, run_campaign
-    from leakbench.campaigns.boards.driver import MISHAPS
-    from leakbench.targets.boards import BOARDS
+    from leakbench.capture.boards.driver import MISHAPS
+    from leakbench.targets.platforms.boards import BOARDS
     from leakbench.targets.sources import BOARDS_DIR
 
     if platform not in BOARDS:
@@ -166,7 +166,7 @@ def board_needs(platform: str, **settings: Any) -> list[Need]:
     if not m.get("controls"):
         return [Need(name, "tvla", True, None, result.text)]
     gain = "" if m["gain"] is None else f", at {m['gain']} dB"
-    failed = ", ".join(f"{m[kind]} {kind.replace('_', ' ')}" for kind in MISHAPS if m[kind])
+    failed = ", ".join(f"{n} {kind.replace('_', ' ')}" for kind in MISHAPS if (n := m.get(kind)))
     found = {
         "scope": f"{m['scope_model']} {m['serial_number']}, clock {m['clock']:,.0f} Hz{gain}",
         name: (

@@ -20,7 +20,7 @@ from leakbench.cli.studies import Listed, numbers, split
 from leakbench.errors import InputError, LeakbenchError, in_one_line
 
 if TYPE_CHECKING:
-    from leakbench.campaigns.campaign import Campaign
+    from leakbench.campaigns.plan.campaign import Campaign
 
 OUTPUT = Path("leakbench-out")
 
@@ -96,9 +96,10 @@ def list_command(
     from leakbench.targets import list_targets
     from leakbench.targets.platforms import PLATFORMS
 
+    without_bench = [each for each in PLATFORMS.values() if not each.settings_type.group]
     targets = [
         manifest.model_dump(include={"name", "family", "variant", "parameters"})
-        | {"platforms": [name for name in (*PLATFORMS, "rtl") if manifest.runs_on(name)]}
+        | {"platforms": [each.name for each in without_bench if each.runs(manifest)]}
         for manifest in list_targets()
     ]
     if as_json:
@@ -186,7 +187,7 @@ def check(
     scheduler: Scheduler = None,
 ) -> None:
     """Check targets for leaks."""
-    from leakbench.campaigns.campaign import campaign_from
+    from leakbench.campaigns.plan.campaign import campaign_from
 
     orders = [int(item) if item.isdecimal() else item for item in split(order) or ()]
     given = {
@@ -260,7 +261,7 @@ def accept(
     reason: Annotated[str, typer.Option(help="Why they are harmless.")],
 ) -> None:
     """Add the findings of a run's unexpected leaks to a baseline, and tighten its entries."""
-    from leakbench.campaigns.baseline import update_baseline
+    from leakbench.campaigns.plan.baseline import update_baseline
     from leakbench.results import counted, load_run
 
     added, tightened = update_baseline(load_run(directory), baseline, reason)

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from rich.filesize import decimal
 
-from leakbench.campaigns.estimate import Estimate
+from leakbench.estimates import Estimate
 from leakbench.reports.plain import printable
 from leakbench.results import counted
 

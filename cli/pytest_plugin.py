@@ -24,7 +24,7 @@ def assert_no_leak(
     def check(*targets: str | Path, **settings: Any) -> "Run":
         __tracebackhide__ = True
         from leakbench.campaigns import run_campaign
-        from leakbench.campaigns.campaign import campaign_from
+        from leakbench.campaigns.plan.campaign import campaign_from
         from leakbench.errors import InputError
         from leakbench.reports import REPORT_FILE
         from leakbench.reports.plain import cell_of, details

@@ -95,7 +95,7 @@ def analyze(
     scheduler: Scheduler = None,
 ) -> None:
     """Run TVLA, or a study, on recorded traces."""
-    from leakbench.campaigns.recordings import analyze_traces
+    from leakbench.campaigns import analyze_traces
     from leakbench.cli.terminal import print_run, progress_bars
     from leakbench.reports import REPORT_FILE
 
@@ -144,7 +144,7 @@ def export(
     array: Array = None,
 ) -> None:
     """Write recorded traces as a ChipWhisperer project, a .trs file or .npy files."""
-    from leakbench.campaigns.recordings import export_traces
+    from leakbench.campaigns import export_traces
     from leakbench.reports.plain import printable
     from leakbench.results import counted
 

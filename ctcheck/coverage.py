@@ -5,8 +5,8 @@ from functools import cache
 from pathlib import Path
 
 from leakbench.results import Location
-from leakbench.targets.build import Build
-from leakbench.targets.program import Frame
+from leakbench.targets.elf.program import Frame
+from leakbench.targets.toolchain.build import Build
 
 
 def never_executed(build: Build, executed: set[int]) -> list[Location]:

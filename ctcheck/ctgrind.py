@@ -7,6 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from leakbench.ctcheck.check import JobContext
 from leakbench.ctcheck.evidence import MARKED, Call, Evidence, origin_name
 from leakbench.ctcheck.exploration import Exploration, Series, explore
 from leakbench.ctcheck.host_code import Instruction, instructions_under_test, is_x86
@@ -14,15 +15,16 @@ from leakbench.ctcheck.host_explorer import HostExplorer, changes_results, one_b
 from leakbench.ctcheck.host_findings import HostFindings
 from leakbench.ctcheck.memcheck import MemcheckRun, run_memcheck
 from leakbench.ctcheck.public_values import PublicValues
+from leakbench.ctcheck.tracking import TrackingCheck, TrackingSettings
 from leakbench.ctcheck.watches import Listing, listings_for
 from leakbench.ctcheck.wording import timing_assumptions
 from leakbench.errors import KernelError
+from leakbench.metrics import CtgrindMetrics
 from leakbench.results import Outcome, counted
-from leakbench.settings import Advance, Settings
-from leakbench.targets.build import Build
-from leakbench.targets.host import HostProgram
+from leakbench.targets.host.program import HostProgram
 from leakbench.targets.inputs import Frames, Inputs, cases_of
-from leakbench.targets.manifest import SEED
+from leakbench.targets.manifests.manifest import SEED
+from leakbench.targets.toolchain.build import Build, Capability
 
 # One call shows all that its path depends on. More calls take more paths.
 CALLS = 16
@@ -55,32 +57,44 @@ def valgrind_version() -> str | None:
     return done.stdout.strip().removeprefix("valgrind-")
 
 
-def run(build: Build, settings: Settings, jobs: int, advance: Advance) -> list[Outcome]:
-    valgrind = shutil.which("valgrind")
-    if not valgrind:
-        reason = "valgrind is not on PATH: install it, as with `apt install valgrind`."
-        return [Outcome(verdict="skipped", reason=reason)]
-    manifest, cases = build.manifest, cases_of(build.manifest)
-    evidence, instructions = Evidence(build, held_calls=CALLS), instructions_under_test(build)
-    unread, covered = [secret.name for secret in manifest.secrets], True
-    for done, case in enumerate(cases, start=1):
-        inputs = Inputs(manifest, build.platform.pointer_size, settings.seed, case)
-        follower = _Follower(valgrind, HostProgram(build, inputs), instructions, settings, evidence)
-        follower.follow()
-        covered &= follower.explorer.sees_coverage
-        if evidence.failure:
-            break
-        unread = [name for name in follower.unread_secrets() if name in unread]
-        advance(done, len(cases))
-    watched = is_x86(build.program)
-    seen = "branch, address or watched instruction" if watched else "branch or address"
-    clean = f"No leak found in {counted(evidence.calls, 'call')}: no {seen} depended on the secret."
-    assumptions = [
-        *(timing_assumptions(settings.assume) if watched else [_NOT_X86]),
-        *_ASSUMPTIONS,
-        *([] if covered else [_NO_COVERAGE]),
-    ]
-    return [evidence.outcome(clean, assumptions, unread, {})]
+class Ctgrind(TrackingCheck):
+    name = "ctgrind"
+    needs = Capability.NATIVE_EXECUTION
+    metrics_type = CtgrindMetrics
+
+    def versions(self) -> dict[str, str]:
+        return {"valgrind": valgrind_version() or "not found"}
+
+    def run(self, build: Build, settings: TrackingSettings, context: JobContext) -> list[Outcome]:
+        valgrind = shutil.which("valgrind")
+        if not valgrind:
+            reason = "valgrind is not on PATH: install it, as with `apt install valgrind`."
+            return [Outcome(verdict="skipped", reason=reason)]
+        manifest, cases = build.manifest, cases_of(build.manifest)
+        evidence, instructions = Evidence(build, held_calls=CALLS), instructions_under_test(build)
+        unread, covered = [secret.name for secret in manifest.secrets], True
+        for done, case in enumerate(cases, start=1):
+            inputs = Inputs(manifest, build.platform.pointer_size, settings.seed, case)
+            follower = _Follower(
+                valgrind, HostProgram(build, inputs), instructions, settings, evidence
+            )
+            follower.follow()
+            covered &= follower.explorer.sees_coverage
+            if evidence.failure:
+                break
+            unread = [name for name in follower.unread_secrets() if name in unread]
+            context.advance(done, len(cases))
+        watched = is_x86(build.program)
+        seen = "branch, address or watched instruction" if watched else "branch or address"
+        clean = (
+            f"No leak found in {counted(evidence.calls, 'call')}: no {seen} depended on the secret."
+        )
+        assumptions = [
+            *(timing_assumptions(settings.assume) if watched else [_NOT_X86]),
+            *_ASSUMPTIONS,
+            *([] if covered else [_NO_COVERAGE]),
+        ]
+        return [evidence.outcome(clean, assumptions, unread, {})]
 
 
 class _Follower:
@@ -91,7 +105,7 @@ class _Follower:
         valgrind: str,
         program: HostProgram,
         instructions: list[Instruction],
-        settings: Settings,
+        settings: TrackingSettings,
         evidence: Evidence,
     ) -> None:
         self._valgrind, self._program, self._evidence = valgrind, program, evidence

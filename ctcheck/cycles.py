@@ -4,7 +4,6 @@ The model has no noise. So if only the secret varies, two calls of unequal lengt
 masks or other random inputs vary too, the two classes are compared as distributions.
 """
 
-import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -13,16 +12,18 @@ import numpy as np
 
 from leakbench.analysis.significance import FEWEST, unequal_rates
 from leakbench.analysis.ttest import TTest
+from leakbench.ctcheck.check import Check, JobContext, counter_of
+from leakbench.ctcheck.sensitivity import Sensitivity
 from leakbench.errors import InputError, KernelError
-from leakbench.exhibits import Histogram
-from leakbench.results import Finding, Metrics, Outcome, capped_t, counted, worst
-from leakbench.settings import Advance, Settings
-from leakbench.targets.build import Build
-from leakbench.targets.emulator import Emulator
-from leakbench.targets.faults import cut_short, unless_unread
-from leakbench.targets.hardware.design import Design
-from leakbench.targets.hardware.simulator import Simulator
+from leakbench.estimates import Estimate
+from leakbench.figures import Histogram
+from leakbench.metrics import DudectMetrics, Metrics, capped_t
+from leakbench.results import Finding, Outcome, counted
+from leakbench.settings import SamplingSettings
+from leakbench.simulator.simulators import Simulator, seconds_of_call, simulator_of
 from leakbench.targets.inputs import HELD, Inputs, Numbers, cases_of, describe_case
+from leakbench.targets.toolchain.build import Build, Capability
+from leakbench.verdicts import cut_short, unless_unread, worst
 
 MAX_CALLS = 10**7
 _CHUNK = 32  # calls, at least
@@ -84,22 +85,22 @@ class _Calls:
 
 
 def _time(
-    emulator: Emulator | Simulator,
+    emulator: Simulator,
     numbers: range,
     pool: ThreadPoolExecutor,
     taken: Callable[[int], None],
-    donor: int | None = None,
+    reference_call: int | None = None,
 ) -> _Calls:
-    """Time calls. Those of class 1 get fresh secrets, or else all those of `donor`."""
+    """Time calls. Those of class 1 get fresh secrets, or else all those of `reference_call`."""
     inputs, every = emulator.inputs, np.arange(numbers.start, numbers.stop, dtype=np.int64)
-    donors = inputs.donors(every)
-    if donor is not None:
-        donors[donors != HELD] = donor
+    reference_calls = inputs.reference_calls(every)
+    if reference_call is not None:
+        reference_calls[reference_calls != HELD] = reference_call
     size = max(1, min(max(_CHUNK, len(every) // 256), _CHUNK_BYTES // inputs.dtype.itemsize))
 
     def work(first: int) -> Numbers:
         part = slice(first, first + size)
-        cycles, _ = emulator.time(inputs.frames(every[part], donors[part]))
+        cycles, _ = emulator.time(inputs.frames(every[part], reference_calls[part]))
         taken(len(cycles))
         return cycles
 
@@ -113,52 +114,65 @@ def _time(
         failure = KernelError(str(error))
     cycles = np.concatenate(parts)
     made = slice(len(cycles))
-    return _Calls(every[made], (donors[made] != HELD).astype(np.int64), cycles, failure)
+    return _Calls(every[made], (reference_calls[made] != HELD).astype(np.int64), cycles, failure)
 
 
-def run(build: Build, settings: Settings, jobs: int, advance: Advance) -> list[Outcome]:
-    if settings.traces > MAX_CALLS:
-        raise InputError(f"dudect times at most {MAX_CALLS:,} emulated calls: lower `traces`")
-    manifest, cases = build.manifest, cases_of(build.manifest)
-    counting, done = threading.Lock(), 0
+class SimulatedDudect(Check[SamplingSettings]):
+    name = "dudect"
+    needs = Capability.CYCLE_COUNTS
+    settings_type = SamplingSettings
+    metrics_type = DudectMetrics
+    finds = ("timing",)
+    by_default = compares_classes = fixed_against_random = True
 
-    def taken(calls: int) -> None:
-        nonlocal done
-        with counting:
-            done += calls
-            advance(done, settings.traces * len(cases))
-
-    outcomes: list[Outcome] = []
-    unread = manifest.tested
-    for case in cases:
-        inputs = Inputs(manifest, build.platform.pointer_size, settings.seed, case)
-        emulator = (
-            Simulator(build, inputs) if isinstance(build, Design) else Emulator(build, inputs)
+    def estimate(self, build: Build, settings: SamplingSettings, context: JobContext) -> Estimate:
+        inputs = Inputs(
+            build.manifest, build.platform.pointer_size, settings.seed, cases_of(build.manifest)[0]
         )
-        alpha = settings.alpha / len(cases)
-        try:
-            metrics: Metrics = {
-                "alpha": settings.alpha,
-                "unit": "clock cycles" if manifest.rtl else "modelled cycles",
-                "fixed": describe_case(manifest, case),
-                "fixed_values": len(cases),
-                "cross_checked": emulator.cross_check(),
-            }
-            unread = [name for name in emulator.unread_secrets() if name in unread]
-            with ThreadPoolExecutor(jobs) as pool:
-                calls = _time(emulator, range(settings.traces), pool, taken)
-                leaks = _leaks(emulator, calls, alpha, pool)
-        except KernelError as failure:
-            return cut_short([[each] for each in outcomes], failure)
-        outcomes.append(_outcome(calls, leaks, manifest.function, metrics | _limit(calls, alpha)))
-        if calls.failure:
-            return cut_short([[each] for each in outcomes], calls.failure)
-    return [unless_unread(worst(outcomes), unread)]
+        seconds = seconds_of_call(inputs, simulator_of(build, inputs).time)
+        calls = settings.traces * len(cases_of(build.manifest))
+        return Estimate.of_simulation(calls, seconds, context.cores)
+
+    def sensitivity(self, outcome: Outcome, build: Build) -> Sensitivity:
+        if build.manifest.only_secrets_vary:
+            leak = "one cycle more or less with {} of the secrets"
+            return Sensitivity.of_share(outcome.metrics["class_1"], leak)
+        return Sensitivity.of_t_test(outcome.metrics, "the cycles")
+
+    def run(self, build: Build, settings: SamplingSettings, context: JobContext) -> list[Outcome]:
+        if settings.traces > MAX_CALLS:
+            raise InputError(f"dudect times at most {MAX_CALLS:,} emulated calls: lower `traces`")
+        manifest, cases = build.manifest, cases_of(build.manifest)
+        taken = counter_of(context.advance, settings.traces * len(cases))
+        outcomes: list[Outcome] = []
+        unread = manifest.tested
+        for case in cases:
+            inputs = Inputs(manifest, build.platform.pointer_size, settings.seed, case)
+            emulator = simulator_of(build, inputs)
+            alpha = settings.alpha / len(cases)
+            try:
+                metrics: Metrics = {
+                    "alpha": settings.alpha,
+                    "unit": emulator.unit,
+                    "fixed": describe_case(manifest, case),
+                    "fixed_values": len(cases),
+                    "cross_checked": emulator.cross_check(),
+                }
+                unread = [name for name in emulator.unread_secrets() if name in unread]
+                with ThreadPoolExecutor(context.cores) as pool:
+                    calls = _time(emulator, range(settings.traces), pool, taken)
+                    leaks = _leaks(emulator, calls, alpha, pool)
+            except KernelError as failure:
+                return cut_short([[each] for each in outcomes], failure)
+            outcomes.append(
+                _outcome(calls, leaks, manifest.function, metrics | _limit(calls, alpha))
+            )
+            if calls.failure:
+                return cut_short([[each] for each in outcomes], calls.failure)
+        return [unless_unread(worst(outcomes), unread)]
 
 
-def _leaks(
-    emulator: Emulator | Simulator, calls: _Calls, alpha: float, pool: ThreadPoolExecutor
-) -> bool:
+def _leaks(emulator: Simulator, calls: _Calls, alpha: float, pool: ThreadPoolExecutor) -> bool:
     varies = bool(np.ptp(calls.cycles))
     if not varies or emulator.build.manifest.only_secrets_vary:
         return varies
@@ -196,9 +210,8 @@ def _outcome(calls: _Calls, leaks: bool, function: str, metrics: Metrics) -> Out
         "class_1": len(random),
     }
     if min(len(fixed), len(random)) >= 2:
-        metrics |= capped_t(float(calls.test.t[0, 0])) | {
-            "effect": float(fixed.mean() - random.mean())
-        }
+        metrics = {**metrics, **capped_t(float(calls.test.t[0, 0]))}
+        metrics["effect"] = float(fixed.mean() - random.mean())
     if leaks:
         times = f"calls take {_span(calls.cycles)} {unit}"
         if fixed.size and random.size:

@@ -3,18 +3,26 @@
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import NormalDist
+from typing import Annotated
 
 import numpy as np
 from numpy.typing import NDArray
+from pydantic import Field
 
-from leakbench.errors import KernelError
-from leakbench.exhibits import Histogram
-from leakbench.results import Finding, Outcome, Verdict, capped_t, worst
-from leakbench.settings import Advance, Settings
-from leakbench.targets.build import Build
-from leakbench.targets.faults import cut_short, unless_unread
-from leakbench.targets.host import Events, HostProgram
+from leakbench.analysis.sequence import POWER
+from leakbench.ctcheck.check import Check, JobContext
+from leakbench.ctcheck.sensitivity import Sensitivity
+from leakbench.errors import InputError, KernelError
+from leakbench.estimates import Estimate
+from leakbench.figures import Histogram
+from leakbench.metrics import DudectMetrics, Metrics, capped_t
+from leakbench.results import Finding, Outcome, Verdict
+from leakbench.settings import StatisticalSettings
+from leakbench.targets.host.program import Events, HostProgram
 from leakbench.targets.inputs import Inputs, cases_of, describe_case
+from leakbench.targets.toolchain.build import Build, Capability, Platform
+from leakbench.targets.toolchain.recipe import with_dudect_header
+from leakbench.verdicts import cut_short, unless_unread, worst
 
 _TESTS = 102  # all times, 100 crops, and the second order
 _EXTENSION = 8  # as in src/harness/host_time.c
@@ -93,43 +101,83 @@ class Timing:
         return Histogram(start=start, width=width, fixed=fixed, random=random, beyond=beyond)
 
 
-def run(build: Build, settings: Settings, jobs: int, advance: Advance) -> list[Outcome]:
-    function, cases = build.manifest.function, cases_of(build.manifest)
-    if settings.dudect_header:
-        build = build.with_dudect(Path(settings.dudect_header))
-    # Chance alone seldom gets past this, yet it is short of dudect's threshold.
-    suspicious = -NormalDist().inv_cdf(settings.alpha / (2 * _TESTS * len(cases)))
-    outcomes: list[Outcome] = []
-    unread = [secret.name for secret in build.manifest.secrets]
-    for done, case in enumerate(cases, start=1):
-        inputs = Inputs(build.manifest, build.platform.pointer_size, settings.seed, case)
-        program = HostProgram(build, inputs)
-        budget = (settings.measurements, settings.seconds, suspicious)
-        limit = 2 * _EXTENSION * settings.seconds
-        try:
-            program.call(inputs.sample(8))
-            unread = [name for name in program.unread_secrets() if name in unread]
-            events, _ = program.launch("time", inputs.sample(0), budget, seconds=limit)
-        except KernelError as failure:
-            return cut_short([[each] for each in outcomes], failure)
-        outcome = judge(Timing.of(events), suspicious)
-        held = {"fixed": describe_case(build.manifest, case), "fixed_values": len(cases)}
-        changes: dict[str, object] = {"metrics": outcome.metrics | held}
-        if outcome.verdict == "leak":
-            detail = (
-                "The time of the whole call depends on the secret; ctgrind or taint can say where."
-            )
-            changes["findings"] = [Finding(kind="timing", function=function, detail=detail)]
-        outcomes.append(outcome.model_copy(update=changes))
-        advance(done, len(cases))
-    return [unless_unread(worst(outcomes), unread)]
+class DudectSettings(StatisticalSettings):
+    measurements: Annotated[int, Field(ge=1, le=10**12)] = 1_000_000
+    seconds: Annotated[float, Field(gt=0, le=10**6)] = 10.0
+    dudect_header: str | None = None
+
+    def resolved_paths(self, directory: Path) -> dict[str, str]:
+        if not self.dudect_header:
+            return {}
+        header = directory / self.dudect_header
+        if not (header.name == "dudect.h" and header.is_file()):
+            raise InputError(f"`dudect_header`: {header} must exist, and be named dudect.h")
+        return {"dudect_header": str(header.resolve())}
+
+
+class Dudect(Check[DudectSettings]):
+    name = "dudect"
+    needs = Capability.NATIVE_EXECUTION
+    settings_type = DudectSettings
+    metrics_type = DudectMetrics
+    finds = ("timing",)
+    by_default = exclusive = compares_classes = fixed_against_random = True
+
+    def is_portable(self, settings: DudectSettings, platform: Platform) -> bool:
+        """The times must be this machine's."""
+        return False
+
+    def estimate(self, build: Build, settings: DudectSettings, context: JobContext) -> Estimate:
+        seconds = settings.seconds * len(cases_of(build.manifest))
+        return Estimate(seconds=seconds, how="at most, unless a leak is in doubt")
+
+    def sensitivity(self, outcome: Outcome, build: Build) -> Sensitivity | None:
+        metrics = outcome.metrics
+        error, threshold = metrics["mean_error"], metrics["threshold"]
+        if error is None or threshold is None:
+            return None
+        size = (threshold + NormalDist().inv_cdf(POWER)) * error
+        rounded = float(f"{size:.2g}")
+        leak = f"about {rounded:,.10g} {metrics['unit']} more or less in every call of one class"
+        return Sensitivity(leak, {"detectable_effect": size})
+
+    def run(self, build: Build, settings: DudectSettings, context: JobContext) -> list[Outcome]:
+        function, cases = build.manifest.function, cases_of(build.manifest)
+        if settings.dudect_header:
+            build = with_dudect_header(build, Path(settings.dudect_header))
+        # Chance alone seldom gets past this, yet it is short of dudect's threshold.
+        suspicious = -NormalDist().inv_cdf(settings.alpha / (2 * _TESTS * len(cases)))
+        outcomes: list[Outcome] = []
+        unread = [secret.name for secret in build.manifest.secrets]
+        for done, case in enumerate(cases, start=1):
+            inputs = Inputs(build.manifest, build.platform.pointer_size, settings.seed, case)
+            program = HostProgram(build, inputs)
+            budget = (settings.measurements, settings.seconds, suspicious)
+            limit = 2 * _EXTENSION * settings.seconds
+            try:
+                program.call(inputs.sample(8))
+                unread = [name for name in program.unread_secrets() if name in unread]
+                events, _ = program.launch("time", inputs.sample(0), budget, seconds=limit)
+            except KernelError as failure:
+                return cut_short([[each] for each in outcomes], failure)
+            outcome = judge(Timing.of(events), suspicious)
+            held = {"fixed": describe_case(build.manifest, case), "fixed_values": len(cases)}
+            changes: dict[str, object] = {"metrics": outcome.metrics | held}
+            if outcome.verdict == "leak":
+                detail = (
+                    "The time of the whole call depends on the secret; "
+                    "ctgrind or taint can say where."
+                )
+                changes["findings"] = [Finding(kind="timing", function=function, detail=detail)]
+            outcomes.append(outcome.model_copy(update=changes))
+            context.advance(done, len(cases))
+        return [unless_unread(worst(outcomes), unread)]
 
 
 def judge(timing: Timing, suspicious: float) -> Outcome:
     total, size, unit = sum(timing.counts), abs(timing.t), timing.unit
-    metrics = {
+    metrics: Metrics = {
         "measurements": total,
-        **capped_t(timing.t),
         "threshold": timing.threshold,
         "test_order": timing.order or None,
         "crop": timing.kept,
@@ -139,6 +187,7 @@ def judge(timing: Timing, suspicious: float) -> Outcome:
         "median": timing.quantile(0.5) if len(timing.bins) else None,
         "unit": unit,
     }
+    metrics = {**metrics, **capped_t(timing.t)}
     verdict: Verdict = "inconclusive"
     summary = reason = None
     if size > timing.threshold:

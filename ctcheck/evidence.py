@@ -10,12 +10,13 @@ from leakbench.ctcheck.exploration import Exploration
 from leakbench.ctcheck.public_values import PublicValues, size_of
 from leakbench.ctcheck.wording import held_sentence, listed, summary_of
 from leakbench.errors import KernelError
-from leakbench.results import Declassification, Finding, Location, Metrics, Outcome, counted
-from leakbench.targets.build import Build
-from leakbench.targets.faults import cut_short, in_doubt, unless_unread
+from leakbench.metrics import Metrics
+from leakbench.results import Declassification, Finding, Location, Outcome, counted
 from leakbench.targets.inputs import Frames
-from leakbench.targets.manifest import SEED
-from leakbench.targets.places import callers_in
+from leakbench.targets.manifests.manifest import SEED
+from leakbench.targets.toolchain.build import Build
+from leakbench.targets.toolchain.places import callers_in
+from leakbench.verdicts import cut_short, in_doubt, unless_unread
 
 MARKED = "bytes that the code marks"
 

@@ -8,8 +8,8 @@ import capstone
 import numpy as np
 from numpy.typing import NDArray
 
-from leakbench.targets.build import Build
-from leakbench.targets.program import Program
+from leakbench.targets.elf.program import Program
+from leakbench.targets.toolchain.build import Build
 
 # As in src/harness/host_coverage.c.
 _COVERED = np.dtype(

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from leakbench.ctcheck.exploration import Series, Trial
 from leakbench.ctcheck.host_code import Instruction, coverage_list
 from leakbench.errors import KernelError
-from leakbench.targets.host import HostProgram, text_of
+from leakbench.targets.host.program import HostProgram, text_of
 from leakbench.targets.inputs import RETURN, Frames
 
 # The harness's `lb_call`, and its stages.

@@ -10,10 +10,10 @@ from leakbench.ctcheck.watches import VECTOR_SHIFT, Listing, class_of
 from leakbench.errors import KernelError
 from leakbench.results import Declassification, Finding, Kind, Location
 from leakbench.settings import Assumed
-from leakbench.targets.build import Build
-from leakbench.targets.host import text_of
-from leakbench.targets.places import blamed
-from leakbench.targets.program import Frame, Program
+from leakbench.targets.elf.program import Frame, Program
+from leakbench.targets.host.program import text_of
+from leakbench.targets.toolchain.build import Build
+from leakbench.targets.toolchain.places import blamed
 
 _KINDS: dict[str, tuple[Kind, str]] = {
     "UninitCondition": ("branch", "A conditional jump depends on the secret."),

@@ -14,7 +14,7 @@ from xml.etree import ElementTree
 from leakbench.ctcheck.exploration import Series
 from leakbench.ctcheck.host_explorer import NOT_MADE, calls_of
 from leakbench.errors import KernelError
-from leakbench.targets.host import Events, HostProgram, Parameter
+from leakbench.targets.host.program import Events, HostProgram, Parameter
 
 _SECONDS = 1800
 _OPTIONAL_SECONDS = 3.0  # of processor time, for the series that a budget may leave out

@@ -6,9 +6,9 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import numpy as np
 
-from leakbench.targets.arguments import Argument
 from leakbench.targets.inputs import Frames, Inputs
-from leakbench.targets.manifest import CLASS, RANDOMBYTES, SEED
+from leakbench.targets.manifests.arguments import Argument
+from leakbench.targets.manifests.manifest import CLASS, RANDOMBYTES, SEED
 
 # The values of one call, by argument: a number for all its elements, or None for a seeded draw.
 # An argument that is left out keeps its held value.

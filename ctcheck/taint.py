@@ -4,21 +4,23 @@ import math
 import re
 from collections.abc import Sequence
 
+from leakbench.ctcheck.check import JobContext
 from leakbench.ctcheck.evidence import MARKED, Call, Evidence, origin_name
 from leakbench.ctcheck.exploration import Series, Trial, explore
 from leakbench.ctcheck.public_values import PublicValues
+from leakbench.ctcheck.tracking import TrackingCheck, TrackingSettings
 from leakbench.ctcheck.wording import timing_assumptions
 from leakbench.errors import KernelError
-from leakbench.results import Declassification, Finding, Kind, Metrics, Outcome, counted
-from leakbench.settings import Advance, Settings
-from leakbench.targets import _emulator
-from leakbench.targets.build import Build
-from leakbench.targets.cores.flow import Leak
-from leakbench.targets.emulator import Attempt, Emulator
+from leakbench.metrics import Metrics, TaintMetrics
+from leakbench.results import Declassification, Finding, Kind, Outcome, counted
+from leakbench.simulator import _emulator
+from leakbench.simulator.emulator import Attempt, Emulator
+from leakbench.simulator.isa.flow import Leak
 from leakbench.targets.faults import without_prepares_randombytes
 from leakbench.targets.inputs import Inputs, cases_of
-from leakbench.targets.manifest import SEED
-from leakbench.targets.places import blamed
+from leakbench.targets.manifests.manifest import SEED
+from leakbench.targets.toolchain.build import Build, Capability
+from leakbench.targets.toolchain.places import blamed
 
 # One call shows all that its path depends on. More calls take more paths, so they are made until
 # they have run so many instructions: once with the held inputs, and once more with others.
@@ -59,30 +61,35 @@ def tracker_for(emulator: Emulator) -> _emulator.Tracker:
     return _emulator.Tracker(secret + seed, public * prepared + secret, 1 << len(slots))
 
 
-def run(build: Build, settings: Settings, jobs: int, advance: Advance) -> list[Outcome]:
-    manifest, cases = build.manifest, cases_of(build.manifest)
-    evidence, instructions, stack = Evidence(build), 0, 0
-    unread = [secret.name for secret in manifest.secrets]
-    for done, case in enumerate(cases, start=1):
-        inputs = Inputs(manifest, build.platform.pointer_size, settings.seed, case)
-        follower = _Follower(Emulator(build, inputs, settings.assume), evidence)
-        evidence.failure = follower.follow_held_calls()
-        if not evidence.failure:
-            follower.follow_further_calls()
-            unread = [name for name in follower.unread_secrets() if name in unread]
-        follower.finish()
-        instructions += follower.instructions
-        stack = max(stack, follower.emulator.stack_used)
-        if evidence.failure:
-            break
-        advance(done, len(cases))
-    clean = (
-        f"No leak found in {counted(evidence.calls, 'simulated call')}: no branch, address or "
-        "variable-time instruction of the model depended on the secret."
-    )
-    assumptions = [*timing_assumptions(settings.assume), *_ASSUMPTIONS]
-    metrics: Metrics = {"instructions": instructions, "stack_bytes": stack}
-    return [evidence.outcome(clean, assumptions, unread, metrics)]
+class Taint(TrackingCheck):
+    name = "taint"
+    needs = Capability.EMULATION
+    metrics_type = TaintMetrics
+
+    def run(self, build: Build, settings: TrackingSettings, context: JobContext) -> list[Outcome]:
+        manifest, cases = build.manifest, cases_of(build.manifest)
+        evidence, instructions, stack = Evidence(build), 0, 0
+        unread = [secret.name for secret in manifest.secrets]
+        for done, case in enumerate(cases, start=1):
+            inputs = Inputs(manifest, build.platform.pointer_size, settings.seed, case)
+            follower = _Follower(Emulator(build, inputs, settings.assume), evidence)
+            evidence.failure = follower.follow_held_calls()
+            if not evidence.failure:
+                follower.follow_further_calls()
+                unread = [name for name in follower.unread_secrets() if name in unread]
+            follower.finish()
+            instructions += follower.instructions
+            stack = max(stack, follower.emulator.stack_used)
+            if evidence.failure:
+                break
+            context.advance(done, len(cases))
+        clean = (
+            f"No leak found in {counted(evidence.calls, 'simulated call')}: no branch, address or "
+            "variable-time instruction of the model depended on the secret."
+        )
+        assumptions = [*timing_assumptions(settings.assume), *_ASSUMPTIONS]
+        metrics: Metrics = {"instructions": instructions, "stack_bytes": stack}
+        return [evidence.outcome(clean, assumptions, unread, metrics)]
 
 
 class _Explorer:

@@ -17,7 +17,7 @@ from leakbench.ctcheck.host_code import Instruction, decode
 from leakbench.results import Kind
 from leakbench.settings import Assumed
 from leakbench.targets.cache import cached, sha256, stored
-from leakbench.targets.program import Program
+from leakbench.targets.elf.program import Program
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ from collections.abc import Collection, Sequence
 
 from leakbench.results import Finding, counted
 from leakbench.settings import Assumed
-from leakbench.targets.manifest import CLASS, SEED, Manifest
+from leakbench.targets.manifests.manifest import CLASS, SEED, Manifest
 
 _NOUNS = {"branch": "a branch", "address": "an address", "latency": "an instruction's time"}
 _FIXED_TIME: dict[Assumed, str] = {

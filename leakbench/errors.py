@@ -3,10 +3,6 @@
 import errno
 import os
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
-
-if TYPE_CHECKING:
-    from leakbench.results import Location
 
 
 class LeakbenchError(Exception):
@@ -26,14 +22,14 @@ class BuildError(LeakbenchError):
 
 
 class MissingToolError(LeakbenchError):
-    """A program that a platform needs is not installed. Its checks are skipped."""
+    """A program or an instrument that a platform needs is missing. Its checks are skipped."""
 
 
 class KernelError(LeakbenchError):
     """The function under test crashed, hung, left its buffers or returned a wrong result."""
 
-    def __init__(self, what: str, stack: Sequence["Location"] = ()) -> None:
-        """`stack` is where it happened, innermost frame first."""
+    def __init__(self, what: str, stack: Sequence[object] = ()) -> None:
+        """`stack` has the locations where it happened, innermost frame first."""
         place = ", called from ".join(str(frame) for frame in stack[:4])
         super().__init__(f"{what}; in {place}" if place else what)
 

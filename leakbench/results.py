@@ -1,15 +1,18 @@
-"""What a run found: the types behind results.json, whose format docs/results.md describes."""
+"""The types behind results.json, whose format docs/results.md describes."""
 
 import json
-from collections.abc import Iterable
+from collections.abc import Callable, Mapping
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Literal, NamedTuple, TypeVar
+from typing import Annotated, Any, Literal, NamedTuple, Self
 
-from pydantic import ValidationError
+from pydantic import ValidationError, WrapValidator
 
 from leakbench.errors import InputError
-from leakbench.exhibits import Chart, Group, Histogram, Location, Record, TracePlot
+from leakbench.figures import Chart, Group, Histogram, TracePlot
+from leakbench.locations import Location
+from leakbench.metrics import Metrics
+from leakbench.record import Record
 
 __all__ = ["Claim", "Cost", "Finding", "Location", "Result", "Run", "RunWarning", "load_run"]
 
@@ -19,14 +22,9 @@ RESULTS_FILE = "results.json"
 Verdict = Literal["leak", "no-leak-found", "inconclusive", "skipped", "error"]
 Kind = Literal["branch", "address", "latency", "timing", "power"]
 Study = Literal["grouped", "chi2", "bivariate", "snr", "information", "cpa", "template"]
-CheckName = Literal["ctgrind", "taint", "dudect", "tvla", Study]
 MEASURES = "snr", "information", "cpa", "template"  # these studies expect no verdict by default
 Channel = Literal["control", "address", "data", "power"]
 Level = Literal["O0", "O1", "O2", "O3", "Os", "Oz"]
-Metrics = dict[str, bool | int | float | str | None]
-
-# Strict JSON has no infinity. A t this large is stored in its place, beside a flag.
-T_CAP = 1e6
 
 
 class Finding(Location):
@@ -59,15 +57,23 @@ class Declassification(Location):
 
 
 class Slot(NamedTuple):
-    """What tells the results of one check on one build apart."""
+    """The channel, order and subject that tell one check's results on one build apart."""
 
     channel: Channel | None = None
     order: int | None = None
     subject: str | None = None
 
 
+def _flat_and_in_order(given: Any, validate: Callable[[Any], dict[str, Any]]) -> dict[str, Any]:
+    """Validate metrics. Keys that this version does not know stay, if each holds one value."""
+    valid = validate(given)
+    if nested := [key for key, value in valid.items() if isinstance(value, list | dict)]:
+        raise ValueError(f"`{nested[0]}` must be a number, a string, a boolean or null")
+    return {key: valid[key] for key in given}
+
+
 class Outcome(Record):
-    """What a check says of one build, on one channel, order and subject where it has them."""
+    """A check's verdict on one build, for one slot, with its evidence."""
 
     channel: Channel | None = None
     order: int | None = None
@@ -76,7 +82,7 @@ class Outcome(Record):
     reason: str | None = None
     summary: str | None = None
     findings: list[Finding] = []
-    metrics: Metrics = {}
+    metrics: Annotated[Metrics, WrapValidator(_flat_and_in_order)] = {}
     declassified: list[Declassification] = []
     never_executed: list[Location] = []
     assumptions: list[str] = []  # what the verdict took for granted, a sentence each
@@ -93,6 +99,15 @@ class Outcome(Record):
     @property
     def slot(self) -> Slot:
         return Slot(self.channel, self.order, self.subject)
+
+    @property
+    def text(self) -> str:
+        """One sentence on the verdict: the summary, or the reason that there is none."""
+        return self.reason or self.summary or self.verdict
+
+    def with_metrics(self, more: Mapping[str, object]) -> Self:
+        """Return a copy that has these metrics too."""
+        return self.model_copy(update={"metrics": {**self.metrics, **more}})
 
 
 class Expected(Record):
@@ -119,9 +134,9 @@ class _OfBuild(Record):
 
 
 class Cell(_OfBuild):
-    """Which check ran on which build of which target."""
+    """One check of one build of one target."""
 
-    check: CheckName
+    check: str
 
 
 class Result(Outcome, Cell):
@@ -156,14 +171,9 @@ class Result(Outcome, Cell):
         """Whether it has a verdict, and no accepted leak hides a gap in the check."""
         return self.decided and not (self.accepted and self.incomplete)
 
-    @property
-    def text(self) -> str:
-        """One sentence on the verdict: the summary, or the reason that there is none."""
-        return self.reason or self.summary or self.verdict
-
 
 class Cost(_OfBuild):
-    """What a call with random secrets costs on an emulated core. `cycles` is the modelled mean."""
+    """The cost of a call with random secrets on an emulated core. `cycles` is the modelled mean."""
 
     calls: int
     cycles: int
@@ -186,7 +196,7 @@ class Excerpt(_OfBuild):
 
 
 class Claim(Record):
-    """What a paper says, and what the run's `results` with these indices make of it."""
+    """A paper's claim, judged by the run's `results` with these indices."""
 
     paper: str
     claim: str
@@ -196,7 +206,7 @@ class Claim(Record):
 
 
 class BuildRecord(_OfBuild):
-    """How one binary was made."""
+    """The compiler, flags and inputs from which one binary was made."""
 
     compiler_version: str
     flags: list[str]
@@ -235,7 +245,7 @@ class RunWarning(Record):
 
 
 class Provenance(Record):
-    """What it takes to repeat a run. `complete` is false until its last check has ended."""
+    """The facts needed to repeat a run. `complete` is false until its last check has ended."""
 
     campaign: str = ""
     seed: int = 0
@@ -308,20 +318,6 @@ def load_run(path: str | Path) -> Run:
         raise InputError(f"{file}: {'.'.join(map(str, first['loc']))}: {first['msg']}") from None
 
 
-AnyOutcome = TypeVar("AnyOutcome", bound=Outcome)
-
-
-def worst(outcomes: Iterable[AnyOutcome]) -> AnyOutcome:
-    """Return the most alarming outcome: by verdict, then by the largest t."""
-    rank = ["no-leak-found", "skipped", "inconclusive", "error", "leak"]
-    return max(outcomes, key=lambda o: (rank.index(o.verdict), o.metrics.get("max_t") or 0))
-
-
 def counted(number: int, noun: str) -> str:
     """Return "1 line" or "1,200 lines"."""
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
-
-
-def capped_t(t: float) -> Metrics:
-    """Return the metrics that hold the size of a t, which may be infinite."""
-    return {"max_t": min(abs(t), T_CAP), "max_t_capped": abs(t) > T_CAP}

@@ -1,16 +1,20 @@
-"""How much the checks measure, and how they report their progress."""
+"""The base classes of settings, and the types that several settings share.
+
+Each check and each platform defines its own subclass of `Settings`. A campaign file has the keys
+of all of them side by side, and a job is given only its own.
+"""
 
 import math
-from collections.abc import Callable
-from typing import Annotated, Any, Literal, cast
+from collections.abc import Callable, Iterable
+from copy import copy
+from pathlib import Path
+from typing import Annotated, Any, ClassVar, Literal, Self, TypeVar, cast, get_args
 
-from pydantic import AfterValidator, BeforeValidator, Field
+from pydantic import BeforeValidator, Field, create_model
 
+from leakbench.metrics import METRICS_OF_CHECK
 from leakbench.results import Channel
-from leakbench.subjects import Secret, check_observed, span_of
-from leakbench.tomlfile import Choices, Many, Name, Table
-
-MAX_BOARD_SAMPLES = 2_000_000
+from leakbench.tomlfile import Choices, Name, Table, one_of
 
 Order = Annotated[int, Field(ge=1, le=3)]
 # Classes of instructions that count as fixed-time unless the setting `assume` names them.
@@ -41,73 +45,66 @@ class About(Table):
     notes: Annotated[str, Field(max_length=100_000)] | None = None
 
 
-class BoardSettings(Table):
-    """docs/boards.md gives each one's meaning."""
-
-    scope: Literal["usb", "virtual"] = "usb"
-    scope_model: Literal["nano", "lite", "pro", "husky", "husky-plus"] | None = None
-    serial_number: str | None = None
-    flash: bool = True
-    bitstream: str | None = None
-    gain: Annotated[float, Field(ge=-15, le=65)] | None = None
-    # Every chip runs without wait states up to here.
-    clock: Annotated[float, Field(ge=1e6, le=20e6)] | None = None
-    samples_per_cycle: Annotated[int, Field(ge=1, le=64)] | None = None
-    offset: Annotated[int, Field(ge=0, le=10**9)] = 0
-    samples: Annotated[int, Field(ge=8, le=MAX_BOARD_SAMPLES)] | None = None
-    batch: bool = True
-    segments: bool = True
-    stream: bool = True
-    hours: Annotated[float, Field(gt=0, le=10**5)] | None = None
-    control_every: Annotated[int, Field(ge=0, le=10**9)] = 2000
-    control_traces: Annotated[int, Field(ge=128, le=10_000)] = 128
+T = TypeVar("T", bound=Table)
+Noise = Annotated[float, Field(ge=0, le=64)]  # a standard deviation, in bits
+Channels = Annotated[Choices[Channel], Field(default=[*get_args(Channel)])]
+CheckName = Annotated[str, one_of(METRICS_OF_CHECK)]
 
 
-def _checked(check: Callable[[str], object]) -> AfterValidator:
-    def keep(text: str) -> str:
-        check(text)
-        return text
+class Settings(Table):
+    """The settings of one check or platform. docs/campaigns.md gives each one's meaning."""
 
-    return AfterValidator(keep)
+    # The keys of a group, such as "boards", count only in a run that uses a member of the group.
+    group: ClassVar[str | None] = None
 
+    @classmethod
+    def taken_from(cls, table: Table) -> Self:
+        """Return these settings from a validated table that has their keys among others."""
+        return cls(**{key: getattr(table, key) for key in cls.model_fields})
 
-Span = Annotated[str, _checked(span_of)]
-Noise = Annotated[float, Field(ge=0, le=64)]
-
-
-class StudySettings(Table):
-    """docs/studies.md gives each one's meaning."""
-
-    by: Choices[Annotated[Name, _checked(Secret.of)]] | None = None
-    observe: Choices[Annotated[Name, _checked(check_observed)]] | None = None
-    windows: Annotated[list[Span], Field(min_length=2, max_length=2)] | None = None
-    model: Annotated[str, Field(min_length=1, max_length=4096)] | None = None
-    secret: Name | None = None
-    guesses: (
-        Annotated[
-            list[Annotated[int, Field(gt=-(2**63), lt=2**63 - 1)]],
-            Field(min_length=2, max_length=2),
-        ]
-        | None
-    ) = None
-    noises: Annotated[Choices[Noise], Field(max_length=16)] = Field(
-        default=[1.0, 2.0, 4.0, 8.0, 16.0, 32.0]
-    )
+    def resolved_paths(self, directory: Path) -> dict[str, str]:
+        """Return the settings that name files, with absolute paths, or refuse a missing file."""
+        return {}
 
 
-class Settings(BoardSettings, StudySettings):
-    """The settings of the checks. docs/campaigns.md gives each one's meaning."""
-
+class SeededSettings(Settings):
     seed: Seed = 0
+
+
+class StatisticalSettings(SeededSettings):
     alpha: Annotated[float, Field(ge=1e-30, le=0.5)] = 1e-5
-    channels: Choices[Channel] = Field(default=["control", "address", "data", "power"])
-    orders: Choices[Order] = Field(default=[1])
+
+
+class SamplingSettings(StatisticalSettings):
     traces: Annotated[int, Field(ge=1, le=10**9)] = 2000
+
+
+class PlatformSettings(Settings):
+    @property
+    def is_virtual(self) -> bool:
+        """Whether a simulation stands in for the platform's instruments."""
+        return False
+
+    def shared_by(self, jobs: int) -> Self:
+        """Return the settings of each of so many jobs, among which any budget is divided."""
+        return self
+
+
+class SimulationSettings(PlatformSettings):
     noise: Noise = 4.0
-    measurements: Annotated[int, Field(ge=1, le=10**12)] = 1_000_000
-    seconds: Annotated[float, Field(gt=0, le=10**6)] = 10.0
-    dudect_header: str | None = None
-    store: bool = False
-    stop_early: bool = False
-    assume: Many[Assumed] = Field(default=[])
-    engine: Literal["auto", "unicorn"] = "auto"
+
+
+def with_keys_of(table: type[T], owners: Iterable[type[Settings]]) -> type[T]:
+    """Return a kind of table that also has the keys of each owner. Owners may share a key."""
+    known = dict(table.model_fields)
+    for owner in owners:
+        for key, declared in owner.model_fields.items():
+            first = known.setdefault(key, declared)
+            if (first.annotation, first.default) != (declared.annotation, declared.default):
+                raise TypeError(f"{owner.__name__} gives `{key}` another type or default")
+    added: dict[str, Any] = {
+        key: (declared.annotation, copy(declared))
+        for key, declared in known.items()
+        if key not in table.model_fields
+    }
+    return create_model(table.__name__, __base__=table, **added)

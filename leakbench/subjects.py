@@ -1,8 +1,11 @@
-"""How a study is told which value to group by, and what to observe. docs/studies.md has both."""
+"""Parses the values that a study groups by, and the things that it observes (docs/studies.md)."""
 
 import re
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import get_args
+from typing import Annotated, get_args
+
+from pydantic import AfterValidator
 
 from leakbench.results import Channel
 
@@ -50,3 +53,16 @@ def span_of(text: str) -> range:
     if not found or int(found[1]) >= int(found[2]):
         raise ValueError("write FIRST:END, such as 0:500")
     return range(int(found[1]), int(found[2]))
+
+
+def accepted_by(check: Callable[[str], object]) -> AfterValidator:
+    """Return a validator that keeps a text as it is, unless `check` raises."""
+
+    def keep(text: str) -> str:
+        check(text)
+        return text
+
+    return AfterValidator(keep)
+
+
+Span = Annotated[str, accepted_by(span_of)]

@@ -5,7 +5,7 @@ import reprlib
 import tomllib
 import typing
 import unicodedata
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
@@ -59,6 +59,18 @@ def suggest(word: str, known: Iterable[str]) -> str:
     choices = list(known)
     near = difflib.get_close_matches(word.lower(), choices, n=1)
     return f"did you mean `{near[0]}`?" if near else f"use one of {', '.join(choices)}"
+
+
+def one_of(known: Collection[str]) -> AfterValidator:
+    """Return a validator that accepts the names in `known`, a registry that may still grow."""
+
+    def check(name: str) -> str:
+        if name not in known:
+            *most, last = map(repr, known)
+            raise ValueError(f"it should be {', '.join(most)} or {last}")
+        return name
+
+    return AfterValidator(check)
 
 
 def read_toml(path: Path) -> dict[str, Any]:

@@ -78,8 +78,9 @@ class Assessment:
                 add(build.target, "manifest", build.manifest_sha256, build.manifest, name)
                 add(build.target, "binary", build.sha256, cell_of(build), name)
             for r in run.results:
-                for key in (key for key in r.metrics if key.endswith("_sha256") and r.metrics[key]):
-                    add(r.target, key.removesuffix("_sha256"), r.metrics[key], name_of(r), name)
+                for key, value in r.metrics.items():
+                    if key.endswith("_sha256") and value:
+                        add(r.target, key.removesuffix("_sha256"), value, name_of(r), name)
         return found
 
     def leaking(self, values: bool) -> tuple[int, int]:

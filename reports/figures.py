@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable
 
-from leakbench.exhibits import Chart, Curve
+from leakbench.figures import Chart, Curve
 from leakbench.reports.matrix import basis_of, efforts_of, platforms_of, title_of
 from leakbench.reports.plain import cell_of
 from leakbench.results import Result, counted
@@ -13,7 +13,7 @@ _DRAWN_METRICS = "parted_at", "samples", "recording", "unit"
 
 def plot(result: Result) -> dict[str, object]:
     """Return what report.js needs of a result's t-trace or histogram."""
-    metrics = {key: result.metrics[key] for key in _DRAWN_METRICS if key in result.metrics}
+    metrics = {key: result.metrics.get(key) for key in _DRAWN_METRICS if key in result.metrics}
     drawn = result.model_dump(include={"trace", "histogram"})
     return drawn | {"metrics": metrics, "basis": basis_of(result)}
 

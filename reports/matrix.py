@@ -5,7 +5,9 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple, get_args
 
-from leakbench.results import Channel, CheckName, Cost, Result, Run, Study, worst
+from leakbench.metrics import METRICS_OF_CHECK
+from leakbench.results import Channel, Cost, Result, Run, Study
+from leakbench.verdicts import worst
 
 WORDS = {
     "leak": "leak",
@@ -24,7 +26,7 @@ _VARIANTS = ["leaky", "hardened", "isochronous", "constant-time", "shuffled", "m
 class Column(NamedTuple):
     """A check on one platform; or a channel and order of tvla, on whichever platforms ran it."""
 
-    check: CheckName
+    check: str
     channel: Channel | None
     order: int | None
     platform: str | None
@@ -42,7 +44,7 @@ class Column(NamedTuple):
     @property
     def rank(self) -> tuple[int, int, int, tuple[bool, bool, str]]:
         channel = get_args(Channel).index(self.channel) if self.channel else 0
-        check = get_args(CheckName).index(self.check)
+        check = [*METRICS_OF_CHECK, self.check].index(self.check)
         return check, self.order or 0, channel, platform_rank(self.platform or "")
 
 
@@ -115,7 +117,7 @@ class Matrix:
         self.cores = sorted({core for row in self.rows for core in row.costs}, key=platform_rank)
 
     @cached_property
-    def where(self) -> dict[CheckName, str]:
+    def where(self) -> dict[str, str]:
         """The platforms that each check ran on."""
         results = [result for row in self.rows for result in row.results]
         checks = dict.fromkeys(column.check for column in self.columns)

@@ -8,8 +8,9 @@ import shlex
 from collections.abc import Mapping
 from typing import Any
 
-from leakbench.exhibits import Location
-from leakbench.results import BuildRecord, Finding, Metrics, Result, Run, RunWarning
+from leakbench.locations import Location
+from leakbench.metrics import Metrics
+from leakbench.results import BuildRecord, Finding, Result, Run, RunWarning
 
 LEFT_OUT = "[redacted]"
 _MARK = "redacted"  # a key of the provenance's `report`
@@ -82,7 +83,7 @@ def _unseeded(values: Mapping[str, Any]) -> dict[str, Any]:
     }
 
 
-def _metrics(metrics: Metrics) -> Metrics:
+def _metrics(metrics: Metrics) -> dict[str, Any]:
     return {
         key: value
         for key, value in _unseeded(metrics).items()

@@ -12,13 +12,13 @@ from typing import Any
 from elftools.elf.elffile import ELFFile
 
 from leakbench.errors import BuildError, InputError
-from leakbench.targets import harness
 from leakbench.targets.cache import stored
-from leakbench.targets.compilers import BUNDLED, find_compiler
-from leakbench.targets.objects import compile_source
-from leakbench.targets.platforms import HOST
-from leakbench.targets.program import Program, attribute
+from leakbench.targets.elf.program import Program, attribute
+from leakbench.targets.platforms.host import HOST
 from leakbench.targets.sources import HARNESS_DIR, INCLUDE_DIR
+from leakbench.targets.toolchain import harness
+from leakbench.targets.toolchain.compilers import BUNDLED, find_compiler
+from leakbench.targets.toolchain.objects import compile_source
 
 _GUESSED_COUNT = 32
 _LENGTH = re.compile(

@@ -12,9 +12,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from leakbench.errors import KernelError
-from leakbench.targets import _emulator
-from leakbench.targets.arguments import Argument, Held, dtype_of
-from leakbench.targets.manifest import CLASS, MAX_SLOTS, SEED, Manifest
+from leakbench.targets import _inputs
+from leakbench.targets.manifests.arguments import Argument, Held, dtype_of
+from leakbench.targets.manifests.manifest import CLASS, MAX_SLOTS, SEED, Manifest
 
 Frames = NDArray[np.void]
 Numbers = NDArray[np.int64]
@@ -22,7 +22,7 @@ Numbers = NDArray[np.int64]
 Case = Mapping[str, Held]
 
 RETURN = "return"
-HELD = -1  # the donor that stands for the fixed secrets
+HELD = -1  # the reference call that stands for the fixed secrets
 
 _VARIES = {"never": 1, "by-class": 2, "always": 3}
 _PLAN_WORDS = 5 + 15 * (1 + MAX_SLOTS)
@@ -139,17 +139,17 @@ class Inputs:
     def labels(self, traces: Numbers) -> NDArray[np.uint8]:
         """Return each trace's class: 0 has the fixed secrets, and 1 fresh ones."""
         labels = np.zeros(len(traces), np.uint8)
-        _emulator.classes(self.seed, traces, labels)
+        _inputs.classes(self.seed, traces, labels)
         return labels
 
-    def donors(self, traces: Numbers) -> Numbers:
-        """Return, for each trace, the trace whose secrets its class gives it."""
+    def reference_calls(self, traces: Numbers) -> Numbers:
+        """Return the call whose secrets each trace has, which is the trace itself or HELD."""
         return np.where(self.labels(traces), traces, HELD)
 
-    def frames(self, traces: Numbers, donors: Numbers) -> Frames:
-        """Return the frames of `traces`, each with the secrets of its donor."""
+    def frames(self, traces: Numbers, reference_calls: Numbers) -> Frames:
+        """Return the frames of `traces`, each with the secrets of its reference call."""
         frames = np.zeros(len(traces), self.dtype)
-        _emulator.draw(self.plan, traces, donors, as_bytes(frames))
+        _inputs.draw(self.plan, traces, reference_calls, as_bytes(frames))
         return frames
 
     def sample(self, count: int) -> Frames:

@@ -7,18 +7,17 @@ from contextlib import closing, contextmanager, suppress
 
 from support import CLEAN, OUT, arg
 
-from leakbench.campaigns.boards.calls import Calls
-from leakbench.campaigns.boards.check import bench_for
-from leakbench.campaigns.boards.driver import Driver
-from leakbench.campaigns.store import open_store
-from leakbench.campaigns.virtual.scope import Usart, VirtualScope
-from leakbench.settings import Settings
+from leakbench.capture.boards.calls import Calls
+from leakbench.capture.boards.driver import Driver
+from leakbench.capture.boards.factory import bench_for
+from leakbench.capture.boards.virtual.scope import Usart, VirtualScope
+from leakbench.capture.store import open_store
 from leakbench.targets import load_target
-from leakbench.targets.boards import BOARDS
-from leakbench.targets.build import build
-from leakbench.targets.compilers import find_compiler
-from leakbench.targets.image import Image
 from leakbench.targets.inputs import Inputs, cases_of
+from leakbench.targets.platforms.boards import BOARDS
+from leakbench.targets.platforms.scope_settings import BoardSettings
+from leakbench.targets.toolchain.build import Builder
+from leakbench.targets.toolchain.compilers import find_compiler
 
 # Each share on its own, with a public value on the buses in between. It saves registers.
 SHARES = """
@@ -66,11 +65,11 @@ def disk_used(shop):
 @contextmanager
 def driving(shop, target, board="cwlite-arm", cc="zig", opt="O2", **settings):
     """Yield a driver on a virtual bench, and that bench's board."""
-    made = build(load_target(target), BOARDS[board], find_compiler(cc), opt)
-    image = Image(made.path, BOARDS[board]).save(shop.path / "image")
+    made = Builder().build(load_target(target), BOARDS[board], find_compiler(cc), opt)
+    image = BOARDS[board].image(made.path).save(shop.path / "image")
     calls = Calls(made, Inputs(made.manifest, 4, 7, cases_of(made.manifest)[0]))
-    chosen = Settings(scope="virtual", **settings)
-    with closing(bench_for(BOARDS[board], chosen, image)) as bench:
+    chosen = BoardSettings(scope="virtual", **settings)
+    with closing(bench_for(BOARDS[board], chosen, 0, image)) as bench:
         yield Driver(bench, image, calls, chosen), bench.target
 
 

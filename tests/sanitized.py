@@ -10,7 +10,8 @@ import pytest
 FOLDER = Path(os.environ["SANITIZED"])
 os.RTLD_DEEPBIND = 0  # Capstone asks for it, and ASan cannot run with it
 
-for name in ("leakbench.analysis._statistics", "leakbench.targets._emulator"):
+for module in ("analysis._statistics", "targets._inputs", "simulator._emulator"):
+    name = f"leakbench.{module}"
     assert name not in sys.modules, "the usual module is loaded already"
     (path,) = FOLDER.glob(f"{name.rpartition('.')[2]}.*.so")
     assert b"__asan_init" in path.read_bytes()

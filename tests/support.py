@@ -7,18 +7,19 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from leakbench.campaigns import make_campaign, run_campaign
+from leakbench.simulator.emulator import Emulator
 from leakbench.targets import load_target
-from leakbench.targets.build import Builder
-from leakbench.targets.compilers import find_compiler
-from leakbench.targets.emulator import Emulator
-from leakbench.targets.host import HostProgram
+from leakbench.targets.host.program import HostProgram
 from leakbench.targets.inputs import Inputs, cases_of
 from leakbench.targets.platforms import PLATFORMS
+from leakbench.targets.toolchain.build import Builder, Capability
+from leakbench.targets.toolchain.compilers import find_compiler
 
 ROOT = Path(__file__).resolve().parent.parent
 ARM_GCC = "arm-none-eabi-gcc"
 RISCV_GCC = "riscv64-unknown-elf-gcc"
-CORES = [name for name, platform in PLATFORMS.items() if platform.core]
+CORES = [name for name, platform in PLATFORMS.items() if Capability.EMULATION in platform.offers]
+PROCESSORS = ["host", *CORES]
 _SHARED = Builder()
 CLEAN = "no-leak-found"
 # On the first line, so that a kernel's lines keep their numbers.
@@ -51,6 +52,10 @@ def assembly(platform, body):
     if platform == "rv64":
         return f".text\n.global f\n.type f, @function\nf:\n{body}\n"
     return thumb(body).replace(".thumb", ".arm") if platform == "cortex-a9" else thumb(body)
+
+
+def runs_on(target, platform):
+    return PLATFORMS[platform].runs(target)
 
 
 def gcc_for(platform):

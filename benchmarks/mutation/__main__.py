@@ -6,7 +6,7 @@ from collections import Counter, defaultdict
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 
-from leakbench.campaigns.sweep import compilers_on_path
+from leakbench.campaigns.plan.sweep import compilers_on_path
 from mutation.kernels import KERNELS
 from mutation.mutants import HARMLESS, LEAKS, UNMUTATED, mutant, unmutated
 from mutation.trial import AT_ITS_LINE, CLEAN, ELSEWHERE, FAULTS, MADE_HARMLESS, try_mutant

@@ -13,12 +13,12 @@ import numpy as np
 import tomlkit
 
 from leakbench.targets import load_target
-from leakbench.targets.build import Build, build
-from leakbench.targets.compilers import BUNDLED, find_compiler
-from leakbench.targets.host import HostProgram
+from leakbench.targets.host.program import HostProgram
 from leakbench.targets.inputs import Frames, Inputs, cases_of
-from leakbench.targets.parameters import apply_parameters
-from leakbench.targets.platforms import HOST
+from leakbench.targets.manifests.parameters import apply_parameters
+from leakbench.targets.platforms.host import HOST
+from leakbench.targets.toolchain.build import Build, Builder
+from leakbench.targets.toolchain.compilers import BUNDLED, find_compiler
 from leakbench.tomlfile import read_toml
 
 # Those that declassify nothing and are constant-time in every build, with short calls.
@@ -153,7 +153,7 @@ def observe(name: str) -> list[Observed]:
     An instrumented build records the values, so which are secret is known without any check.
     """
     original = load_target(name, parameters=KERNELS[name])
-    plain = build(original, HOST, find_compiler(BUNDLED), "O0")
+    plain = Builder().build(original, HOST, find_compiler(BUNDLED), "O0")
     folders = {original.directory, *map(original.resolve, original.include_dirs)}
     files = sorted(path for path in plain.program.files if path.parent in folders)
     places = [place for path in files for place in _places_in(path)]
@@ -161,7 +161,7 @@ def observe(name: str) -> list[Observed]:
     extra = {"role": "output", "type": "u32", "count": 4 * len(places)}
     with tempfile.TemporaryDirectory() as folder:
         manifest = load_target(write_kernel(name, Path(folder), records, extra))
-        made = build(manifest, HOST, find_compiler(BUNDLED), "O1")
+        made = Builder().build(manifest, HOST, find_compiler(BUNDLED), "O1")
         inputs, frames = witnesses(made)
         seen = HostProgram(made, inputs).call(frames)[EXTRA].reshape(WITNESSES, -1, 4)
     return [

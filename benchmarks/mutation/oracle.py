@@ -16,9 +16,9 @@ import unicorn
 from elftools.elf.elffile import ELFFile
 from unicorn import x86_const
 
-from leakbench.targets.build import Build
-from leakbench.targets.emulator import RECORDING_SAMPLES, Emulator
+from leakbench.simulator.emulator import RECORDING_SAMPLES, Emulator
 from leakbench.targets.inputs import Frames
+from leakbench.targets.toolchain.build import Build
 from mutation.kernels import EXTRA, witnesses
 from mutation.mutants import Mutant
 

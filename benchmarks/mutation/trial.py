@@ -15,9 +15,9 @@ from leakbench.campaigns import make_campaign, run_campaign
 from leakbench.errors import KernelError
 from leakbench.results import Level, Result
 from leakbench.targets import load_target
-from leakbench.targets.build import build
-from leakbench.targets.compilers import find_compiler
 from leakbench.targets.platforms import PLATFORMS
+from leakbench.targets.toolchain.build import Builder
+from leakbench.targets.toolchain.compilers import find_compiler
 from mutation.mutants import LEAKS, Mutant
 from mutation.oracle import is_harmless
 
@@ -52,7 +52,7 @@ def _ending(mutant: Mutant, manifest: Path, result: Result) -> str:
         lines = {(Path(place.file or "").name, place.line) for place in places}
         return AT_ITS_LINE if planted in lines else ELSEWHERE
     compiler = find_compiler(result.compiler)
-    made = build(load_target(manifest), PLATFORMS[result.platform], compiler, result.opt)
+    made = Builder().build(load_target(manifest), PLATFORMS[result.platform], compiler, result.opt)
     with suppress(KernelError):  # a build that cannot be run is not shown to be harmless
         if is_harmless(mutant, made):
             return MADE_HARMLESS

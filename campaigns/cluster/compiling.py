@@ -13,8 +13,8 @@ from pathlib import Path
 from leakbench.campaigns.cluster.connection import Cluster
 from leakbench.errors import LeakbenchError
 from leakbench.targets.cache import sha256
-from leakbench.targets.compilers import Compiler, bundled_directory, find_compiler
-from leakbench.targets.objects import compile_object
+from leakbench.targets.toolchain.compilers import Compiler, bundled_directory, find_compiler
+from leakbench.targets.toolchain.objects import compile_object
 
 _MARKER = re.compile(rb'^# \d+ "(.*)"', re.MULTILINE)
 _BEFORE_PATH = re.compile(r"^(-I|-iquote|-isystem|-idirafter|-include|)(?=/)")

@@ -9,19 +9,20 @@ from typing import Any
 from pydantic import PrivateAttr
 
 from leakbench.results import BuildRecord
-from leakbench.targets.build import Build, Builder
 from leakbench.targets.cache import cached, sha256
-from leakbench.targets.manifest import Manifest
-from leakbench.targets.places import Places
+from leakbench.targets.elf.program import Frame, Program
+from leakbench.targets.manifests.manifest import Manifest
 from leakbench.targets.platforms import PLATFORMS
-from leakbench.targets.program import Frame, Program
+from leakbench.targets.platforms.host import HOST
+from leakbench.targets.toolchain.build import Build, Builder, Platform
+from leakbench.targets.toolchain.places import Places
 
 _PLAIN = {field.name for field in fields(Build)} - {"platform", "path", "builder"}
 
 
 @dataclass(frozen=True)
 class Parcel:
-    """Every path in it is the client's."""
+    """Holds a build and its sources. Every path in it is the client's."""
 
     plain: dict[str, Any]
     platform: str
@@ -44,7 +45,7 @@ class Parcel:
 
         named = Program(manifest.firmware or build.path, follow).files | {manifest.header_path}
         users = [path for path in named if path and build.places.is_users(Frame(None, path))]
-        host = build.on_host() if with_host else None
+        host = build.for_platform(HOST) if with_host else None
         return cls(
             plain={name: getattr(build, name) for name in _PLAIN},
             platform=build.platform.name,
@@ -125,5 +126,7 @@ class _Build(Build):
     def record(self) -> BuildRecord:
         return self.parcel.record
 
-    def on_host(self) -> Build | None:
-        return self.parcel.host.opened() if self.parcel.host else None
+    def for_platform(self, platform: Platform) -> Build | None:
+        """A worker has no sources to build from, so it has only what was sent."""
+        sent = self.parcel.host
+        return sent.opened() if sent and sent.platform == platform.name else None

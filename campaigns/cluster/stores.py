@@ -1,8 +1,8 @@
-"""Sum a trace store on workers, each of which reads its own rows of it."""
+"""Sums a trace store on workers, each of which reads its own rows of it."""
 
 import json
 import platform
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from itertools import pairwise
 from pathlib import Path
@@ -13,10 +13,11 @@ from leakbench.analysis.alignment import align
 from leakbench.analysis.moments import Counts
 from leakbench.campaigns.cluster.connection import Cluster
 from leakbench.campaigns.cluster.tasks import watch
-from leakbench.campaigns.recordings.recording import Recording
-from leakbench.campaigns.recordings.sums import Plan, Totals, add_blocks
-from leakbench.campaigns.recordings.table import Array, Table
-from leakbench.campaigns.store import Store, open_store
+from leakbench.capture.batch import Sink
+from leakbench.capture.recordings.blocks import Plan, add_blocks
+from leakbench.capture.recordings.recording import Recording
+from leakbench.capture.recordings.table import Array, Table
+from leakbench.capture.store import Store, open_store
 from leakbench.errors import ClusterError, InputError
 from leakbench.results import Channel
 
@@ -25,7 +26,7 @@ _FEWEST_VALUES, _MOST_VALUES = 1 << 24, 1 << 28  # in a slice
 
 @dataclass(frozen=True)
 class _Known:
-    """Enough to tell that a worker sees the same store. It may have grown since."""
+    """Identifies a store, so that a worker can tell that it sees the same. It may have grown."""
 
     path: Path
     origin: str
@@ -54,8 +55,8 @@ class SpreadStore:
         self._rows = np.flatnonzero(store.counted)
         cluster.everywhere(_find, self._known)
 
-    def add(self, recording: Recording, plan: Plan, totals: Totals) -> Iterator[int]:
-        """As add_blocks."""
+    def add(self, recording: Recording, plan: Plan, sink: Sink) -> Iterator[int]:
+        """Add the recording to a sink, and yield the number of traces that it has come to."""
         total, width = recording.samples.rows, recording.samples.width
         if len(self._rows) < total:
             raise InputError(f"{recording.path} has changed while it was read: try again")
@@ -65,9 +66,9 @@ class SpreadStore:
         reference = self._rows[recording.aligned_with]
         reading = _Reading(self._known, recording.channel, width, reference, *self._alignment)
         parts = (slice(first, end) for first, end in pairwise([0, *ends]))
-        calls = ((reading, self._rows[part], plan.part(part)) for part in parts)
+        calls = ((reading, self._rows[part], plan.part(part), sink.blank) for part in parts)
         for end, made in zip(ends, self._cluster.each(_sum, calls), strict=True):
-            totals.merge(made)
+            sink.merge(made)
             yield end
 
 
@@ -90,7 +91,7 @@ def _find(known: _Known) -> None:
     _opened(known)
 
 
-def _sum(reading: _Reading, rows: Counts, plan: Plan) -> Totals:
+def _sum(reading: _Reading, rows: Counts, plan: Plan, blank: Callable[[None], Sink]) -> object:
     store, check = _opened(reading.store), watch()
 
     def read(wanted: Counts) -> Array:
@@ -105,7 +106,7 @@ def _sum(reading: _Reading, rows: Counts, plan: Plan) -> Totals:
         return block
 
     table = Table.sliced(len(rows), reading.width, reference.dtype, shifted)
-    totals = Totals.empty(plan)
-    for _ in add_blocks(1, Recording(store.path, table), plan, totals):
+    sink = blank(None)
+    for _ in add_blocks(1, Recording(store.path, table), plan, sink):
         check()
-    return totals
+    return sink.totals()

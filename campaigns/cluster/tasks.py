@@ -13,7 +13,7 @@ from typing import Any
 
 from leakbench.errors import ClusterError, LeakbenchError
 
-_FOLDERS = "analysis", "campaigns", "ctcheck", "targets"
+_FOLDERS = "analysis", "campaigns", "capture", "ctcheck", "simulator", "targets"
 _PACKAGES = "leakbench", "unicorn", "capstone", "numpy", "scipy"
 
 

@@ -1,33 +1,52 @@
 """Emulated traces, of any lengths, laid out in columns."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import Protocol, TypeVar
 
 import numpy as np
 
 from leakbench.analysis.grouping import Mask
-from leakbench.campaigns.engines import FIRST_REFERENCE
-from leakbench.campaigns.sources import Batch, EmulatedSource
-from leakbench.campaigns.studies.evidence import Array, Block, Site
+from leakbench.campaigns.studies.evidence import Array, Block, Notes, Site
 from leakbench.campaigns.studies.observers import addresses_of, path_of
+from leakbench.capture.batch import CallBatch
+from leakbench.capture.emulated import EmulatedSource
+from leakbench.capture.reference import FIRST_REFERENCE, Reference
 from leakbench.results import Channel
 from leakbench.targets.inputs import HELD, Numbers
 
-if TYPE_CHECKING:
-    from leakbench.campaigns.studies.emulated import EmulatedCalls
+T = TypeVar("T")
 
 _OUT_OF_STEP = " Paths part, and the traces were left out of step, which can hide much."
 _IDLE_POWER = 1024
 
 
+class _Calls(Protocol):
+    """The numbered calls whose traces are laid out."""
+
+    count: int
+    notes: Notes
+
+    @property
+    def reference(self) -> Reference: ...
+
+    def draw(self, rows: Numbers) -> tuple[Numbers, Numbers]: ...
+
+    def in_blocks(
+        self, work: Callable[[Numbers], T], rows: Numbers, samples: int
+    ) -> Iterator[T]: ...
+
+
 class Columns:
-    """By time, a call that has ended is idle. By visit, a run that a call did not make is 0 on
-    `control` and `address`, where that is the news, and elsewhere its mean, which adds no noise."""
+    """Lays traces out with a column for each time, or for each visit of an instruction.
+
+    By time, a call that has ended is idle. By visit, a run that a call did not make is 0 on
+    `control` and `address`, where that is the leak, and elsewhere its mean, which adds no noise.
+    """
 
     start = 0
 
-    def __init__(self, calls: "EmulatedCalls", source: EmulatedSource, by_visit: bool) -> None:
+    def __init__(self, calls: _Calls, source: EmulatedSource, by_visit: bool) -> None:
         self._calls, self._source, self._by_visit = calls, source, by_visit
         self._reference = calls.reference
         self.width = self._reference.sites.count if by_visit else self._reference.longest
@@ -70,11 +89,11 @@ class Columns:
             return rows, {channel: each[:, :-1] for channel, each in made.items()}
 
         rows = np.arange(self._calls.count) if wanted is None else np.flatnonzero(wanted)
-        yield from self._calls.owner.spread(work, rows, self._calls.size_for(self.width))
+        yield from self._calls.in_blocks(work, rows, self.width)
         if self._placed < self.width and _OUT_OF_STEP not in self._calls.notes.aside:
             self._calls.notes.aside += _OUT_OF_STEP
 
-    def _lay_out(self, batch: Batch, calls: Numbers, into: dict[Channel, Array]) -> None:
+    def _lay_out(self, batch: CallBatch, calls: Numbers, into: dict[Channel, Array]) -> None:
         """The last column takes the samples that have no other."""
         main, lengths = self._reference.main, np.diff(batch.starts)
         alike = (lengths == len(main)).all() and (batch.fetch.reshape(len(calls), -1) == main).all()

@@ -11,25 +11,26 @@ from numpy.typing import NDArray
 
 from leakbench.analysis.grouping import Mask
 from leakbench.analysis.moments import Counts
-from leakbench.campaigns.reference import Reference
-from leakbench.campaigns.sources import EmulatedSource
+from leakbench.campaigns.studies.arguments import unshared, with_fresh_public_buffers
 from leakbench.campaigns.studies.columns import Columns
 from leakbench.campaigns.studies.evidence import (
     BLOCK_SAMPLES,
     MOST_CALLS,
     OUTPUT,
     Array,
-    Design,
+    Draw,
     Key,
     Notes,
     Site,
 )
 from leakbench.campaigns.studies.observers import code_at, observer_of
+from leakbench.campaigns.studies.settings import StudySettings
+from leakbench.capture.checkpoint import Acquisition, CaptureSettings
+from leakbench.capture.emulated import EmulatedSource
+from leakbench.capture.reference import Reference
+from leakbench.ctcheck.check import JobContext
 from leakbench.errors import InputError
-from leakbench.settings import Advance, Settings
 from leakbench.subjects import Secret
-from leakbench.targets.arguments import Argument
-from leakbench.targets.build import Build
 from leakbench.targets.inputs import (
     HELD,
     RETURN,
@@ -40,6 +41,9 @@ from leakbench.targets.inputs import (
     cases_of,
     describe_case,
 )
+from leakbench.targets.manifests.arguments import Argument
+from leakbench.targets.platforms.bare_metal import EmulatorSettings
+from leakbench.targets.toolchain.build import Build
 from leakbench.tomlfile import suggest
 
 T = TypeVar("T")
@@ -56,27 +60,35 @@ class Emulated:
     def __init__(
         self,
         build: Build,
-        settings: Settings,
+        settings: StudySettings,
+        emulator_settings: EmulatorSettings,
         pool: ThreadPoolExecutor,
-        jobs: int,
-        advance: Advance,
+        context: JobContext,
     ) -> None:
         if settings.traces > MOST_CALLS:
             raise InputError(f"a study makes at most {MOST_CALLS:,} calls: lower `traces`")
         self.build, self.settings = build, settings
-        self._pool, self._jobs, self._advance = pool, jobs, advance
+        self._emulator_settings, self.noise = emulator_settings, emulator_settings.noise
+        self._pool, self._jobs, self._advance = pool, context.cores, context.advance
 
-    def calls(self, design: Design) -> list["EmulatedCalls"]:
+    def source(self, inputs: Inputs, noise: float) -> EmulatedSource:
+        wanted = CaptureSettings(
+            **self.settings.model_dump(include=set(CaptureSettings.model_fields))
+        )
+        emulator_settings = self._emulator_settings.model_copy(update={"noise": noise})
+        return EmulatedSource(Acquisition(self.build, inputs, wanted, emulator_settings))
+
+    def calls(self, draw: Draw) -> list["EmulatedCalls"]:
         cases = cases_of(self.build.manifest)
-        chosen = cases if design == "classes" else cases[:1]
+        chosen = cases if draw == "classes" else cases[:1]
         return [
-            EmulatedCalls(self, design, case, range(self.settings.traces), len(chosen))
+            EmulatedCalls(self, draw, case, range(self.settings.traces), len(chosen))
             for case in chosen
         ]
 
-    def pilot(self, design: Design, count: int) -> "EmulatedCalls":
+    def pilot(self, draw: Draw, count: int) -> "EmulatedCalls":
         case = cases_of(self.build.manifest)[0]
-        return EmulatedCalls(self, design, case, range(_FIRST_PILOT, _FIRST_PILOT + count), 1)
+        return EmulatedCalls(self, draw, case, range(_FIRST_PILOT, _FIRST_PILOT + count), 1)
 
     def spread(self, work: Callable[[Numbers], T], rows: Numbers, size: int) -> Iterator[T]:
         """Yield the work on each run of `rows` in order, with no more under way than cores."""
@@ -93,21 +105,15 @@ class Emulated:
 class EmulatedCalls:
     simulated = True
 
-    def __init__(
-        self, owner: Emulated, design: Design, case: Case, numbers: range, cases: int
-    ) -> None:
+    def __init__(self, owner: Emulated, draw: Draw, case: Case, numbers: range, cases: int) -> None:
         build, settings = owner.build, owner.settings
         self.owner, self.count, self._first = owner, len(numbers), numbers.start
-        self._design, self._manifest = "fresh" if numbers.start else design, build.manifest
-        if design == "held":
-            args = [
-                a.model_copy(update={"vary": "always"}) if _is_free(a) else a
-                for a in build.manifest.args
-            ]
-            self._manifest = build.manifest.model_copy(update={"args": args})
+        self._draw, self._manifest = "fresh" if numbers.start else draw, build.manifest
+        if draw == "held":
+            self._manifest = with_fresh_public_buffers(build.manifest)
         self.inputs = Inputs(self._manifest, build.platform.pointer_size, settings.seed, case)
         self.notes = Notes()
-        if design == "classes":
+        if draw == "classes":
             self.notes.metrics = {
                 "fixed": describe_case(build.manifest, case),
                 "fixed_values": cases,
@@ -119,26 +125,30 @@ class EmulatedCalls:
 
     @cached_property
     def source(self) -> EmulatedSource:
-        return EmulatedSource(self.owner.build, self.inputs, self.owner.settings)
+        return self.owner.source(self.inputs, self.owner.noise)
 
     def draw(self, rows: Numbers) -> tuple[Numbers, Numbers]:
-        """Return the numbers of these calls, and their donors."""
+        """Return the numbers of these calls, and of the calls whose secrets they take."""
         numbers = rows + self._first
-        if self._design == "classes":
-            return numbers, self.inputs.donors(numbers)
-        return numbers, numbers if self._design == "fresh" else np.full(len(rows), HELD)
+        if self._draw == "classes":
+            return numbers, self.inputs.reference_calls(numbers)
+        return numbers, numbers if self._draw == "fresh" else np.full(len(rows), HELD)
 
-    def size_for(self, samples: int) -> int:
+    def in_blocks(self, work: Callable[[Numbers], T], rows: Numbers, samples: int) -> Iterator[T]:
+        """Yield the work on each block of `rows`, in order. A row has so many `samples`."""
+        return self.owner.spread(work, rows, self._size_for(samples))
+
+    def _size_for(self, samples: int) -> int:
         fitting = min(BLOCK_SAMPLES // samples, _FRAME_BYTES // self.inputs.dtype.itemsize)
         return max(1, min(fitting, 4096, -(-self.count // 4)))
 
     @cached_property
     def reference(self) -> Reference:
-        length = Reference(self.source, self.owner.build.places, 1).sites.length
+        length = Reference(self.source.generate, self.owner.build.places, 1).sites.length
         calls = min(
             _MOST_REFERENCES, 2 + self.owner.settings.traces // 4, 2 + _REFERENCE_SAMPLES // length
         )
-        return Reference(self.source, self.owner.build.places, calls, fresh=True)
+        return Reference(self.source.generate, self.owner.build.places, calls, fresh=True)
 
     def classes(self) -> tuple[NDArray[np.uint8], Mask]:
         return self.inputs.labels(np.arange(self.count) + self._first), np.ones(
@@ -158,7 +168,7 @@ class EmulatedCalls:
             after = self.inputs.frames(*self.draw(rows))
             return [each.copy() for each in read(before, after, emulator.time(after)[0])]
 
-        parts = self.owner.spread(work, np.arange(self.count), self.size_for(1))
+        parts = self.in_blocks(work, np.arange(self.count), 1)
         return [np.concatenate(each) for each in zip(*parts, strict=True)]
 
     def _argument(self, name: str) -> tuple[Argument | None, bool]:
@@ -183,7 +193,7 @@ class EmulatedCalls:
         found = [self._argument(name) for name in names]
 
         def read(before: Frames, after: Frames, cycles: Numbers) -> list[Array]:
-            whole = (_unshared(a, after if late else before) for a, late in found)
+            whole = (unshared(a, after if late else before) for a, late in found)
             return [cycles, *(values[:, at] for values, at in zip(whole, elements, strict=True))]
 
         call = any(late for _, late in found)
@@ -217,7 +227,7 @@ class EmulatedCalls:
 
         found = {}
         if traced:
-            parts = self.owner.spread(work, np.arange(self.count), self.size_for(1))
+            parts = self.in_blocks(work, np.arange(self.count), 1)
             columns = zip(*(batch for part in parts for batch in part), strict=True)
             found = dict(zip(traced, map(np.concatenate, columns), strict=True))
         for name, values in found.items():
@@ -235,10 +245,7 @@ class EmulatedCalls:
         return Site(reference.whole_stack_at(site), reference.address_at(site))
 
     def traces(self, by_visit: bool, noiseless: bool = False) -> Columns:
-        settings = self.owner.settings.model_copy(update={"noise": 0.0})
-        source = (
-            EmulatedSource(self.owner.build, self.inputs, settings) if noiseless else self.source
-        )
+        source = self.owner.source(self.inputs, 0.0) if noiseless else self.source
         return Columns(self, source, by_visit)
 
     def key(self, name: str | None) -> Key:
@@ -265,26 +272,3 @@ class EmulatedCalls:
             return []
         firsts = range(0, shared.elements, shared.count or 1)
         return self._survey(lambda before, *_: [before[shared.name][:, at] for at in firsts], False)
-
-
-def _is_free(argument: Argument) -> bool:
-    """Whether a public value may be anything: a buffer, for which the manifest gives none."""
-    return (
-        argument.role == "public"
-        and bool(argument.count)
-        and not (argument.held_values or argument.vary or argument.ctype)
-    )
-
-
-def _unshared(argument: Argument | None, frames: Frames) -> Array:
-    if argument is None:
-        return frames[RETURN][:, None]
-    shares: Array = frames[argument.name].reshape(len(frames), argument.shares, -1)
-    if argument.shares == 1:
-        return shares[:, 0]
-    if not argument.modulus:
-        return np.asarray(np.bitwise_xor.reduce(shares, axis=1))
-    total, modulus = np.zeros(shares[:, 0].shape, np.uint64), np.uint64(argument.modulus)
-    for share in np.moveaxis(shares, 1, 0):
-        total = (total + share.astype(np.uint64)) % modulus
-    return total.astype(shares.dtype)

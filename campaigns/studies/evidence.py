@@ -11,7 +11,8 @@ from leakbench.analysis.correlation import weight
 from leakbench.analysis.grouping import Mask
 from leakbench.analysis.moments import Counts
 from leakbench.errors import InputError
-from leakbench.results import Channel, Location, Metrics
+from leakbench.metrics import Metrics
+from leakbench.results import Channel, Location
 from leakbench.subjects import Secret
 
 Array = NDArray[Any]
@@ -22,7 +23,7 @@ BLOCK_SAMPLES = 1 << 22
 OUTPUT = "output"  # stands for the first output
 
 # Whether the calls have the fixed secrets by a coin, never, or always with fresh public values.
-Design = Literal["classes", "fresh", "held"]
+Draw = Literal["classes", "fresh", "held"]
 
 
 @dataclass(frozen=True)
@@ -61,7 +62,7 @@ class Key:
 
 @dataclass
 class Notes:
-    metrics: Metrics = field(default_factory=dict)
+    metrics: Metrics = field(default_factory=Metrics)
     aside: str = ""  # follows every summary
     blind: str = ""  # why finding nothing would say nothing
     confounded: str = ""  # why a difference may be no leak
@@ -98,11 +99,12 @@ class Calls(Protocol):
 
 class Evidence(Protocol):
     tunable: bool  # whether it can make further calls, and traces without noise
+    noise: float  # the deviation of what it adds to `power`, in bits
 
-    def calls(self, design: Design) -> Sequence[Calls]:
+    def calls(self, draw: Draw) -> Sequence[Calls]:
         """Return those of each fixed value, where that matters."""
 
-    def pilot(self, design: Design, count: int) -> Calls:
+    def pilot(self, draw: Draw, count: int) -> Calls:
         """Return other calls, with fresh secrets, that may choose the samples to test."""
 
 

@@ -5,56 +5,68 @@ import numpy as np
 from leakbench.analysis.grouping import GroupedTest, Mask, Split, grouped_test
 from leakbench.analysis.sequence import detectable_effect
 from leakbench.analysis.significance import FEWEST
-from leakbench.campaigns.sensitivity import gap
 from leakbench.campaigns.studies import verdicts
 from leakbench.campaigns.studies.evidence import Array, Calls, Evidence, Traces, values_of
-from leakbench.campaigns.tvla import Peak
-from leakbench.results import Channel, Finding, Kind, Metrics, Outcome, Slot
-from leakbench.settings import Settings
+from leakbench.campaigns.studies.settings import GroupingSettings
+from leakbench.campaigns.studies.study import StudyCheck
+from leakbench.campaigns.tvla.assessment import Peak
+from leakbench.capture.recordings.recording import Recording
+from leakbench.ctcheck.sensitivity import gap
+from leakbench.metrics import GroupedMetrics, capped_t
+from leakbench.results import Channel, Finding, Kind, Outcome, Slot
 from leakbench.subjects import CHANNELS, Secret
 
 
-def _plan(settings: Settings) -> tuple[list[str], list[Secret]]:
+class GroupedStudy(StudyCheck[GroupingSettings]):
+    name = "grouped"
+    settings_type = GroupingSettings
+    metrics_type = GroupedMetrics
+
+    def observed_by_default(self, recording: Recording) -> list[str]:
+        return [recording.channel] if recording.cycles is None else ["cycles", recording.channel]
+
+    def slots(self, settings: GroupingSettings) -> list[Slot]:
+        observed, secrets = _plan(settings)
+        return [verdicts.slot_of(name, secret) for name in observed for secret in secrets]
+
+    def study(self, evidence: Evidence, settings: GroupingSettings) -> list[Outcome]:
+        (calls,), (observed, secrets) = evidence.calls("fresh"), _plan(settings)
+        outcomes = {
+            verdicts.slot_of(n, s): verdicts.one_valued(calls, verdicts.slot_of(n, s), s)
+            for n in observed
+            for s in secrets
+        }
+        varied = {
+            secret: (values, kept)
+            for secret, (values, kept) in zip(secrets, values_of(calls, secrets), strict=True)
+            if len(np.unique(values[kept])) > 1
+        }
+        counted = [name for name in observed if name not in CHANNELS]
+        for name, counts in zip(counted, calls.observed(counted) if counted else [], strict=True):
+            ordered = (
+                counts
+                if name == "cycles" or name.startswith("runs")
+                else verdicts.by_rarity(counts)
+            )
+            for secret, (values, kept) in varied.items():
+                splits = grouped_test(ordered[kept], values[kept], settings.alpha, settings.seed)
+                slot = verdicts.slot_of(name, secret)
+                outcomes[slot] = _outcome(calls, slot, secret, splits, int(kept.sum()), None, [])
+        if varied and (channels := verdicts.as_channels(observed)):
+            outcomes |= _on_traces(calls, channels, varied, settings)
+        return [*outcomes.values()]
+
+
+def _plan(settings: GroupingSettings) -> tuple[list[str], list[Secret]]:
     observed = settings.observe or ["cycles", *settings.channels]
     return observed, verdicts.secrets_of(settings, "zero", "sign", "magnitude")
-
-
-def slots(settings: Settings) -> list[Slot]:
-    observed, secrets = _plan(settings)
-    return [verdicts.slot_of(name, secret) for name in observed for secret in secrets]
-
-
-def run(evidence: Evidence, settings: Settings) -> list[Outcome]:
-    (calls,), (observed, secrets) = evidence.calls("fresh"), _plan(settings)
-    outcomes = {
-        verdicts.slot_of(n, s): verdicts.one_valued(calls, verdicts.slot_of(n, s), s)
-        for n in observed
-        for s in secrets
-    }
-    varied = {
-        secret: (values, kept)
-        for secret, (values, kept) in zip(secrets, values_of(calls, secrets), strict=True)
-        if len(np.unique(values[kept])) > 1
-    }
-    counted = [name for name in observed if name not in CHANNELS]
-    for name, counts in zip(counted, calls.observed(counted) if counted else [], strict=True):
-        ordered = (
-            counts if name == "cycles" or name.startswith("runs") else verdicts.by_rarity(counts)
-        )
-        for secret, (values, kept) in varied.items():
-            splits = grouped_test(ordered[kept], values[kept], settings.alpha, settings.seed)
-            slot = verdicts.slot_of(name, secret)
-            outcomes[slot] = _outcome(calls, slot, secret, splits, int(kept.sum()), None, [])
-    if varied and (channels := verdicts.as_channels(observed)):
-        outcomes |= _on_traces(calls, channels, varied, settings)
-    return [*outcomes.values()]
 
 
 def _on_traces(
     calls: Calls,
     channels: list[Channel],
     varied: dict[Secret, tuple[Array, Mask]],
-    settings: Settings,
+    settings: GroupingSettings,
 ) -> dict[Slot, Outcome]:
     traces, wanted = calls.traces(by_visit=True), np.zeros(calls.count, np.bool_)
     tests, places = {}, {}
@@ -95,7 +107,7 @@ def _outcome(
 ) -> Outcome:
     judged = [s for s in splits if s.traces >= FEWEST and np.isfinite(s.assessment.threshold[0])]
     made, observed = verdicts.noun(calls, used, slot), str(slot.subject).partition(" by ")[0]
-    metrics: Metrics = {"traces" if traces else "calls": used}
+    metrics = verdicts.count_metric(slot, used)
     leaking = [split for split in splits if split.leaks]
     if others and not any(split.assessment.leaking.size for split in leaking):
         summary = f"Leak in {made}, by {secret.text}. {others[0].detail}"
@@ -107,14 +119,15 @@ def _outcome(
         )
         return verdicts.undecided(calls, slot, reason, metrics)
     split = max(candidates, key=lambda s: abs(s.assessment.t[s.assessment.peak]))
-    found, peak = split.assessment, Peak.of(split.assessment, None)
-    metrics |= {key: peak.metrics[key] for key in ("max_t", "max_t_capped", "threshold")}
+    found, peak = split.assessment, Peak.of(split.assessment)
+    metrics = {**metrics, **capped_t(peak.size)}
+    metrics["threshold"] = peak.limit
     metrics |= {"cut": split.cut, "each_group": split.traces}
     more = {"trace": verdicts.t_plot(traces, found)} if traces else {}
     if not split.leaks:
         best = min(judged, key=lambda split: split.traces)
         effect = detectable_effect(best.assessment.threshold[0], [best.traces] * 2)
-        summary = f"No dependence of {observed} on {secret.text} found in {made} ({peak.largest})."
+        summary = f"No dependence of {observed} on {secret.text} found in {made} ({peak})."
         caught = gap(effect, "a sample that every trace has" if traces else f"the {observed}")
         if small := [f"{s.cut:,g}" for s in splits if s.traces < best.traces]:
             caught += (
@@ -124,7 +137,7 @@ def _outcome(
         return verdicts.clean(
             calls, slot, summary, metrics | {"detectable_effect": effect}, caught, **more
         )
-    how = peak.largest if found.leaking.size else "by Fisher's exact test"
+    how = str(peak) if found.leaking.size else "by Fisher's exact test"
     if traces and slot.channel:
         metrics |= {"leaking_samples": len(found.leaking), "at_sample": traces.start + found.peak}
         detail = f"Whether this runs, or what it handles, depends on {secret.text}."

@@ -9,12 +9,12 @@ from numpy.typing import NDArray
 
 from leakbench.analysis.moments import Counts
 from leakbench.analysis.paths import Addresses
-from leakbench.campaigns.sources import Batch
+from leakbench.capture.batch import CallBatch
 from leakbench.errors import InputError
 from leakbench.subjects import line_of
-from leakbench.targets.build import Build
+from leakbench.targets.toolchain.build import Build
 
-Observer = Callable[[Batch], Counts]
+Observer = Callable[[CallBatch], Counts]
 
 
 def observer_of(name: str, build: Build) -> Observer:
@@ -53,20 +53,20 @@ def _sequence(words: Addresses, starts: Counts) -> Counts:
     return np.diff(sums[starts]).view(np.int64)
 
 
-def path_of(batch: Batch) -> Counts:
+def path_of(batch: CallBatch) -> Counts:
     return _sequence(batch.fetch, batch.starts)
 
 
-def addresses_of(batch: Batch) -> Counts:
+def addresses_of(batch: CallBatch) -> Counts:
     accesses = np.flatnonzero(batch.bus)
     return _sequence(batch.bus[accesses], np.searchsorted(accesses, batch.starts))
 
 
-def _runs(code: Addresses, batch: Batch) -> Counts:
+def _runs(code: Addresses, batch: CallBatch) -> Counts:
     return np.diff(np.searchsorted(np.flatnonzero(np.isin(batch.fetch, code)), batch.starts))
 
 
-def _last_address(code: Addresses, batch: Batch) -> Counts:
+def _last_address(code: Addresses, batch: CallBatch) -> Counts:
     """Return a hash of what each instruction of the line accessed when it last ran."""
     accesses = np.flatnonzero(np.isin(batch.fetch, code) & (batch.bus != 0))[::-1]
     calls = np.searchsorted(batch.starts, accesses, "right") - 1

@@ -8,12 +8,11 @@ from numpy.typing import NDArray
 
 from leakbench.analysis.grouping import Mask
 from leakbench.analysis.moments import Counts
-from leakbench.campaigns.recordings.classes import label_table
-from leakbench.campaigns.recordings.design import Design, order_of
-from leakbench.campaigns.recordings.recording import Recording
-from leakbench.campaigns.recordings.sums import lengths_of
-from leakbench.campaigns.studies.evidence import MOST_CALLS, OUTPUT, Array, Block, Key, Notes
-from leakbench.campaigns.studies.evidence import Design as Kind
+from leakbench.campaigns.studies.evidence import MOST_CALLS, OUTPUT, Array, Block, Draw, Key, Notes
+from leakbench.capture.recordings.labels import label_table
+from leakbench.capture.recordings.layout import order_of
+from leakbench.capture.recordings.recording import Recording
+from leakbench.capture.recordings.source import RecordedSource
 from leakbench.errors import InputError
 from leakbench.results import Channel
 from leakbench.subjects import Secret
@@ -32,28 +31,26 @@ def _among(recording: Recording, kept: Mask) -> Recording:
 
 
 class Recorded:
-    """The evidence, its one set of calls, and their traces. `design` splits them into classes.
+    """Presents a recorded source as the evidence, as its one set of calls, and as their traces.
 
-    If `kept` is given, it has only those traces, and numbers them from 0.
+    If the source keeps only some of its traces, they are numbered from 0.
     """
 
-    tunable = False
+    tunable, noise = False, 0.0
 
     def __init__(
         self,
-        recording: Recording,
-        window: range,
-        design: Callable[[], Design],
+        source: RecordedSource,
         labels: tuple[Path | None, str | None],
         interleaved: bool,
         taken: Callable[[int], None],
-        kept: Mask | None = None,
     ) -> None:
-        self._recording, self._window, self._design = recording, window, design
+        recording, window, kept = source.recording, source.samples, source.kept
+        self._source, self._recording, self._window = source, recording, window
         self._labels, self._interleaved, self._taken = labels, interleaved, taken
         self._kept = np.ones(recording.samples.rows, np.bool_) if kept is None else kept
         self._samples = recording if kept is None else _among(recording, kept)
-        lengths = lengths_of(recording)
+        lengths = source.lengths
         self._lengths = None if lengths is None else lengths[self._kept]
         self._cycles = None if recording.cycles is None else recording.cycles[self._kept]
         self._absent: Array | None = None
@@ -61,24 +58,22 @@ class Recorded:
         self.width, self.start = len(window), window.start
         if self.count > MOST_CALLS:
             raise InputError(f"a study takes at most {MOST_CALLS:,} traces")
-        notes = list(recording.notes)
-        if len(window) < recording.samples.width:
-            notes.append(f"Only samples {window[0]:,} to {window[-1]:,} were used.")
-        self.notes = Notes(aside="".join(f" {note}" for note in notes), blind=recording.doubt)
+        aside = "".join(f" {note}" for note in source.notes("used"))
+        self.notes = Notes(aside=aside, blind=recording.doubt)
 
-    def calls(self, design: Kind) -> list["Recorded"]:
+    def calls(self, draw: Draw) -> list["Recorded"]:
         return [self]
 
-    def pilot(self, design: Kind, count: int) -> "Recorded":
+    def pilot(self, draw: Draw, count: int) -> "Recorded":
         raise InputError("a recording has no further calls")
 
     def classes(self) -> tuple[NDArray[np.uint8], Mask]:
-        design = self._design()
-        if design.order in ("runs", "sorted"):
+        layout = self._source.layout
+        if layout.order in ("runs", "sorted"):
             self.notes.confounded = _NOT_INTERLEAVED
-        even = design.groups.get("balanced")
+        even = layout.groups.get("balanced")
         members = even.members[self._kept] if even else np.ones(self.count, np.bool_)
-        return design.labels[self._kept], members
+        return layout.labels[self._kept], members
 
     def check_order(self, values: Array) -> None:
         if values.size and values.min() < values.max() and not self._interleaved:

@@ -9,29 +9,20 @@ import numpy as np
 from leakbench.analysis.grouping import Mask, grouped_test
 from leakbench.analysis.moments import Counts, Floats
 from leakbench.analysis.ttest import Assessment
-from leakbench.campaigns.attribution import KINDS, plot_of
-from leakbench.campaigns.sensitivity import would_catch
 from leakbench.campaigns.studies.evidence import OUTPUT, Array, Calls, Site, Traces
+from leakbench.campaigns.studies.settings import GroupingSettings, StudySettings
+from leakbench.campaigns.tvla.attribution import KINDS, plot_of
+from leakbench.ctcheck.sensitivity import would_catch
 from leakbench.errors import InputError
-from leakbench.exhibits import TracePlot
-from leakbench.results import (
-    T_CAP,
-    Channel,
-    Finding,
-    Kind,
-    Location,
-    Metrics,
-    Outcome,
-    Slot,
-    counted,
-)
-from leakbench.settings import Settings
+from leakbench.figures import TracePlot
+from leakbench.metrics import T_CAP, Metrics
+from leakbench.results import Channel, Finding, Kind, Location, Outcome, Slot, counted
 from leakbench.subjects import CHANNELS, Secret
-from leakbench.targets.faults import in_doubt
-from leakbench.targets.places import blamed
+from leakbench.targets.toolchain.places import blamed
+from leakbench.verdicts import in_doubt
 
 
-def secrets_of(settings: Settings, *parts: str) -> list[Secret]:
+def secrets_of(settings: GroupingSettings, *parts: str) -> list[Secret]:
     """`parts` are those of the first output, for a study that is told none."""
     return [Secret.of(text) for text in settings.by or [f"{OUTPUT}:{part}" for part in parts]]
 
@@ -40,7 +31,7 @@ def as_channels(observed: Sequence[str]) -> list[Channel]:
     return [channel for name in observed for channel in CHANNELS if channel == name]
 
 
-def channels_of(settings: Settings, every: bool = False) -> list[Channel]:
+def channels_of(settings: StudySettings, every: bool = False) -> list[Channel]:
     """Those that `observe` names. By default `every` one of `channels`, or else power alone."""
     if not settings.observe:
         return settings.channels if every or "power" not in settings.channels else ["power"]
@@ -53,8 +44,22 @@ def slot_of(observed: str, secret: Secret) -> Slot:
     return Slot(next(iter(as_channels([observed])), None), None, f"{observed} by {secret.text}")
 
 
+def slots_by_value(settings: GroupingSettings) -> list[Slot]:
+    """Return a slot for each channel against each value, which is by default the first output."""
+    return [
+        slot_of(c, secret)
+        for secret in secrets_of(settings, "value")
+        for c in channels_of(settings)
+    ]
+
+
 def noun(calls: Calls, count: int, slot: Slot) -> str:
-    return counted(count, "simulated " * calls.simulated + ("trace" if slot.channel else "call"))
+    what = "trace" if slot.channel else "call"
+    return counted(count, f"simulated {what}" if calls.simulated else what)
+
+
+def count_metric(slot: Slot, count: int) -> Metrics:
+    return {"traces": count} if slot.channel else {"calls": count}
 
 
 def leak(calls: Calls, slot: Slot, summary: str, metrics: Metrics, **more: Any) -> Outcome:
@@ -90,7 +95,7 @@ def one_valued(calls: Calls, slot: Slot, secret: Secret) -> Outcome:
         f"{secret.text} is the same in all of {noun(calls, calls.count, slot)}, so there is "
         "nothing to compare: take more, or choose another `by`."
     )
-    return undecided(calls, slot, reason, {"traces" if slot.channel else "calls": calls.count})
+    return undecided(calls, slot, reason, count_metric(slot, calls.count))
 
 
 def _outcome(calls: Calls, slot: Slot, metrics: Metrics, **more: Any) -> Outcome:
@@ -146,8 +151,7 @@ def by_rarity(hashes: Array) -> Array:
 def outline_leaks(
     traces: Traces, channel: Channel, read: Mask, values: Array, alpha: float
 ) -> list[Finding]:
-    """Test what columns cannot show: the lengths, paths or addresses of the calls that were
-    `read`."""
+    """Test what columns cannot show: the lengths, paths or addresses of the calls read."""
     outline = traces.outline(channel)
     kinds: dict[str, Kind] = {"length": "timing", "path": "branch"}
     return [

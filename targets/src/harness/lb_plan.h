@@ -133,9 +133,9 @@ static inline void lb_hold_the_rest(const lb_plan *plan, const lb_slot *slot, ui
     }
 }
 
-/* Fill the slots of `frame` for `trace`, with the secrets of trace `donor`.
- * The donor is the trace itself in the fresh class, and LB_HELD_TRACE in the fixed class. */
-static inline void lb_draw(const lb_plan *plan, uint64_t trace, uint64_t donor, uint8_t *frame)
+/* Fill the slots of `frame` for `trace`, with the secrets of trace `reference`.
+ * That is the trace itself in the fresh class, and LB_HELD_TRACE in the fixed class. */
+static inline void lb_draw(const lb_plan *plan, uint64_t trace, uint64_t reference, uint8_t *frame)
 {
     for (uint64_t k = 0; k < plan->slots; k++) {
         const lb_slot slot = plan->slot[k];
@@ -144,7 +144,7 @@ static inline void lb_draw(const lb_plan *plan, uint64_t trace, uint64_t donor, 
             memset(to, 0, lb_slot_bytes(&slot));
             continue;
         }
-        uint64_t from = slot.varies == LB_ALWAYS ? trace : donor;
+        uint64_t from = slot.varies == LB_ALWAYS ? trace : reference;
         from = slot.varies == LB_NEVER ? LB_HELD_TRACE : from;
         uint64_t stream = LB_STREAM_ARGS + 2 * (k - 1);
         lb_random values = lb_random_start(plan->seed, from, stream);

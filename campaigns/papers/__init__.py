@@ -1,0 +1,1 @@
+"""Judges the claims of the papers by the results of a run."""

@@ -1,0 +1,1 @@
+"""Turns a campaign file or a command line into jobs."""

@@ -1,0 +1,129 @@
+"""The study `information`: the bits of a value that a call's time, path or addresses give away."""
+
+import numpy as np
+
+from leakbench.analysis.information import CONFIDENCE, mutual_information
+from leakbench.analysis.moments import Counts
+from leakbench.analysis.significance import FEWEST
+from leakbench.campaigns.studies import verdicts
+from leakbench.campaigns.studies.evidence import Array, Calls, Evidence, values_of
+from leakbench.campaigns.studies.grouped import count_finding
+from leakbench.campaigns.studies.settings import GroupingSettings
+from leakbench.campaigns.studies.study import StudyCheck
+from leakbench.capture.recordings.recording import Recording
+from leakbench.errors import InputError
+from leakbench.figures import Group
+from leakbench.metrics import InformationMetrics, Metrics
+from leakbench.results import Outcome, Slot
+from leakbench.subjects import CHANNELS, COUNTS, Secret
+
+_MOST_GROUPS = 16
+
+
+class InformationStudy(StudyCheck[GroupingSettings]):
+    name = "information"
+    settings_type = GroupingSettings
+    metrics_type = InformationMetrics
+
+    def observed_by_default(self, recording: Recording) -> list[str]:
+        return ["cycles", recording.channel]
+
+    def slots(self, settings: GroupingSettings) -> list[Slot]:
+        observed, secrets = _plan(settings)
+        return [verdicts.slot_of(name, secret) for secret in secrets for name in observed]
+
+    def study(self, evidence: Evidence, settings: GroupingSettings) -> list[Outcome]:
+        (calls,), (observed, secrets) = evidence.calls("fresh"), _plan(settings)
+        values, counts = values_of(calls, secrets), calls.observed(observed)
+        return [
+            _outcome(calls, name, secret, seen[kept], known[kept], settings.alpha)
+            for secret, (known, kept) in zip(secrets, values, strict=True)
+            for name, seen in zip(observed, counts, strict=True)
+        ]
+
+
+def _plan(settings: GroupingSettings) -> tuple[list[str], list[Secret]]:
+    if not (observed := [name for name in settings.observe or COUNTS if name not in CHANNELS]):
+        raise InputError(
+            "information needs one number for each call: `observe` cycles, "
+            "path or addresses. For traces, use snr or template"
+        )
+    return observed, verdicts.secrets_of(settings, "magnitude")
+
+
+def _groups(seen: Counts, values: Array) -> list[Group]:
+    """Return the commonest, in order."""
+    kinds, counts = np.unique(seen, return_counts=True)
+    usual = values[seen == kinds[counts.argmax()]]
+    beyond = (values < usual.min()) | (values > usual.max())
+    members = {
+        kind: seen == kind for kind in np.sort(kinds[np.argsort(-counts)[:_MOST_GROUPS]]).tolist()
+    }
+    return [
+        Group(
+            observed=kind,
+            calls=own.sum(),
+            lowest=values[own].min(),
+            highest=values[own].max(),
+            beyond=beyond[own].sum(),
+        )
+        for kind, own in members.items()
+    ]
+
+
+def _outcome(
+    calls: Calls, name: str, secret: Secret, seen: Counts, values: Array, alpha: float
+) -> Outcome:
+    slot, sizes = verdicts.slot_of(name, secret), np.unique(values, return_counts=True)[1]
+    if len(sizes) < 2:
+        return verdicts.one_valued(calls, slot, secret)
+    found, has_size = (
+        mutual_information(seen, values, alpha),
+        name == "cycles" or name.startswith("runs"),
+    )
+    binned, made = (
+        found.binned_observed or found.binned_values,
+        verdicts.noun(calls, len(seen), slot),
+    )
+    metrics: Metrics = {
+        "calls": len(seen),
+        "bits": found.bits,
+        "bits_low": found.low,
+        "bits_high": found.high,
+    }
+    metrics |= {"entropy": found.entropy, "distinct": len(np.unique(seen)), "lower_bound": binned}
+    more = {"groups": _groups(seen, values) if has_size else []}
+    interval = f"{CONFIDENCE:.0%} interval {found.low:.4f} to {found.high:.4f}"
+    if binned:
+        interval = "a lower bound: more calls would tell more values apart"
+    if found.dependent:
+        summary = (
+            f"Leak in {made}: observing {name} gives {found.bits:.4f} of the {found.entropy:.3g} "
+            f"bits of {secret.text} ({interval})."
+        )
+        return verdicts.leak(
+            calls, slot, summary, metrics, findings=[count_finding(calls, name, secret)], **more
+        )
+    if binned:
+        reason = (
+            f"Too many of {made} are alone in their {name} and {secret.text}, so neighbours were "
+            "joined, which can hide a leak. Take more, a smaller batch, or a part such as a bit."
+        )
+        return verdicts.undecided(calls, slot, reason, metrics)
+    if found.low > 0:
+        reason = (
+            f"In {made}, {name} seems to give {found.bits:.4f} bits ({interval}), "
+            "which chance may explain: take more."
+        )
+        return verdicts.undecided(calls, slot, reason, metrics, **more)
+    if len(seen) - sizes.max() < 4 * FEWEST:
+        reason = f"Too few of {made} differ in {secret.text} for a leak to stand out: take more."
+        return verdicts.undecided(calls, slot, reason, metrics, **more)
+    summary = (
+        f"No dependence of {name} on {secret.text} found in {made}: "
+        f"{found.bits:.4f} bits ({interval})."
+    )
+    metrics["detectable_effect"] = found.detectable
+    return verdicts.clean(
+        calls, slot, summary, metrics, f"about {found.detectable:.2g} bits", **more
+    )

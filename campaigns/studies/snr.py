@@ -1,0 +1,130 @@
+"""The study `snr`: how much of each sample's variance a value explains."""
+
+import numpy as np
+
+from leakbench.analysis.arrays import ratio
+from leakbench.analysis.grouping import Mask
+from leakbench.analysis.moments import Floats
+from leakbench.analysis.sequence import detectable_snr
+from leakbench.analysis.significance import FEWEST, sign_sum_limit
+from leakbench.analysis.snr import SNR
+from leakbench.analysis.thinning import thin
+from leakbench.campaigns.studies import verdicts
+from leakbench.campaigns.studies.evidence import Array, Calls, Evidence, Traces, values_of
+from leakbench.campaigns.studies.settings import GroupingSettings
+from leakbench.campaigns.studies.study import StudyCheck
+from leakbench.figures import Chart, Curve
+from leakbench.metrics import T_CAP, Metrics, SnrMetrics
+from leakbench.results import Channel, Outcome, Slot, counted
+from leakbench.subjects import Secret
+
+
+class SnrStudy(StudyCheck[GroupingSettings]):
+    name = "snr"
+    settings_type = GroupingSettings
+    metrics_type = SnrMetrics
+
+    def slots(self, settings: GroupingSettings) -> list[Slot]:
+        return verdicts.slots_by_value(settings)
+
+    def study(self, evidence: Evidence, settings: GroupingSettings) -> list[Outcome]:
+        (calls,), secrets = evidence.calls("fresh"), verdicts.secrets_of(settings, "value")
+        traces = calls.traces(by_visit=False)
+        return [
+            _outcome(calls, traces, channel, secret, values, kept, settings)
+            for secret, (values, kept) in zip(secrets, values_of(calls, secrets), strict=True)
+            for channel in verdicts.channels_of(settings)
+        ]
+
+
+def halves_of(kept: Mask, seed: int) -> tuple[Mask, Mask]:
+    """Split calls at random, since a recording may be sorted."""
+    first = kept.copy()
+    first[kept] = np.random.default_rng([seed, 1]).permutation(kept.sum()) % 2 == 0
+    return first, kept & ~first
+
+
+def _measure(
+    traces: Traces, channel: Channel, values: Array, kept: Mask, seed: int
+) -> tuple[SNR, Floats, int]:
+    """Return the sums, each sample's `swap_gain`, and the pairs that can add to it.
+
+    Half of the traces give each value its mean, and random pairs of the others are scored by those.
+    A pair's two traces are not at hand together, so its (a + b)² is bounded by 2 (a² + b²).
+    """
+    sums, (first, second) = SNR(values[kept]), halves_of(kept, seed)
+    for rows, block in traces.blocks([channel], first):
+        sums.update(block[channel], values[rows])
+    means, centre, known = sums.departures, sums.mean, sums.counts > 0
+    order, partners = (
+        np.random.default_rng([seed, 3]).permutation(np.flatnonzero(second)),
+        np.arange(len(kept)),
+    )
+    a, b = order[: len(order) // 2 * 2].reshape(2, -1)
+    partners[a], partners[b] = b, a
+    gains, squares = np.zeros((2, traces.width))
+    for rows, block in traces.blocks([channel], second):
+        sums.update(block[channel], values[rows])
+        own, other = sums.index(values[rows]), sums.index(values[partners[rows]])
+        gain = (means[own] - means[other]) * (block[channel] - centre)
+        gains, squares = gains + gain.sum(axis=0), squares + np.einsum("ij,ij->j", gain, gain)
+    telling = (values[a] != values[b]) & known[sums.index(values[a])] & known[sums.index(values[b])]
+    return sums, ratio(gains, np.sqrt(2 * squares)), int(telling.sum())
+
+
+def _outcome(
+    calls: Calls,
+    traces: Traces,
+    channel: Channel,
+    secret: Secret,
+    values: Array,
+    kept: Mask,
+    settings: GroupingSettings,
+) -> Outcome:
+    slot, total = verdicts.slot_of(channel, secret), int(kept.sum())
+    if len(np.unique(values[kept])) < 2:
+        return verdicts.one_valued(calls, slot, secret)
+    sums, gains, pairs = _measure(traces, channel, values, kept, settings.seed)
+    snr, limit = sums.snr.clip(max=T_CAP), sign_sum_limit(settings.alpha, traces.width)
+    leaking = np.flatnonzero(gains > limit)
+    at = int(leaking[snr[leaking].argmax()] if leaking.size else snr.argmax())
+    metrics: Metrics = {"traces": total, "snr": float(snr[at]), "snr_by_chance": sums.floor}
+    metrics |= {
+        "at_sample": traces.start + at,
+        "values": len(sums.classes),
+        "leaking_samples": len(leaking),
+    }
+    shown, ends = thin(snr, 500), [traces.start, traces.start + traces.width - 1]
+    curves = [
+        Curve(name="SNR", x=(traces.start + shown).tolist(), y=snr[shown].round(4).tolist()),
+        Curve(name="by chance", x=ends, y=[sums.floor] * 2, limit=True),
+    ]
+    charts = [Chart(title=f"SNR of {secret.text}", x_label="sample", y_label="SNR", curves=curves)]
+    made = verdicts.noun(calls, total, slot)
+    largest = (
+        f"largest SNR {verdicts.figure(snr[at])}, by chance about {verdicts.figure(sums.floor)}"
+    )
+    if leaking.size:
+        detail = f"What is handled here depends on {secret.text}."
+        findings = verdicts.findings_at(traces, channel, leaking, snr, detail)
+        summary = (
+            f"Leak in {made}: {len(leaking):,} of {counted(traces.width, 'sample')} depend on "
+            f"{secret.text} ({largest})."
+        )
+        return verdicts.leak(calls, slot, summary, metrics, findings=findings, charts=charts)
+    # No gain can pass the root of the number of such pairs.
+    chance = sums.floor * (1 + limit * np.sqrt(2 / (len(sums.classes) - 1))) ** 2
+    if pairs < max(2 * FEWEST, 4 * limit**2) or snr[at] > chance or 8 * len(sums.classes) > total:
+        reason = (
+            f"In {made}, the {len(sums.classes):,} values of {secret.text} are too many or "
+            "too rare "
+            f"for a verdict ({largest}): take more, or a part such as its weight."
+        )
+        return verdicts.undecided(calls, slot, reason, metrics, charts=charts)
+    metrics["detectable_effect"] = effect = detectable_snr(
+        limit * np.sqrt(2), total, len(sums.classes) - 1
+    )
+    summary = f"No dependence on {secret.text} found in {made} ({largest})."
+    return verdicts.clean(
+        calls, slot, summary, metrics, f"an SNR of about {effect:.2g}", charts=charts
+    )

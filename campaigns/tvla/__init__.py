@@ -1,0 +1,1 @@
+"""The check tvla: one accumulator and one judge, for the traces of any source."""

@@ -1,0 +1,245 @@
+"""Fills the store of one fixed value from a board, with controls in between."""
+
+import math
+import shutil
+import time
+from collections import Counter
+from contextlib import ExitStack
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+from pydantic import BaseModel
+
+from leakbench.analysis.grouping import Mask
+from leakbench.analysis.outliers import screen
+from leakbench.analysis.sequence import Look, checkpoints
+from leakbench.analysis.ttest import TTest
+from leakbench.capture.batch import Sink
+from leakbench.capture.boards.calibration import SetUp, calibrate
+from leakbench.capture.boards.calls import FIXED_CONTROL, KNOWN_CONTROL, Calls
+from leakbench.capture.boards.driver import Driver, Taken, Window
+from leakbench.capture.boards.link import Mode
+from leakbench.capture.boards.mean_trace import Shape
+from leakbench.capture.boards.scope import Bench, Codes
+from leakbench.capture.boards.series import BATCH_SAMPLES, Series, append
+from leakbench.capture.checkpoint import Acquisition, scope_store
+from leakbench.capture.recordings.stored import control_of
+from leakbench.capture.source import Monitor
+from leakbench.capture.store import made_store, writing
+from leakbench.errors import InputError
+from leakbench.metrics import T_CAP
+from leakbench.results import Slot
+from leakbench.targets.platforms.scope_settings import BoardSettings
+
+_BATCH = 64
+_CONTROL_ALPHA = 1e-5  # that a dead set-up passes for a live one
+_SAVE_EVERY = 2000  # traces, if there are no controls
+
+
+class State(BaseModel):
+    """The progress of a capture, which its store records with each batch."""
+
+    mishaps: dict[str, int] = {}
+    modelled: list[int] = []  # the fewest and the most modelled cycles of any trace
+    checked: int = 0  # the rows at the last control that passed
+    vouched: bool = False  # one has passed, and none has failed since
+    failed: bool = False  # the last one did; it must pass, even if controls are turned off
+    uncontrolled: int = 0  # the rows taken with controls turned off
+    excluded: list[tuple[int, int]] = []
+    # By order: traces, |t| and threshold, after the batches that pass a checkpoint.
+    looks: dict[int, list[tuple[int, float, float]]] = {}
+    controls: int = 0
+    control_rows: int = 0
+    weakest_control: float | None = None  # the known leak's least |t|
+    drifted: int = 0  # controls that differ from the first
+    drift: float = 0  # in codes: the furthest that the mean of a sample has moved in those
+
+
+def batch_size(window: Window) -> int:
+    kept = window.shots[0].kept
+    return kept * max(1, min(-(-_BATCH // kept), BATCH_SAMPLES // (kept * window.samples)))
+
+
+def _usual(power: Codes) -> Mask:
+    """Return which traces of a control are not outliers."""
+    return ~screen(lambda: [power], len(power)).outlying
+
+
+class Session:
+    """Takes a board's traces. It opens the scope only if there are traces to take."""
+
+    def __init__(
+        self, acquisition: Acquisition[BoardSettings], bench: Bench, image: Path, closing: ExitStack
+    ) -> None:
+        self.acquisition, self.settings = acquisition, acquisition.platform_settings
+        self._bench, self._image, self._closing = bench, image, closing
+        self.calls = Calls(acquisition.build, acquisition.inputs)
+        self.cross_checked = self.calls.emulator.cross_check()
+        self.dead = False  # whether the set-up has just missed a known leak
+        self.stopped_early = False
+        location = scope_store(acquisition)
+        self.set_up: SetUp
+        if earlier := made_store(location.path):
+            self.set_up = SetUp.model_validate(earlier.provenance["set_up"])
+        else:
+            self.set_up = calibrate(self._connected, self.settings)
+        provenance = acquisition.provenance(self.set_up.model.bits, set_up=self.set_up.model_dump())
+        self.store = closing.enter_context(writing(location.path, location.identity, provenance))
+        self.state = State.model_validate(self.store.state)
+        self.looks = {
+            Slot("power", order): [
+                Look(traces, t, limit if limit < T_CAP else math.inf) for traces, t, limit in looks
+            ]
+            for order, looks in self.state.looks.items()
+        }
+        beside = control_of(self.store)
+        if not self.store.rows and not self.state.controls and made_store(beside.path):
+            shutil.rmtree(beside.path)
+        self.control = closing.enter_context(writing(beside.path, beside.identity, provenance))
+
+    @cached_property
+    def _connected(self) -> Driver:
+        assert self.calls.probes.size  # a function that fails or does not fit is never flashed
+        driver = Driver(self._bench, self._image, self.calls, self.settings)
+        self._closing.callback(driver.close)
+        return driver
+
+    @cached_property
+    def _driver(self) -> Driver:
+        driver, then = self._connected, self.set_up
+        now = f"{driver.scope.model.name} {driver.scope.serial_number}"
+        if now != (before := f"{then.scope_model} {then.serial_number}"):
+            raise InputError(
+                f"{self.store.path} was taken with the scope {before}, and this is {now}: "
+                "attach that one, or choose another --out"
+            )
+        driver.set_gain(then.gain)
+        return driver
+
+    def _stated(self) -> dict[str, object]:
+        self.state.mishaps = dict(Counter(self.state.mishaps) + self._driver.mishaps)
+        self._driver.mishaps.clear()
+        self.state.looks = {
+            slot.order or 1: [(e.traces, min(e.t, T_CAP), min(e.threshold, T_CAP)) for e in looks]
+            for slot, looks in self.looks.items()
+        }
+        return self.state.model_dump()
+
+    def fill(self, sink: Sink, monitor: Monitor, deadline: float) -> None:
+        """Take batches until there are enough, a control fails, time is up or the monitor stops."""
+        every, state, store = self.settings.control_every, self.state, self.store
+        self._series = Series(store, self.set_up.samples, sink)
+        monitor.taken(self._series.traces)
+        while (wanted := self.acquisition.settings.traces - self._series.traces) > 0:
+            monitor.pause()
+            if time.monotonic() >= deadline:
+                break
+            if self._look_is_due() and monitor.look():
+                self.stopped_early = True
+                break
+            due = not state.vouched or store.rows - state.checked >= (every or _SAVE_EVERY)
+            if due and not self._check():
+                return
+            count = min(wanted, batch_size(self.set_up.window))
+            taken = self._take(count)
+            if every and self._shape and self._shape.faded(taken):
+                # By the next control, the set-up may have been mended.
+                if not self._check():
+                    return
+                taken = self._take(count)
+            self._keep(taken)
+            monitor.taken(len(taken.power))
+        if store.rows > state.checked:
+            self._check()
+
+    def _look_is_due(self) -> bool:
+        """Return whether a checkpoint has passed since the last look.
+
+        The last look at a store that was stopped is made again, so that it stops there again.
+        """
+        traces = self._series.traces
+        last = max((each[-1].traces for each in self.looks.values() if each), default=0)
+        return last == traces > 0 or any(last < n <= traces for n in checkpoints(traces + 1))
+
+    @cached_property
+    def _shape(self) -> Shape | None:
+        rows = min(self.control.rows, max(4, BATCH_SAMPLES // self.set_up.samples), 64)
+        if rows < 4:
+            return None
+        power = self.control.read("power", slice(rows))
+        usual = power[_usual(power)]
+        return Shape(usual if len(usual) >= 4 else power)
+
+    def _take(self, count: int) -> Taken:
+        return self._driver.take(Mode.BY_COIN, self.store.rows, count, self.set_up.window)
+
+    def _keep(self, taken: Taken) -> None:
+        cycles = [*taken.expected.cycles[: len(taken.power)].tolist(), *self.state.modelled]
+        self.state.modelled = [min(cycles), max(cycles)]
+        self._series.append(taken, self._stated())
+
+    def _check(self) -> bool:
+        """Run the controls, and return whether the traces since the last ones count."""
+        state, store = self.state, self.store
+        if (self.settings.control_every or state.failed) and not self._sees_known_leak():
+            state.excluded += [(state.checked, store.rows)] * (store.rows > state.checked)
+            for looks in self.looks.values():
+                looks[:] = [look for look in looks if look.traces <= self._vouched_traces]
+            self.dead, self.stopped_early = True, False
+        elif self.settings.control_every:
+            self._fixed_against_fixed()
+        else:
+            state.uncontrolled += store.rows - state.checked
+        state.checked, state.vouched, state.failed = store.rows, not self.dead, self.dead
+        store.set_state(self._stated())
+        if self.dead:
+            self._series.recount()
+        else:
+            self._series.save()
+        return not self.dead
+
+    @property
+    def _vouched_traces(self) -> int:
+        checked = self.state.checked
+        return checked - sum(end - first for first, end in self.state.excluded if end <= checked)
+
+    def _sees_known_leak(self) -> bool:
+        state, count = self.state, self.settings.control_traces
+        first = KNOWN_CONTROL + state.control_rows
+        taken = self._driver.take(Mode.KNOWN_LEAK, first, count, self.set_up.known_leak)
+        power, labels, kept = taken.power, taken.expected.labels[:count], _usual(taken.power)
+        tried = [kept] if kept.all() else [kept, np.ones(count, np.bool_)]
+        for rows in tried:
+            test = TTest()
+            test.update(power[rows], labels[rows])
+            if min(test.counts) < 2:
+                continue
+            (assessment,) = test.assess(_CONTROL_ALPHA / len(tried))
+            if assessment.leaking.size:
+                t = min(float(np.abs(assessment.t).max()), T_CAP)
+                state.weakest_control = min(t, state.weakest_control or t)
+                return True
+        return False
+
+    def _fixed_against_fixed(self) -> None:
+        """Take a block with the fixed secrets in both classes, and compare it with the first."""
+        state, store, window = self.state, self.control, self.set_up.window
+        block = range(state.control_rows, state.control_rows + self.settings.control_traces)
+        while store.rows < block.stop:
+            count = min(block.stop - store.rows, batch_size(window))
+            append(store, self._driver.take(Mode.FIXED, FIXED_CONTROL + store.rows, count, window))
+        state.controls, state.control_rows = state.controls + 1, block.stop
+        if block.start:
+            test, shift = TTest(), np.zeros(window.samples)
+            step, count = batch_size(window), min(len(block), block.start)
+            for label, first in enumerate((0, block.start)):
+                for at in range(first, first + count, step):
+                    power = store.read("power", slice(at, min(at + step, first + count)))
+                    test.update(power, np.full(len(power), label))
+                    shift += (2 * label - 1) * power.sum(axis=0, dtype=np.float64) / count
+            # The k-th comparison takes 1 / k(k + 1) of α, so any number of them stay within it.
+            share = (state.controls - 1) * state.controls
+            if (moved := test.assess(self.acquisition.settings.alpha / share)[0].leaking).size:
+                state.drifted += 1
+                state.drift = max(state.drift, float(np.abs(shift[moved]).max()))

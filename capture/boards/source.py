@@ -1,0 +1,186 @@
+"""The source of a board's traces, with what its controls and its timer have shown."""
+
+import math
+import time
+from functools import cached_property
+from typing import cast
+
+import numpy as np
+
+from leakbench.analysis.grouping import Mask
+from leakbench.analysis.sequence import Look
+from leakbench.capture.batch import Sink
+from leakbench.capture.boards.driver import MISHAPS
+from leakbench.capture.boards.series import counted_rows
+from leakbench.capture.boards.session import Session
+from leakbench.capture.recordings.stored import (
+    DEAD_SET_UP,
+    outlasting,
+    outlasting_doubt,
+    stored_source,
+)
+from leakbench.capture.recordings.table import digest_of
+from leakbench.capture.source import (
+    Facts,
+    Monitor,
+    SampleOrigin,
+    Screening,
+    TimingModel,
+    TraceSource,
+)
+from leakbench.locations import Location
+from leakbench.metrics import TvlaMetrics
+from leakbench.results import Channel, Slot, counted
+from leakbench.targets.inputs import Numbers, cases_of
+from leakbench.targets.platforms.boards import LEAD
+from leakbench.targets.toolchain.places import blamed
+
+NO_CONTROL = "No control has shown that the set-up can see a leak."
+_APPROXIMATE = (
+    "Approximate: the samples were matched to this line by the emulator's modelled cycles."
+)
+_UNPLACED = "The path is not the same in every call, so the samples cannot be given a line."
+
+
+def partial_note(offset: int, samples: int) -> str:
+    return f"They cover only the {samples:,} samples from {offset:,}."
+
+
+class BoardSource(TraceSource):
+    channels = ("power",)
+    lengths_may_vary = True  # a timer can glitch
+
+    def __init__(self, session: Session) -> None:
+        self._session, self._state, self._set_up = session, session.state, session.set_up
+        self._build, self._store = session.acquisition.build, session.store
+        self.planned = session.acquisition.settings.traces
+        self.simulated, self.width = session.acquisition.simulated, session.set_up.samples
+        self._stacks: dict[int, list[Location]] = {}
+
+    def feed(self, sink: Sink, monitor: Monitor) -> bool:
+        """Each fixed value gets an equal share of the hours."""
+        hours = (self._session.settings.hours or math.inf) / len(cases_of(self._build.manifest))
+        self._session.fill(sink, monitor, time.monotonic() + 3600 * hours)
+        return self._session.stopped_early
+
+    @cached_property
+    def looks(self) -> dict[Slot, list[Look]]:
+        return self._session.looks
+
+    def _all_cycles(self) -> Numbers:
+        return (
+            self._store.read("cycles", slice(None)) if self._store.rows else np.zeros(0, np.int64)
+        )
+
+    def facts(self, channel: Channel) -> Facts:
+        cycles = self._all_cycles()[self._store.counted]
+        outlasted, halted = (
+            outlasting(self._store, cycles),
+            DEAD_SET_UP if self._session.dead else None,
+        )
+        partial = bool(self._set_up.offset or outlasted)
+        return Facts(
+            self._metrics(cycles, partial),
+            notes=self._notes(len(cycles), partial),
+            doubt=halted or outlasting_doubt(self._store, outlasted) or None,
+            halted=halted,
+            how_to_get_more="raise `traces` or `hours`",
+        )
+
+    def _metrics(self, cycles: Numbers, partial: bool) -> TvlaMetrics:
+        session, state, set_up = self._session, self._state, self._set_up
+        shot = set_up.window.shots[0]
+        metrics = {
+            "scope": session.settings.scope,
+            "noise": session.settings.noise if self.simulated else None,
+            **set_up.model_dump(exclude={"cycles", "expands", "segments", "stream"}),
+            "partial": partial,
+            "batch": set_up.expands,
+            "stitched": len(set_up.window.shots),
+            "segments": shot.kept,
+            "streamed": shot.streams,
+            "fewest_cycles": int(cycles.min()) if cycles.size else None,
+            "most_cycles": int(cycles.max()) if cycles.size else None,
+            "firmware": session.calls.image.hash.hex(),
+            "cross_checked": session.cross_checked,
+            **{kind: state.mishaps.get(kind, 0) for kind in (*MISHAPS, "resets")},
+            "controls": state.controls,
+            "known_leak_t": state.weakest_control,
+            "drifted_controls": state.drifted,
+            "excluded_traces": sum(end - first for first, end in state.excluded),
+        }
+        return cast(TvlaMetrics, metrics)
+
+    def _notes(self, traces: int, partial: bool) -> list[str]:
+        session, state = self._session, self._state
+        tried = sum(state.mishaps.get(kind, 0) for kind in MISHAPS)
+        notes = {
+            partial_note(self._set_up.offset, self._set_up.samples): partial,
+            f"It stopped on time, short of {self.planned:,}.": (
+                traces < self.planned and not (session.dead or session.stopped_early)
+            ),
+            NO_CONTROL: not state.controls,
+            f"No control covers {state.uncontrolled:,} of them.": (
+                state.controls and state.uncontrolled
+            ),
+            f"The set-up drifted, by up to {state.drift:.1f} codes, in {state.drifted:,} of "
+            f"{counted(state.controls, 'control')}; that can hide a faint leak.": state.drifted,
+            f"{counted(tried, 'failed exchange')} led to another try.": tried,
+        }
+        return [note for note, holds in notes.items() if holds]
+
+    @property
+    def timing_model(self) -> TimingModel:
+        calls = self._session.calls
+        return TimingModel(
+            inputs=calls.inputs,
+            function=self._function,
+            only_secrets_vary=self._build.manifest.only_secrets_vary,
+            is_constant=len(set(self._state.modelled)) < 2,
+            cycles_of=lambda frames: calls.emulator.time(frames)[0],
+            measured=self._all_cycles,
+        )
+
+    @property
+    def control(self) -> TraceSource | None:
+        control = self._session.control
+        return stored_source(control, control.counted, self.width) if control.rows else None
+
+    def screening(self) -> Screening | None:
+        rows = self._store.counted
+        return stored_source(self._store, rows, self.width).screening() if rows.any() else None
+
+    def among(self, kept: Mask) -> TraceSource:
+        return stored_source(self._store, self._store.counted, self.width).among(kept)
+
+    def unread_secrets(self) -> list[str]:
+        return self._session.calls.emulator.unread_secrets()
+
+    def digest(self) -> str:
+        store = self._store
+        return digest_of(store.read("power", rows) for rows in counted_rows(store, self.width))
+
+    @cached_property
+    def _function(self) -> Location:
+        return blamed(self._build.places.stack([])).model_copy(
+            update={"line": None, "source": None}
+        )
+
+    @cached_property
+    def _timeline(self) -> list[int]:
+        """The instruction of each modelled cycle of a call, if some calls all have the same."""
+        found = self._session.calls.fixed_timeline()
+        return [] if found is None else found.tolist()
+
+    def origin_of(self, sample: int) -> SampleOrigin:
+        set_up = self._set_up
+        if len(set(self._state.modelled)) > 1 or not (timeline := self._timeline):
+            return SampleOrigin(self._function, _UNPLACED)
+        # The board's cycles are stretched to the model's.
+        cycle = (set_up.offset + sample) // set_up.samples_per_cycle - LEAD
+        modelled = cycle * len(timeline) // max(set_up.cycles, 1)
+        address = timeline[min(max(modelled, 0), len(timeline) - 1)]
+        if address not in self._stacks:
+            self._stacks[address] = self._build.places.stack_at(address, [])
+        stack = self._stacks[address]
+        return SampleOrigin(blamed(stack), _APPROXIMATE, stack, address)

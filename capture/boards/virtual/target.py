@@ -1,0 +1,99 @@
+"""A board in the emulator. It runs from its reset vector, whenever it has something to do."""
+
+import struct
+from collections.abc import Callable
+
+import numpy as np
+from numpy.typing import NDArray
+
+from leakbench.capture.boards.virtual.chips import CHIPS
+from leakbench.simulator import _emulator
+from leakbench.simulator.cores import CORES
+from leakbench.simulator.emulator import unicorn_library
+from leakbench.simulator.isa.instruction import Instruction
+from leakbench.simulator.memory import MAX_INSTRUCTIONS, Layout, Region, Use
+from leakbench.targets.platforms.boards import Board
+from leakbench.targets.platforms.image import RAM
+
+_BAUD_TOLERANCE = 0.03
+
+
+class Target:
+    """`on_trigger` is told of each edge. `fault` is why it has stopped until the next reset."""
+
+    def __init__(self, board: Board) -> None:
+        self.board, self.clock = board, 0.0
+        self.on_trigger: Callable[[bool], None] = lambda high: None
+        self.fault: _emulator.Fault | None = None
+        self._machine: _emulator.Machine | None = None
+        self._flash, self._running, self._high = b"", False, False
+        self.chip = CHIPS[board.chip](lambda: 0, lambda: None)
+
+    def flash(self, image: bytes) -> None:
+        board, core = self.board, CORES[str(self.board.core)]
+        self._flash, self._running = image, False
+        # RAM does not start as zeros.
+        regions = [
+            Region(Use.CODE, board.memory.flash_start, image),
+            Region(Use.STACK, RAM, b"\xa5" * board.memory.ram),
+        ]
+        layout = Layout(regions, max_instructions=2 * MAX_INSTRUCTIONS)
+
+        def decode(address: int, thumb: bool) -> Instruction:
+            fpu = board.has_fpu and self.chip.fpu_enabled
+            return core.decode(layout.code_at(address), address, thumb, fpu)
+
+        self._machine = _emulator.Machine(unicorn_library(), core, layout, decode)
+        self._machine.attach(lambda address: self.chip.read(address), self._write)
+
+    def close(self) -> None:
+        """Let go of the machine, which holds this board where no collector looks."""
+        self._machine, self._running, self.fault = None, False, None
+        self.chip = CHIPS[self.board.chip](lambda: 0, lambda: None)
+
+    def _write(self, address: int, value: int) -> None:
+        self.chip.write(address, value)
+        if self.chip.trigger != self._high:
+            self._high = not self._high
+            self.on_trigger(self._high)
+
+    def hold_in_reset(self) -> None:
+        self._running = False
+
+    def boot(self) -> None:
+        if machine := self._machine:
+            self.chip = CHIPS[self.board.chip](lambda: machine.cycles, machine.pause)
+            machine.boot(*struct.unpack_from("<II", self._flash))
+            self._running, self._high = True, False
+            self.fault = machine.resume()
+
+    @property
+    def core_clock(self) -> float:
+        return self.clock if self.chip.on_external_clock else self.chip.internal_clock
+
+    def _understands(self, baud: float) -> bool:
+        return abs(baud * self.chip.cycles_per_bit / self.core_clock - 1) < _BAUD_TOLERANCE
+
+    def exchange(self, data: bytes, baud: float) -> bytes:
+        """Take bytes on the UART, run until there is nothing more to do, and return what it
+        sent."""
+        if not (self._machine and self._running and self._understands(baud)):
+            return b""
+        self.chip.deliver(data)
+        self.fault = self._machine.resume()
+        sent = bytes(self.chip.sent)
+        self.chip.sent.clear()
+        return sent
+
+    @property
+    def cycles(self) -> int:
+        return self._machine.cycles if self._machine else 0
+
+    def probe(self, first: int, cycles: int) -> None:
+        """Follow the power of these cycles, in place of any others."""
+        assert self._machine
+        self._machine.probe(first, cycles)
+
+    def levels(self) -> NDArray[np.uint16]:
+        assert self._machine
+        return self._machine.levels()

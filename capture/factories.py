@@ -1,0 +1,21 @@
+"""The factory behind each name that a platform can give as its `trace_source`."""
+
+from typing import Any
+
+from leakbench.capture.boards.factory import BoardFactory
+from leakbench.capture.emulated import EmulatorFactory
+from leakbench.capture.factory import SourceFactory
+from leakbench.capture.rtl.cw305 import Cw305Factory
+from leakbench.capture.rtl.toggles import ToggleFactory
+from leakbench.targets.toolchain.build import Platform
+
+FACTORIES: dict[str, type[SourceFactory[Any]]] = {
+    "emulator": EmulatorFactory,
+    "toggles": ToggleFactory,
+    "board": BoardFactory,
+    "cw305": Cw305Factory,
+}
+
+
+def factory_of(platform: Platform) -> type[SourceFactory[Any]]:
+    return FACTORIES[str(platform.trace_source)]

@@ -1,0 +1,1 @@
+"""Reads and writes files of recorded traces. docs/traces.md is the manual."""

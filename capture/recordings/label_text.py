@@ -1,0 +1,162 @@
+"""Labels in a text file: a column, a column of a table, or one row."""
+
+import csv
+import math
+import re
+from array import array
+from collections.abc import Iterable, Iterator
+from itertools import chain, islice, pairwise
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from leakbench.capture.recordings.files import on_disk, reading
+from leakbench.capture.recordings.recording import has_role
+from leakbench.errors import InputError
+
+MOST_BYTES = 256 << 20
+
+_HEAD = 200  # rows from which the layout is told
+_MISSING = ("", "na", "n/a", "#n/a", "nan", "none", "null", "-", "?")
+_INDEX = r"|#|i|n|no\.?|id|idx|index|trace([ _]?(id|index|no|number))?"
+
+Row = tuple[int, list[str]]  # a line's number, and its cells
+
+
+def _number(cell: str) -> float | None:
+    try:
+        value = float(cell.replace(",", "."))  # a comma that is left in a cell is a decimal one
+    except ValueError:
+        return None
+    return value if math.isfinite(value) else None
+
+
+def _rows(lines: Iterable[str]) -> Iterator[Row]:
+    """Yield the lines that hold something, split at whatever separates the cells of the data."""
+    numbered = ((n, line.strip("[] \r\n")) for n, line in enumerate(lines, 1))
+    filled = (
+        (n, line)
+        for n, line in numbered
+        if line.strip(',;\t"\xa0 ') and not re.match(r"\s*#(?!N/A)|sep=.$", line)
+    )
+    head = list(islice(filled, _HEAD))
+    delimiter = next((mark for mark in ";\t,|" if head and mark in head[len(head) // 2][1]), " ")
+    for number, line in chain(head, filled):
+        cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
+        yield number, [cell.strip().strip("'") for cell in cells]
+
+
+def _split_header(head: list[Row]) -> tuple[list[str], list[Row]]:
+    """Return the names of the columns, if any, and the rows below them and any title."""
+    names: list[str] = []
+    for at, (_, cells) in enumerate(head[:-1]):
+        lowered = [cell.lower() for cell in cells]
+        recurs = any(lowered == [cell.lower() for cell in row] for _, row in head[at + 1 :])
+        words = all(_number(cell) is None for cell in cells) and lowered[0] not in _MISSING[1:]
+        if recurs or not (words or cells == ["", "0"]):  # the header of a pandas series
+            return names, head[at:]
+        names = cells
+        if names[1:] and any(has_role(name, "labels") for name in names):
+            return names, head[at + 1 :]
+    return names, head[-1:]
+
+
+def _columns(path: Path, names: list[str], head: list[Row], name: str | None) -> tuple[int, int]:
+    """Return the column of the labels, and that of the traces' numbers or else -1."""
+    width = max(len(cells) for _, cells in head)
+    columns = [[[*cells, *[""] * width][at] for _, cells in head] for at in range(width)]
+    titles = [*names, *[""] * width][:width]
+    filled = [at for at in range(width) if any(columns[at])]
+    counting = [
+        at
+        for at in filled
+        if re.fullmatch(_INDEX, titles[at], re.IGNORECASE)
+        and len({_number(cell) for cell in columns[at]} - {None}) == len(head) > 2
+    ]
+    if name is not None:
+        found = [at for at in range(width) if titles[at].lower() == name.lower()]
+    else:
+        found = [at for at in range(width) if has_role(titles[at], "labels")]
+        found = found or [at for at in filled if at not in counting or len(filled) == 1]
+    if len(found) != 1:
+        known = ", ".join(f"`{title}`" for title in titles if title)
+        problem = f"no column `{name}`" if name else f"{len(filled)} columns"
+        cure = f"name one with --field, of {known}" if known else "keep one, with a label to a line"
+        raise InputError(f"{path} has {problem}: {cure}")
+    return found[0], next((at for at in counting if at != found[0]), -1)
+
+
+def _cells(path: Path, rows: Iterator[Row], name: str | None) -> Iterator[tuple[int, str]]:
+    """Yield each label, after the number of its line."""
+    names, head = _split_header(list(islice(rows, _HEAD)))
+    if not head:
+        raise InputError(f"{path} holds no labels")
+    if len(head) == 1:
+        number, cells = head[0]
+        digits = len(cells) == 1 and re.fullmatch("[01]+", cells[0])
+        yield from ((number, cell) for cell in (cells[0] if digits else cells) if cell)
+        return
+    column, index = _columns(path, names, head, name)
+    width = max(len(cells) for _, cells in head)
+    for (_, before), (number, cells) in pairwise(chain([(0, [])], head, rows)):
+        if any(cells[width:]):
+            raise InputError(f"{path}: line {number} has more columns than the lines before it")
+        cells += [""] * width
+        if index >= 0 and before and (_number(cells[index]) or 0) <= (_number(before[index]) or 0):
+            raise InputError(
+                f"{path}: line {number} has trace {cells[index]} after trace {before[index]}: "
+                "sort the lines as the traces are"
+            )
+        yield number, cells[column]
+
+
+def _classes(path: Path, cells: Iterable[tuple[int, str]]) -> NDArray[np.uint8]:
+    codes: dict[float | str, int] = {}
+    spellings: dict[str, int] = {}
+    labels = bytearray()
+    for number, cell in cells:
+        if cell not in spellings:
+            if cell.lower() in _MISSING:
+                raise InputError(f"{path}: line {number} has no label, but {cell!r}")
+            value = _number(cell)
+            spellings[cell] = codes.setdefault(cell.lower() if value is None else value, len(codes))
+            if len(codes) > 2 or len({type(code) for code in codes}) > 1:
+                others = " and ".join(map(repr, list(spellings)[:-1][:2]))
+                raise InputError(
+                    f"{path}: line {number} has the label {cell[:40]!r}, after {others:.80}: give "
+                    "two classes, such as 0 for fixed and 1 for random"
+                )
+        labels.append(spellings[cell])
+    ranks = np.argsort(np.array(list(codes))).astype(np.uint8)
+    return ranks[np.frombuffer(labels, np.uint8)]
+
+
+def _values(path: Path, cells: Iterator[tuple[int, str]]) -> NDArray[Any]:
+    head = [*islice(cells, 1)]
+    if not head or _number(head[0][1]) is None:
+        return _classes(path, chain(head, cells))
+    values = array("d")
+    for number, cell in chain(head, cells):
+        if (value := _number(cell)) is None:
+            raise InputError(f"{path}: line {number} has no number, but {cell[:40]!r}")
+        values.append(value)
+    found = np.frombuffer(values)
+    return found.astype(np.int64) if (found % 1 == 0).all() and abs(found).max() < 2**53 else found
+
+
+def read_labels(path: Path, column: str | None, values: bool = False) -> NDArray[Any]:
+    """Return 0 for the lower of two numbers or the earlier of two words, and 1 for the other.
+
+    With `values`, numbers are returned as they are, however many different ones there are.
+    """
+    if on_disk(path).size > MOST_BYTES:
+        raise InputError(f"{path} is past the limit of {MOST_BYTES >> 20} MiB: save it as .npy")
+    try:
+        with reading(path), path.open(encoding="utf-8-sig") as lines:
+            return (_values if values else _classes)(path, _cells(path, _rows(lines), column))
+    except UnicodeDecodeError:
+        raise InputError(f"{path} is not UTF-8 text: save it as UTF-8, or as .npy") from None
+    except csv.Error as error:
+        raise InputError(f"{path}: {error}; give a label to a line") from None

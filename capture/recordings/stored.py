@@ -1,0 +1,163 @@
+"""Reads leakbench's own trace store, without the rows that it marks as excluded."""
+
+from contextlib import ExitStack
+from functools import partial
+from pathlib import Path
+from typing import Any, get_args
+
+import numpy as np
+
+from leakbench.analysis.grouping import Mask
+from leakbench.analysis.moments import Counts
+from leakbench.capture.checkpoint import StoreLocation
+from leakbench.capture.recordings.recording import Recording
+from leakbench.capture.recordings.source import RecordedSource, by_coin
+from leakbench.capture.recordings.table import Table
+from leakbench.capture.store import Store, open_store
+from leakbench.capture.store.group import made_store
+from leakbench.errors import InputError
+from leakbench.results import Channel, counted
+from leakbench.targets.manifests.manifest import SEED
+from leakbench.targets.platforms.boards import LEAD
+
+_FIELDS = "labels", "inputs", "outputs", "lengths", "cycles"
+_BUILD = "target", "platform", "compiler", "opt"
+_LOWER_GAIN = "set a lower `gain`, with another --out"
+DEAD_SET_UP = (
+    "The set-up did not show a known leak, so capture stopped, and the traces since the last good "
+    "control do not count. Check the probe and the gain, or raise `control_traces`; the same "
+    "command resumes."
+)
+_UNCHECKED = "The capture stopped before a control could vouch for its last traces: resume it."
+
+
+def _table(store: Store, column: str) -> Table:
+    empty = store.read(column, slice(0))
+    return Table.sliced(store.rows, [*empty.shape, 1][1], empty.dtype, partial(store.read, column))
+
+
+def _fields(store: Store) -> list[dict[str, Any]]:
+    return list(store.provenance.get("fields", []))
+
+
+def _arguments(store: Store, inputs: Table) -> dict[str, Table]:
+    """Return each argument as it was before the call."""
+    return {
+        each["name"]: inputs.part(
+            each["offset"],
+            each["offset"] + each["count"] * np.dtype(each["dtype"]).itemsize,
+            each["dtype"],
+        )
+        for each in _fields(store)
+    }
+
+
+def read(path: Path, array: str | None, stack: ExitStack) -> list[Recording]:
+    """Return a recording of each channel, or of those that `array` names with commas between."""
+    store = open_store(path)
+    kept = store.counted
+    dead = store.rows - int(kept.sum())
+    notes = [f"Left out: {counted(dead, 'trace')} taken while the set-up was dead."] if dead else []
+    if path.name.endswith(".control.zarr"):
+        notes.append("These are a control, with the same secret in both classes.")
+    if not store.keeps_prepared_inputs and any(f["name"] == SEED for f in _fields(store)):
+        notes.append("This store has the inputs as they were drawn, before `prepare` ran.")
+    if "set_up" in store.provenance:
+        notes.append("The campaign's own result says what part of the call these cover.")
+    channels: list[Channel] = [name for name in get_args(Channel) if name in store.columns]
+    if not channels or not kept.any():
+        raise InputError(" ".join([f"{path} has no traces.", *notes]))
+    wanted = {name.strip() for name in array.split(",")} if array else set(channels)
+    if unknown := wanted.difference(channels):
+        raise InputError(f"{path} has no channel `{min(unknown)}`, only {', '.join(channels)}")
+    tables = {name: _table(store, name) for name in store.columns}
+    if dead:
+        tables = {name: table.where(kept) for name, table in tables.items()}
+    fields = {name: tables[name] for name in _FIELDS if name in tables and tables[name].width}
+    cycles = store.read("cycles", slice(None))[kept] if "cycles" in tables else None
+    return [
+        Recording(
+            path,
+            tables[channel],
+            fields,
+            parts=_arguments(store, fields["inputs"]) if "inputs" in fields else {},
+            lengths=fields.get("lengths"),
+            channel=channel,
+            simulated=bool(store.provenance.get("simulated")),
+            build={key: str(store.provenance[key]) for key in _BUILD if key in store.provenance},
+            notes=notes,
+            doubt=_doubt(store, cycles),
+            cycles=cycles,
+            numbers=np.flatnonzero(kept) if dead else None,
+            limits=_limits(store),
+            control=_control(store),
+        )
+        for channel in channels
+        if channel in wanted
+    ]
+
+
+def stored_source(store: Store, wanted: Mask, samples: int) -> RecordedSource:
+    """Return a source of some of the power traces that a scope has put in a store."""
+    return by_coin(_power(store, wanted), range(samples), _LOWER_GAIN)
+
+
+def _power(store: Store, wanted: Mask) -> Recording:
+    power, labels = (_table(store, name) for name in ("power", "labels"))
+    if wanted.all():
+        return Recording(store.path, power, {"labels": labels}, limits=_limits(store))
+    return Recording(
+        store.path,
+        power.where(wanted),
+        {"labels": labels.where(wanted)},
+        numbers=np.flatnonzero(wanted),
+        limits=_limits(store),
+    )
+
+
+def _limits(store: Store) -> tuple[int, int] | None:
+    """Return the lowest and the highest code of the ADC, if the store says what they are."""
+    bits = store.provenance.get("bits")
+    return (0, 2**bits - 1) if bits else None
+
+
+def control_of(store: Store) -> StoreLocation:
+    """Return where a board keeps the control of a store. It cannot outlive that store."""
+    identity = {**store.identity, "control of the store": store.provenance.get("id")}
+    return StoreLocation(store.path.with_suffix(".control.zarr"), identity)
+
+
+def _control(store: Store) -> Recording | None:
+    location = control_of(store)
+    control = made_store(location.path)
+    if control and control.rows and control.identity == location.identity:
+        return _power(control, control.counted)
+    return None
+
+
+def outlasting(store: Store, cycles: Counts) -> int:
+    """Return how many of a board's calls went on after the last sample."""
+    set_up = store.provenance["set_up"]
+    last = (set_up["offset"] + set_up["samples"]) / set_up["samples_per_cycle"] - LEAD
+    return int(np.count_nonzero(cycles > last))
+
+
+def outlasting_doubt(store: Store, calls: int) -> str:
+    """Return a sentence if calls outlasted a trace whose length the user did not choose."""
+    if not calls or store.identity.get("samples") is not None:
+        return ""
+    return (
+        f"{counted(calls, 'call')} outlasted the {store.provenance['set_up']['samples']:,} samples "
+        "that were measured for a trace: set `samples`, with another --out."
+    )
+
+
+def _doubt(store: Store, cycles: Counts | None) -> str:
+    """Return why finding nothing in a board's store would not mean much."""
+    if store.state.get("checked", store.rows) < store.rows:
+        return _UNCHECKED
+    if store.state.get("failed"):
+        return DEAD_SET_UP
+    if cycles is None or "set_up" not in store.provenance:
+        return ""
+    return outlasting_doubt(store, outlasting(store, cycles))

@@ -1,0 +1,1 @@
+"""Simulates cores and Verilog designs: their results, their cycles and their leakage."""

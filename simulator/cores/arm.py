@@ -1,0 +1,42 @@
+"""The Arm cores: each is an instruction set, a timing model and a model of Unicorn's."""
+
+import unicorn
+from unicorn import arm_const as uc
+
+from leakbench.simulator.cores import arm_timing
+from leakbench.simulator.cores.core import Core
+from leakbench.simulator.isa.arm import DSP_AND_FPU, ArmDecoder
+from leakbench.simulator.isa.thumb import lift
+
+_GENERAL = [*range(uc.UC_ARM_REG_R0, uc.UC_ARM_REG_R12 + 1), uc.UC_ARM_REG_SP, uc.UC_ARM_REG_LR]
+
+
+def _core(model: str, decoder: ArmDecoder, doubles: int) -> Core:
+    is_m = decoder.profile == "M"
+    vectors = [(uc.UC_ARM_REG_D0 + i, shift) for i in range(doubles) for shift in (0, 32)]
+    # Grant access to the two coprocessors that make up NEON, and enable it.
+    neon = [(uc.UC_ARM_REG_C1_C0_2, 0xF << 20), (uc.UC_ARM_REG_FPEXC, 1 << 30)]
+    return Core(
+        arch=unicorn.UC_ARCH_ARM,
+        mode=unicorn.UC_MODE_THUMB if is_m else unicorn.UC_MODE_ARM,
+        model=getattr(uc, f"UC_CPU_ARM_CORTEX_{model}"),
+        word=4,
+        registers=[(number, 0) for number in _GENERAL] + vectors,
+        setup=[] if is_m else neon,
+        program_counter=uc.UC_ARM_REG_PC,
+        stack_pointer=uc.UC_ARM_REG_SP,
+        link=uc.UC_ARM_REG_LR,
+        first_argument=uc.UC_ARM_REG_R0,
+        status=uc.UC_ARM_REG_CPSR,
+        code_bit=int(is_m),
+        trap=0xDF00 if is_m else 0xEF000000,  # svc 0
+        aligned_only=model == "M0",
+        decode=decoder,
+        lift=lift if is_m else None,
+    )
+
+
+CORTEX_M0 = _core("M0", ArmDecoder(arm_timing.cortex_m0, "M", DSP_AND_FPU), doubles=0)
+CORTEX_M3 = _core("M3", ArmDecoder(arm_timing.cortex_m3, "M", DSP_AND_FPU), doubles=0)
+CORTEX_M4 = _core("M4", ArmDecoder(arm_timing.cortex_m4, "M"), doubles=16)
+CORTEX_A9 = _core("A9", ArmDecoder(arm_timing.cortex_a9, "A"), doubles=32)

@@ -1,0 +1,33 @@
+"""The description of a processor core that the emulator works from."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+
+from leakbench.simulator.isa.instruction import Decode, Instruction
+from leakbench.simulator.isa.lifting import Lifted
+
+
+@dataclass(frozen=True)
+class Core:
+    """A core in Unicorn's numbers, as in native/machine.hpp, and its decoder."""
+
+    arch: int
+    mode: int
+    model: int
+    word: int
+    registers: list[tuple[int, int]]
+    setup: list[tuple[int, int]]
+    program_counter: int
+    stack_pointer: int
+    link: int
+    first_argument: int
+    status: int
+    code_bit: int
+    trap: int
+    aligned_only: bool
+    decode: Decode
+
+    # Lifts an instruction to the steps of the lock-step engine, if that engine runs this core.
+    lift: Callable[[Instruction, bytes, int], Lifted] | None = None
+    # The registers that start-up code sets, by the symbol that gives each its value.
+    symbol_registers: Mapping[str, int] = field(default_factory=dict)

@@ -1,0 +1,1 @@
+"""Decodes instructions: what each reads and writes, and how secrets flow through it."""

@@ -1,0 +1,158 @@
+"""The memory of an emulated call. Each part has a window to itself, so an overrun is caught."""
+
+import itertools
+import struct
+from dataclasses import dataclass, replace
+from enum import IntEnum
+
+from leakbench.errors import BuildError
+from leakbench.simulator import _emulator
+from leakbench.targets.elf.program import Program, Section
+from leakbench.targets.inputs import Inputs
+from leakbench.targets.toolchain import harness
+from leakbench.targets.toolchain.build import Build
+
+MAX_SAMPLES = 500_000
+MAX_INSTRUCTIONS = 30_000_000
+
+_HALT = 0x0A00_0000
+_STACK_TOP = 0x3000_0000
+_NOWHERE = 1  # no instruction is at an odd address
+_HARNESS_STACK = 4096
+_SLOTS = 0x6000_0000  # from here: the pointers that lb_invoke() takes, then what each points to
+_MARGIN = 4 << 20  # of a window, before its buffer
+
+
+class Use(IntEnum):
+    CODE = 0
+    DATA = 1
+    STACK = 2
+    ARGUMENT = 3
+    CODE_AND_DATA = 4
+
+
+@dataclass(frozen=True)
+class Region:
+    use: Use
+    start: int
+    contents: bytes
+    frame_offset: int = 0
+
+
+@dataclass(frozen=True)
+class Layout:
+    """As in native/machine.hpp."""
+
+    regions: list[Region]
+    invoke: int = _NOWHERE
+    prepare: int = 0
+    declassify: int = _NOWHERE
+    classify: int = _NOWHERE
+    entry: int = _NOWHERE
+    part: int = _NOWHERE
+    part_call: int = 1
+    stack_limit: int = 0
+    table: int = 0
+    halt: int = _HALT
+    max_samples: int = MAX_SAMPLES
+    max_instructions: int = MAX_INSTRUCTIONS
+
+    @property
+    def slots(self) -> list[Region]:
+        return [region for region in self.regions if region.use == Use.ARGUMENT]
+
+    def slot_at(self, address: int) -> tuple[int, int] | None:
+        """Return the slot whose window holds `address`, and the offset from the slot's start."""
+        found = (k for k, slot in enumerate(self.slots) if _window(slot.start) == _window(address))
+        return next(((k, address - self.slots[k].start) for k in found), None)
+
+    def code_at(self, address: int) -> bytes:
+        for region in self.regions:
+            if 0 <= (offset := address - region.start) < len(region.contents):
+                return region.contents[offset : offset + 4].ljust(4, b"\0")
+        return bytes(4)
+
+    def below_stack(self, address: int) -> bool:
+        return _STACK_TOP - 4 * _emulator.WINDOW <= address < _STACK_TOP
+
+
+def _window(address: int) -> int:
+    return address // _emulator.WINDOW
+
+
+def _joined(sections: list[Section]) -> Region:
+    start = min(section.start for section in sections) & ~0xFFF
+    image = bytearray(max(section.start + len(section.contents) for section in sections) - start)
+    for section in sections:
+        offset = section.start - start
+        image[offset : offset + len(section.contents)] = section.contents
+    runs, changes = (
+        any(getattr(s, right) for s in sections) for right in ("executable", "writable")
+    )
+    return Region(
+        (Use.CODE_AND_DATA if changes else Use.CODE) if runs else Use.DATA, start, bytes(image)
+    )
+
+
+def _regions_of(program: Program) -> dict[int, Region]:
+    """Return a program's memory, by window."""
+    pieces = []
+    for section in program.sections:
+        cut = -section.start % _emulator.WINDOW or _emulator.WINDOW  # if it runs into the next one
+        pieces.append(replace(section, contents=section.contents[:cut]))
+        if section.contents[cut:]:
+            pieces.append(
+                replace(section, start=section.start + cut, contents=section.contents[cut:])
+            )
+    pieces.sort(key=lambda piece: piece.start)
+    return {
+        key: _joined([*group])
+        for key, group in itertools.groupby(pieces, lambda piece: _window(piece.start))
+    }
+
+
+def lay_out(build: Build, inputs: Inputs) -> Layout:
+    manifest, symbols = build.manifest, build.harness.symbols
+    window = build.window if build.platform.simulated else None  # a board traces the whole call
+    regions = _regions_of(build.harness)
+    if manifest.firmware:
+        theirs = _regions_of(build.program)
+        ours = {*regions, _window(_HALT), _window(_STACK_TOP - 1)}
+        if clash := [region for key, region in theirs.items() if key in ours or region.start >> 32]:
+            raise BuildError(
+                f"{manifest.firmware.name} has memory at {clash[0].start:#x}, "
+                "which the emulator needs "
+                "or lacks: link it elsewhere, or name its static library"
+            )
+        regions |= theirs
+    free = (at for at in itertools.count(_SLOTS, _emulator.WINDOW) if _window(at) not in regions)
+    table = next(free)
+    slots = [
+        Region(
+            Use.ARGUMENT,
+            next(free) + _MARGIN,
+            bytes(inputs.dtype[name].itemsize),
+            inputs.offset(name),
+        )
+        for name in inputs.dtype.names or ()
+    ]
+    pointer = {4: "I", 8: "Q"}[build.platform.pointer_size]
+    pointers = struct.pack(f"<{len(slots)}{pointer}", *(slot.start for slot in slots))
+    stack = (manifest.stack + _HARNESS_STACK + 0xFFF) & ~0xFFF
+    return Layout(
+        regions=[
+            *regions.values(),
+            Region(Use.STACK, _STACK_TOP - stack, bytes(stack)),
+            Region(Use.DATA, table, pointers),
+            *slots,
+        ],
+        invoke=symbols[harness.INVOKE],
+        prepare=symbols[harness.PREPARE] if manifest.prepare else 0,
+        declassify=symbols.get(harness.DECLASSIFY, _NOWHERE),
+        classify=symbols.get(harness.CLASSIFY, _NOWHERE),
+        entry=build.entry,
+        part=build.entry if window is None else build.program.symbols[window],
+        part_call=manifest.window_call,
+        stack_limit=manifest.stack,
+        table=table,
+    )

@@ -1,0 +1,114 @@
+// The cycle model: one instruction at a time, in order. docs/platforms.md describes it.
+//
+// Each core's table, in targets/cores/, gives an instruction its Timing. The rules for instructions
+// that end early on some operands are here.
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <cstdint>
+#include <vector>
+
+#include "model.hpp"
+
+namespace leakbench
+{
+
+enum class Rule { fixed, m_division, m3_product, m3_accumulation, rocket_division };
+
+// The two operands on which an instruction's time depends, and how they are read.
+struct Operands {
+    Rule rule = Rule::fixed;
+    std::vector<std::uint8_t> registers;
+    unsigned bits = 32;
+    bool is_signed = false;
+};
+
+// As in simulator/isa/instruction.py.
+struct Timing {
+    unsigned cycles = 1, delay = 0, drain = 0, taken = 0, untaken = 0;
+    bool overlaps = false, selects = false;
+    std::vector<std::uint8_t> needs, late;
+    Operands operands;
+};
+
+struct Size {
+    bool negative;
+    int length; // of the magnitude, in bits
+
+    Size(const Operands &how, std::uint64_t value)
+    {
+        const std::uint64_t mask = ~std::uint64_t(0) >> (64 - how.bits);
+        negative = how.is_signed && (value >> (how.bits - 1) & 1);
+        const std::uint64_t magnitude = (negative ? 0 - value : value) & mask;
+        length = magnitude ? 64 - __builtin_clzll(magnitude) : 0;
+    }
+};
+
+// Return the cycles that these operands add to the instruction's least.
+inline unsigned added_cycles(const Operands &how, std::uint64_t first, std::uint64_t second)
+{
+    const Size a(how, first), b(how, second);
+    const int quotient = a.length - b.length, wide = (a.length > 16) + (b.length > 16);
+    const bool zero = !a.length || !b.length;
+    switch (how.rule) {
+    case Rule::m_division:
+        return zero ? 0 : (quotient < 0 ? 1 : 3 + quotient / 4);
+    case Rule::m3_product:
+        return zero ? 0 : wide;
+    case Rule::m3_accumulation:
+        return zero ? 0 : wide + wide / 2;
+    case Rule::rocket_division:
+        return (b.length ? std::max(quotient, 0) : 63) + (a.negative || b.negative) +
+               (a.negative != b.negative);
+    default:
+        return 0;
+    }
+}
+
+class Clock
+{
+public:
+    std::uint64_t now() const { return now_ + drain_; }
+
+    void run(const Timing &timing, unsigned added)
+    {
+        wait(timing, timing.overlaps);
+        now_ += timing.cycles + added;
+        for (const std::uint8_t reg : timing.late) {
+            ready_[reg] = now_ + timing.delay;
+        }
+        drain_ = timing.drain;
+    }
+
+    // An instruction whose condition has failed.
+    void skip(const Timing &timing)
+    {
+        if (timing.selects) {
+            return run(timing, 0);
+        }
+        wait(timing, false);
+        now_ += 1;
+        drain_ = 0;
+    }
+
+    void leave(const Timing &timing, bool jumped)
+    {
+        now_ += jumped ? timing.taken : timing.untaken;
+    }
+
+private:
+    void wait(const Timing &timing, bool overlaps)
+    {
+        now_ += overlaps ? 0 : drain_;
+        for (const std::uint8_t reg : timing.needs) {
+            now_ = std::max(now_, ready_[reg]);
+        }
+    }
+
+    std::uint64_t now_ = 0;
+    unsigned drain_ = 0;
+    std::array<std::uint64_t, max_registers> ready_ = {};
+};
+
+} // namespace leakbench

@@ -1,1 +1,0 @@
-"""The emulated cores: what each instruction reads and writes, and the cycles that it takes."""

@@ -1,0 +1,1 @@
+"""Reads ELF files, their DWARF information, and static libraries."""

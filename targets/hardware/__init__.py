@@ -1,1 +1,0 @@
-"""The platform rtl: a Verilog design, built and run with Verilator."""

@@ -1,0 +1,1 @@
+"""Runs a host build through its harness."""

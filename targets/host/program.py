@@ -1,0 +1,172 @@
+"""Run a host build through its harness (src/harness/lb_host.h), and explain how it failed."""
+
+import signal
+import subprocess
+import tempfile
+import threading
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from leakbench.errors import KernelError
+from leakbench.targets.faults import outside_buffer, without_prepares_randombytes
+from leakbench.targets.host.liveness import bytes_read, never_read
+from leakbench.targets.inputs import RETURN, Frames, Inputs, as_bytes
+from leakbench.targets.platforms.host import CALL_SECONDS
+from leakbench.targets.toolchain.build import Build
+
+# The harness's events, by their first word.
+Events = dict[str, list[list[str]]]
+Parameter = float | Path | NDArray[np.void]
+
+_PROBES = 16
+_SIGNALS = {
+    signal.SIGPROF: f"did not return within {CALL_SECONDS} seconds",
+    signal.SIGALRM: f"did not return within {5 * CALL_SECONDS} seconds",
+    signal.SIGABRT: "aborted",
+    signal.SIGFPE: "crashed on a division by zero or an overflowing division",
+    signal.SIGILL: "crashed on a trap or an illegal instruction",
+    signal.SIGTRAP: "crashed on a trap",
+}
+
+
+def text_of(word: str) -> bytes:
+    """Return the text that the harness has reported as one word."""
+    return bytes.fromhex(word[1:])
+
+
+@dataclass(frozen=True)
+class HostProgram:
+    build: Build
+    inputs: Inputs
+
+    def attempt(
+        self,
+        mode: str,
+        frames: Frames,
+        more: Sequence[Parameter] = (),
+        under: Sequence[str] = (),
+        seconds: float = 0,
+    ) -> tuple[Events, Frames, KernelError | None]:
+        """Run the harness, under another program if given.
+
+        Return its events, the frames after, and how it failed if it did. An array among `more` is
+        passed as a file, and updated in place. The harness stops a call that hangs. Should that
+        fail, it is killed when every call has had its time, and `seconds` more.
+        """
+        with tempfile.TemporaryDirectory(prefix="leakbench-") as scratch:
+            plan, data, report, said = (
+                Path(scratch, n) for n in ("plan", "data", "report", "said")
+            )
+            plan.write_bytes(self.inputs.plan.data)
+            data.write_bytes(as_bytes(frames).tobytes())
+            report.touch()
+            arrays = {i: each for i, each in enumerate(more) if isinstance(each, np.ndarray)}
+            for i, array in arrays.items():
+                Path(scratch, str(i)).write_bytes(array.tobytes())
+            words = (i if i in arrays else each for i, each in enumerate(more))
+            command = [*under, self.build.path, mode, plan, data, report, *words]
+            with said.open("wb+") as errors:
+                quiet = subprocess.DEVNULL
+                process = subprocess.Popen(
+                    list(map(str, command)), cwd=scratch, stdin=quiet, stdout=quiet, stderr=errors
+                )
+                status = _wait(process, seconds + 5 * CALL_SECONDS * (len(frames) + 2))
+                errors.seek(max(errors.tell() - 1000, 0))
+                printed = errors.read().decode(errors="replace").strip()
+            events: Events = defaultdict(list)
+            for name, *rest in map(str.split, report.read_text().split("\n")[:-1]):
+                events[name].append(rest)
+            for i, array in arrays.items():
+                array[:] = np.fromfile(Path(scratch, str(i)), array.dtype)
+            failure = None if events["done"] else self._failure(events, status, printed)
+            return events, np.fromfile(data, self.inputs.dtype), failure
+
+    def launch(
+        self, mode: str, frames: Frames, more: Sequence[Parameter] = (), seconds: float = 0
+    ) -> tuple[Events, Frames]:
+        """As attempt, but a failure is raised."""
+        events, after, failure = self.attempt(mode, frames, more, seconds=seconds)
+        if failure:
+            raise failure
+        return events, after
+
+    def call(self, frames: Frames) -> Frames:
+        """Return the frames as calls leave them. Each call starts from fresh static data."""
+        after = self.launch("run", frames)[1]
+        self.inputs.check_returns(after)
+        return after
+
+    def unread_secrets(self, frames: Frames | None = None) -> list[str]:
+        """Return the secrets of which the function reads no secret byte, in calls like `frames`."""
+        events, _ = self.launch("touch", self.inputs.sample(_PROBES) if frames is None else frames)
+        untouched, beside, written = (
+            {int(k) for (k,) in events[name]} for name in ("untouched", "beside", "written")
+        )
+        for k, address, gap in {tuple(map(int, event)) for event in events["near"]}:
+            if bytes_read(self.build, address) > gap:
+                beside.discard(k)
+                written.discard(k)
+        slots = self.build.manifest.slots
+        outputs = [RETURN, *(slot.name for slot in slots if slot.role == "output" or slot.inout)]
+        unread = [
+            secret.name
+            for k, secret in enumerate(slots, start=1)
+            if secret.role == "secret"
+            if k in untouched
+            or (k in beside and not self._affects(secret.name, {*outputs} - {secret.name}))
+            or (k in written and not self._affects(secret.name, self.inputs.dtype.names or ()))
+            or (not secret.count and never_read(self.build, secret))
+        ]
+        return without_prepares_randombytes(unread, self.inputs, self.call)
+
+    def _affects(self, secret: str, fields: Iterable[str]) -> bool:
+        """Return whether a change of the secret changes what calls leave in these fields.
+
+        That shows a read which the harness cannot see: by an instruction that also writes, or by a
+        wide load in the C library that begins in the public bytes.
+        """
+        fixed, fresh = map(self.call, self.inputs.twins(secret, _PROBES))
+        return any(fixed[name].tobytes() != fresh[name].tobytes() for name in fields)
+
+    def _failure(self, events: Events, status: int, words: str) -> KernelError:
+        manifest, places = self.build.manifest, self.build.places
+        if events["returned"]:
+            bits, call = map(int, events["returned"][0])
+            value = np.frombuffer(bits.to_bytes(8, "little"), self.inputs.dtype[RETURN], 1)[0]
+            return self.inputs.wrong_return(value, f"in call {call:,}")
+        if bounds := events["overwrote"] or events["outside"]:
+            slot, offset = map(int, bounds[0])
+            verb = "wrote" if events["overwrote"] else "read or wrote"
+            what = outside_buffer(self.inputs, slot, offset, verb)
+        elif events["stack"]:
+            what = "overflowed its stack"
+        elif events["signal"]:
+            number, address = map(int, events["signal"][0])
+            what = _SIGNALS.get(
+                signal.Signals(number), f"crashed on an invalid access to address {address:#x}"
+            )
+        else:
+            status = int(events["ended"][0][0]) if events["ended"] else status
+            what = f"ended the process with status {status}"
+            if status < 0:
+                what = f"was killed: {signal.strsignal(-status)}"
+        frames = [frame for (at,) in events["frame"] for frame in places.frames(int(at))]
+        printed = f' after printing "{words}"' if words else ""
+        return KernelError(f"{manifest.function} {what}{printed}", places.stack(frames))
+
+
+def _wait(process: "subprocess.Popen[bytes]", seconds: float) -> int:
+    """Wait asleep. A wait with a time-out polls, which would disturb a timing measurement."""
+    killer = threading.Timer(seconds, process.kill)
+    killer.start()
+    try:
+        return process.wait()
+    finally:
+        killer.cancel()
+        process.kill()
+        process.wait()

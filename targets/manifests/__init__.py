@@ -1,0 +1,1 @@
+"""Reads and validates manifests, and lists the built-in ones."""

@@ -1,0 +1,79 @@
+"""The built-in targets, which are ordinary manifests that ship with the package."""
+
+import fnmatch
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+
+from leakbench.errors import InputError
+from leakbench.settings import Value
+from leakbench.targets.manifests.manifest import Manifest, load_manifest
+from leakbench.targets.manifests.parameters import settable
+from leakbench.targets.sources import RTL_ROOT, SOURCE_ROOT
+from leakbench.targets.tables import FAMILIES
+from leakbench.tomlfile import suggest
+
+
+def _built_in() -> dict[str, Path]:
+    paths = *SOURCE_ROOT.glob("*/*.toml"), *RTL_ROOT.glob("*.toml")
+    return {path.stem: path for path in sorted(paths, key=lambda path: path.stem)}
+
+
+def list_targets() -> list[Manifest]:
+    """Return the built-in targets, by name."""
+    return [load_manifest(path) for path in _built_in().values()]
+
+
+def expand(targets: Iterable[str], directory: Path) -> list[str]:
+    """Replace each name that has a `*` by the built-in targets that match, or else the files."""
+    expanded = []
+    for target in targets:
+        matches = [target]
+        if "*" in target:
+            root = Path(target).anchor
+            files = (Path(root) if root else directory).glob(target.removeprefix(root))
+            matches = fnmatch.filter(_built_in(), target) or sorted(str(f.resolve()) for f in files)
+        if not matches:
+            raise InputError(f"{target} matches no built-in target and no file")
+        expanded += matches
+    return expanded
+
+
+def load_target(
+    target: str | Path, directory: Path = Path(), parameters: Mapping[str, Value] | None = None
+) -> Manifest:
+    """Return the built-in target of this name, or else the manifest at this path in `directory`."""
+    built_in, path = _built_in(), directory / target
+    if isinstance(target, str) and target in built_in:
+        return load_manifest(built_in[target], parameters)
+    if path.suffix in (".c", ".h", ".S", ".s", ".v", ".sv"):
+        raise InputError(f"{path} is source code: name a manifest, a TOML file that describes it")
+    if not path.suffix and not path.is_file():
+        raise InputError(
+            f"{target} is neither a manifest nor a built-in target: "
+            + suggest(str(target), built_in)
+        )
+    return load_manifest(path, parameters)
+
+
+def write_tables(
+    target: str | Path, out: str | Path, parameters: Mapping[str, Value] | None = None
+) -> list[Path]:
+    """Write the headers that a target's `tables` key generates to the directory `out`."""
+    manifest = load_target(target, parameters=parameters)
+    if manifest.tables is None:
+        raise InputError(f"{manifest.name} has no tables that depend on parameters")
+    refuse_unknown(parameters or (), [manifest])
+    family = FAMILIES[manifest.tables].model_validate(manifest.parameters)
+    headers = family.verilog() if manifest.rtl else family.headers()
+    Path(out).mkdir(parents=True, exist_ok=True)
+    for name, text in headers.items():
+        Path(out, Path(name).name).write_text(text, encoding="utf-8")
+    return [Path(out, Path(name).name) for name in headers]
+
+
+def refuse_unknown(parameters: Iterable[str], manifests: Iterable[Manifest]) -> None:
+    known = dict.fromkeys(name for m in manifests for name in settable(m.parameters, m.tables))
+    for name in parameters:
+        if name not in known:
+            fix = suggest(name, known) if known else "they have none"
+            raise InputError(f"none of the targets has the parameter `{name}`: {fix}")

@@ -1,0 +1,139 @@
+"""The emulated cores, as platforms without an operating system."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from leakbench.settings import PlatformSettings, SimulationSettings
+from leakbench.targets.sources import HARNESS_DIR, LIBC_DIR
+from leakbench.targets.toolchain.build import Capability
+from leakbench.targets.toolchain.compilers import BUNDLED, Compiler, find_compiler
+from leakbench.targets.toolchain.objects import Link
+from leakbench.targets.toolchain.recipe import SECTIONS, CompiledPlatform
+
+
+@dataclass(frozen=True)
+class Machine:
+    """The flags that choose a core: for gcc and clang, and for zig, which has its own names."""
+
+    gnu: Sequence[str]
+    zig: Sequence[str]
+
+
+class EmulatorSettings(SimulationSettings):
+    engine: Literal["auto", "unicorn"] = "auto"
+
+
+@dataclass(frozen=True, kw_only=True)
+class BareMetal(CompiledPlatform):
+    """An emulated core with no operating system. Floats are passed in integer registers."""
+
+    triple: str  # for clang
+    gcc: str  # a pattern for the triples of the GCCs that build for it
+    plain: Machine
+    with_fpu: Machine | None = None  # if that is a choice
+    libgcc_has_fpu: bool = True  # whether GCC ships a libgcc with an FPU and soft-float calls
+    offers: frozenset[Capability] = frozenset(
+        {Capability.EMULATION, Capability.CYCLE_COUNTS, Capability.TRACES}
+    )
+    simulated: bool = True
+    trace_source: str | None = "emulator"
+    portable: bool = True
+    settings_type: type[PlatformSettings] = EmulatorSettings
+
+    def accepts(self, compiler: Compiler) -> bool:
+        return compiler.kind != "gcc" or bool(re.fullmatch(self.gcc, compiler.machine))
+
+    def _machine(self, compiler: Compiler, fpu: bool) -> list[str]:
+        machine = (fpu and self.with_fpu) or self.plain
+        if compiler.kind == "zig":
+            return [*machine.zig]
+        return [*([f"--target={self.triple}"] if compiler.kind == "clang" else []), *machine.gnu]
+
+    def flags(self, compiler: Compiler, fpu: bool) -> list[str]:
+        # -fbuiltin, so that a small memcpy is inlined as it is in firmware with a C library.
+        library = ["-ffreestanding", "-fbuiltin", "-idirafter", str(LIBC_DIR / "include")]
+        # Our headers declare little. If an undeclared function is reached, the linker says so.
+        lenient = "-Wno-error=implicit-function-declaration"
+        # A gcc that is made for Linux would otherwise call on it.
+        for_linux = "linux" in compiler.machine and compiler.kind == "gcc"
+        alone = ["-fno-pic", "-fno-stack-protector"] if for_linux else []
+        return [*self._machine(compiler, fpu), *library, *alone, lenient, *SECTIONS]
+
+    def runtime(self) -> tuple[list[Path], list[str]]:
+        return [*sorted(LIBC_DIR.glob("*.c")), HARNESS_DIR / "bare_marks.c"], ["-fno-builtin"]
+
+    def link(self, compiler: Compiler, fpu: bool) -> Link:
+        script = HARNESS_DIR / "bare_metal.ld"
+        if compiler.kind == "gcc":
+            machine = self._machine(compiler, fpu and self.libgcc_has_fpu)
+            flags = [*machine, "-nostdlib", "-static", "-Wl,--gc-sections", "-Wl,--build-id=none"]
+            return Link(compiler, flags, ["-lgcc"], script)
+        # A system's clang seldom comes with a linker and run-time routines for this core.
+        zig = find_compiler(BUNDLED)
+        machine = [flag.replace("eabihf", "eabi") for flag in self._machine(zig, fpu)]
+        flags = [*machine, "-Wl,--gc-sections", "-Wl,-e,lb_invoke"]
+        return Link(zig, flags, script=script)
+
+
+def _arm(name: str, state: str, features: str = "", fpu: str = "") -> Machine:
+    floats = ["-mfloat-abi=softfp", f"-mfpu={fpu}"] if fpu else ["-mfloat-abi=soft"]
+    cpu = name.replace("-", "_") + features
+    # For plain eabi, zig turns NEON off whatever it is told. -mfloat-abi still sets the convention.
+    abi = "eabihf" if fpu else "eabi"
+    return Machine(
+        [f"-m{state}", f"-mcpu={name}", *floats],
+        ["-target", f"{state}-freestanding-{abi}", f"-mcpu={cpu}", *floats],
+    )
+
+
+def _rv64(extensions: str) -> Machine:
+    common = ["-mabi=lp64", "-mcmodel=medany"]
+    return Machine(
+        [f"-march=rv64i{extensions}", *common],
+        [
+            "-target",
+            "riscv64-freestanding-none",
+            f"-mcpu={'+'.join(['generic_rv64', *extensions])}",
+            *common,
+        ],
+    )
+
+
+def _arm_platform(name: str, triple: str, plain: Machine, fpu: Machine | None = None) -> BareMetal:
+    return BareMetal(
+        name=name,
+        core=name,
+        pointer_size=4,
+        elf_machine="EM_ARM",
+        triple=f"{triple}-none-eabi",
+        gcc="arm-none-eabi",
+        usual_gcc="arm-none-eabi-gcc",
+        plain=plain,
+        with_fpu=fpu,
+    )
+
+
+CORTEX_M0 = _arm_platform("cortex-m0", "thumbv6m", _arm("cortex-m0", "thumb"))
+CORTEX_M3 = _arm_platform("cortex-m3", "thumbv7m", _arm("cortex-m3", "thumb"))
+CORTEX_M4 = _arm_platform(
+    "cortex-m4",
+    "thumbv7em",
+    _arm("cortex-m4", "thumb"),
+    _arm("cortex-m4", "thumb", "+vfp4d16sp", "fpv4-sp-d16"),
+)
+CORTEX_A9 = _arm_platform("cortex-a9", "armv7a", _arm("cortex-a9", "arm", "+neon", "neon"))
+RV64 = BareMetal(
+    name="rv64",
+    core="rv64",
+    pointer_size=8,
+    elf_machine="EM_RISCV",
+    triple="riscv64-unknown-elf",
+    gcc="riscv.*",
+    usual_gcc="riscv64-unknown-elf-gcc",
+    plain=_rv64("mac"),
+    with_fpu=_rv64("mafdc"),
+    libgcc_has_fpu=False,
+)

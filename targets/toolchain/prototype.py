@@ -1,0 +1,132 @@
+"""Compare a manifest's arguments with the prototype that the compiler recorded in DWARF.
+
+The linker checks no prototype, and a call with the wrong one would be tested on garbage.
+"""
+
+from dataclasses import dataclass
+from typing import Any, Literal, NoReturn
+
+from leakbench.errors import BuildError
+from leakbench.targets.elf.program import attribute
+from leakbench.targets.manifests.arguments import Argument, TypeName, dtype_of
+from leakbench.targets.manifests.manifest import Manifest
+from leakbench.targets.toolchain.harness import prepare_signature
+
+_TRANSPARENT = {
+    f"DW_TAG_{tag}" for tag in ("typedef", "const_type", "volatile_type", "restrict_type")
+}
+_FLOAT_ENCODING = 4
+
+
+@dataclass(frozen=True)
+class _Type:
+    kind: Literal["void", "integer", "float", "pointer", "struct"]
+    size: int = 0
+    target: "_Type | None" = None
+
+    def __str__(self) -> str:
+        return f"{8 * self.size}-bit {self.kind}" if self.size else self.kind
+
+
+def _type_of(entry: Any, follow: bool = True) -> _Type:
+    """Return the type of a parameter, or that which a function returns."""
+    while True:
+        value, owner = attribute(entry, "DW_AT_type")
+        if value is None:
+            return _Type("void")
+        entry = owner.get_DIE_from_attribute("DW_AT_type")
+        if entry.tag not in _TRANSPARENT:
+            break
+    if entry.tag == "DW_TAG_pointer_type":
+        return _Type("pointer", target=_type_of(entry, follow=False) if follow else None)
+    if entry.tag not in ("DW_TAG_base_type", "DW_TAG_enumeration_type"):
+        return _Type("struct")
+    is_float = attribute(entry, "DW_AT_encoding")[0] == _FLOAT_ENCODING
+    return _Type("float" if is_float else "integer", attribute(entry, "DW_AT_byte_size")[0])
+
+
+def _parameters_of(function: Any) -> list[_Type]:
+    children = function.iter_children()
+    return [_type_of(child) for child in children if child.tag == "DW_TAG_formal_parameter"]
+
+
+def _declared(name: TypeName, pointer_size: int) -> _Type:
+    return _Type("float" if name[0] == "f" else "integer", dtype_of(name, pointer_size).itemsize)
+
+
+def _passed_alike(ours: _Type, theirs: _Type) -> bool:
+    """Integers of up to 32 bits all travel in one register."""
+    return ours.kind == theirs.kind and max(ours.size, 4) == max(theirs.size, 4)
+
+
+def _mismatch(argument: Argument, actual: _Type, strict: bool, pointer_size: int) -> str | None:
+    """Return the key that is wrong, and the fix. `strict`: a header has converted the values."""
+    ours = _declared(argument.type, pointer_size)
+    if actual.kind == "struct":
+        return "type`: the function takes a struct by value: add its `ctype`, or test a wrapper"
+    if actual.target is None:
+        if argument.count:
+            return f"count`: the function takes a {actual} by value: remove `count`"
+        if strict or _passed_alike(ours, actual):
+            return None
+        return f"type`: the function takes a {actual}: use that type, or usize for a size_t"
+    if not argument.count:
+        return "count`: the function takes a pointer: add `count`, the number of elements"
+    as_bytes = not strict and 1 in (ours.size, actual.target.size)
+    if actual.target.size and actual.target != ours and not as_bytes:
+        return f"type`: the function takes a pointer to {actual.target}s: use that type"
+    return None
+
+
+def check_prototype(manifest: Manifest, function: Any | None, pointer_size: int) -> None:
+    """Raise an error if `function`, a DWARF entry, cannot be called as the manifest says."""
+
+    def refuse(problem: str) -> NoReturn:
+        raise BuildError(f"{manifest.path.name}: `{problem}")
+
+    if function is None:
+        return
+    strict = manifest.header is not None
+    parameters = _parameters_of(function)
+    if len(parameters) != len(manifest.args):
+        children = function.iter_children()
+        if strict or any(child.tag == "DW_TAG_unspecified_parameters" for child in children):
+            return  # variadic, or behind a macro whose call the compiler has accepted
+        refuse(
+            f"args`: {manifest.function} takes {len(parameters)} and the manifest lists "
+            f"{len(manifest.args)}: give one [[args]] table for each, in order"
+        )
+    for i, (argument, actual) in enumerate(zip(manifest.args, parameters, strict=True)):
+        if not argument.ctype and (problem := _mismatch(argument, actual, strict, pointer_size)):
+            refuse(f"args[{i}].{problem}")
+    returned = _type_of(function)
+    if returned.kind == "struct" and not strict:
+        refuse("function`: it returns a struct by value: name its `header`, or test a wrapper")
+    declared = manifest.returns and _declared(manifest.returns, pointer_size)
+    # The bits above a narrow result are garbage.
+    if (
+        declared
+        and not strict
+        and (not _passed_alike(declared, returned) or declared.size > returned.size)
+    ):
+        refuse(f"returns`: the function returns {returned}: use that type, or remove the key")
+
+
+def check_prepare(manifest: Manifest, function: Any | None, pointer_size: int) -> None:
+    """Likewise for `prepare`, which takes the class, a seed and any masks before the arguments."""
+    if function is None:
+        return
+    parameters = _parameters_of(function)
+    given = [
+        _Type("integer", 4),
+        _Type("integer", 8),
+        *([_Type("pointer")] if manifest.prepare_masks else []),
+        *(_Type("pointer") if a.count else _declared(a.type, pointer_size) for a in manifest.args),
+    ]
+    if len(parameters) != len(given) or not all(map(_passed_alike, given, parameters)):
+        masks = "a pointer to the `prepare_masks` and " if manifest.prepare_masks else ""
+        raise BuildError(
+            f"{manifest.path.name}: `prepare`: {manifest.prepare} must take an int for the class "
+            f"and a uint64_t for the seed, then {masks}the arguments of {manifest.function}, each "
+            f"value as its `type`: {prepare_signature(manifest)}"
+        )

@@ -1,0 +1,54 @@
+"""The sizes of arguments that are given as C types, which only the compiler knows."""
+
+from collections.abc import Callable, Sequence
+
+from leakbench.errors import BuildError
+from leakbench.targets.manifests.arguments import Argument, dtype_of
+from leakbench.targets.manifests.manifest import MAX_ARGUMENT_BYTES, Manifest
+from leakbench.tomlfile import BadKeyError
+
+
+def _questions(argument: Argument) -> list[str]:
+    members = [span for span in argument.secret_bytes or () if isinstance(span, str)]
+    asked = [f"sizeof({argument.ctype})"]
+    for member in members:
+        asked += [
+            f"offsetof({argument.ctype}, {member})",
+            f"sizeof((({argument.ctype} *)0)->{member})",
+        ]
+    return asked
+
+
+def _answered(argument: Argument, answers: list[int], pointer_size: int) -> Argument:
+    size, places = answers[0], zip(answers[1::2], answers[2::2], strict=True)
+    count = (argument.count or 1) * size if argument.is_opaque else argument.count
+    held = argument.shares * (count or 1) * dtype_of(argument.type, pointer_size).itemsize
+    if not 0 < held <= MAX_ARGUMENT_BYTES or (held % size if count else held != size):
+        raise BadKeyError("ctype", f"it has {size:,} bytes, and the argument has {held:,}")
+    spans = [span for span in argument.secret_bytes or () if isinstance(span, list)]
+    spans += [
+        [first + at, first + at + length] for at, length in places for first in range(0, held, size)
+    ]
+    sized = argument.model_copy(update={"count": count, "secret_bytes": spans or None})
+    sized.check_spans()
+    return sized
+
+
+def with_sizes(
+    manifest: Manifest, evaluate: Callable[[Sequence[str]], list[int]], pointer_size: int
+) -> Manifest:
+    """Return the manifest with each `ctype` measured in bytes, and its members as spans."""
+    questions = [_questions(a) if a.ctype else [] for a in manifest.args]
+    if not any(questions):
+        return manifest
+    answers, args = iter(evaluate([each for asked in questions for each in asked])), []
+    for i, (argument, asked) in enumerate(zip(manifest.args, questions, strict=True)):
+        try:
+            args.append(
+                _answered(argument, [next(answers) for _ in asked], pointer_size)
+                if asked
+                else argument
+            )
+        except BadKeyError as error:
+            raise BuildError(f"{manifest.path.name}: `args[{i}].{error.key}`: {error}") from None
+    return manifest.model_copy(update={"args": args})

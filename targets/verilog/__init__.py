@@ -1,0 +1,1 @@
+"""Builds a Verilog design into a simulation, with Verilator."""
