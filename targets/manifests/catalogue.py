@@ -12,15 +12,32 @@ from leakbench.targets.sources import RTL_ROOT, SOURCE_ROOT
 from leakbench.targets.tables import FAMILIES
 from leakbench.tomlfile import suggest
 
+# What a built-in target expects at higher orders, wherever its values leak at the first.
+_HIGHER_ORDERS = {
+    "order": [2, 3],
+    "verdict": "any",
+    "reason": "Whether their spread and skew show too depends on the trace count.",
+}
+
 
 def _built_in() -> dict[str, Path]:
     paths = *SOURCE_ROOT.glob("*/*.toml"), *RTL_ROOT.glob("*.toml")
     return {path.stem: path for path in sorted(paths, key=lambda path: path.stem)}
 
 
+def _with_higher_orders(manifest: Manifest) -> Manifest:
+    """Return a built-in manifest that allows any verdict at orders 2 and 3 where order 1 leaks."""
+    higher_orders = [
+        expectation.model_copy(update=_HIGHER_ORDERS)
+        for expectation in manifest.expect
+        if (expectation.verdict, expectation.order) == ("leak", [1])
+    ]
+    return manifest.model_copy(update={"expect": [*manifest.expect, *higher_orders]})
+
+
 def list_targets() -> list[Manifest]:
-    """Return the built-in targets, by name."""
-    return [load_manifest(path) for path in _built_in().values()]
+    """Return the manifests of the built-in targets, in the order of their names."""
+    return [_with_higher_orders(load_manifest(path)) for path in _built_in().values()]
 
 
 def expand(targets: Iterable[str], directory: Path) -> list[str]:
@@ -44,7 +61,7 @@ def load_target(
     """Return the built-in target of this name, or else the manifest at this path in `directory`."""
     built_in, path = _built_in(), directory / target
     if isinstance(target, str) and target in built_in:
-        return load_manifest(built_in[target], parameters)
+        return _with_higher_orders(load_manifest(built_in[target], parameters))
     if path.suffix in (".c", ".h", ".S", ".s", ".v", ".sv"):
         raise InputError(f"{path} is source code: name a manifest, a TOML file that describes it")
     if not path.suffix and not path.is_file():
@@ -52,7 +69,9 @@ def load_target(
             f"{target} is neither a manifest nor a built-in target: "
             + suggest(str(target), built_in)
         )
-    return load_manifest(path, parameters)
+    manifest = load_manifest(path, parameters)
+    is_built_in = any(manifest.path == each.resolve() for each in built_in.values())
+    return _with_higher_orders(manifest) if is_built_in else manifest
 
 
 def write_tables(

@@ -1,5 +1,7 @@
+import shutil
+
 import pytest
-from support import KEY, OUT, arg
+from support import CLEAN, KEY, OUT, arg
 
 from leakbench.errors import InputError
 from leakbench.results import Cell
@@ -98,6 +100,36 @@ def test_built_in_targets_are_found_by_their_names():
     manifests = list_targets()
     assert len(manifests) == 48
     assert all(load_target(manifest.name) == manifest for manifest in manifests)
+
+
+def expected_by_order(manifest, channel="power"):
+    cell = Cell(target="x", platform="cortex-m4", compiler="zig", opt="O2", check="tvla")
+    return [manifest.expected(cell, channel, order).verdict for order in (1, 2, 3)]
+
+
+@pytest.mark.parametrize(
+    ("name", "channel", "verdicts"),
+    [
+        ("ntt-sams2", "power", ["leak", "any", "any"]),
+        ("ntt-sams2", "address", [CLEAN] * 3),
+        ("rtl-binary-search", "data", ["leak", "any", "any"]),
+        ("rtl-binary-search", "address", ["leak"] * 3),
+        ("ntt-masked", "power", [CLEAN] * 3),
+        ("cdt-binary-search", "power", ["leak"] * 3),
+    ],
+)
+def test_a_built_in_leak_at_order_1_leaves_higher_orders_open(tmp_path, name, channel, verdicts):
+    manifest = load_target(name)
+    assert expected_by_order(manifest, channel) == verdicts
+    (tmp_path / "link.toml").symlink_to(manifest.path)
+    assert load_target(manifest.path) == load_target(tmp_path / "link.toml") == manifest
+
+
+def test_a_copy_of_a_built_in_manifest_expects_only_what_it_says(tmp_path):
+    original = load_target("ntt-sams2")
+    for folder in ("ntt", "common"):
+        shutil.copytree(original.directory.parent / folder, tmp_path / folder)
+    assert expected_by_order(load_target(tmp_path / "ntt/ntt-sams2.toml")) == ["leak", CLEAN, CLEAN]
 
 
 def test_the_most_specific_expectation_wins(shop):
