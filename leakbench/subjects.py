@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Annotated, get_args
+from typing import Annotated, NamedTuple, get_args
 
 from pydantic import AfterValidator
 
@@ -15,7 +15,7 @@ COUNTS = "cycles", "path", "addresses"
 _VALUE = re.compile(
     r"(.+?)(?:\[([0-9]{1,9})\])?(?::(value|zero|sign|magnitude|weight|bit[1-5]?[0-9]|bit6[0-3]))?"
 )
-_AT_LINE = re.compile(r"(runs|address)@(.+):([0-9]{1,9})")
+_AT_LINE = re.compile(r"(runs|address)@(.+):(?:([0-9]{1,9})|([A-Za-z_][A-Za-z0-9_-]*))")
 _SPAN = re.compile(r"([0-9]{1,12}):([0-9]{1,12})")
 
 
@@ -35,16 +35,27 @@ class Secret:
         return cls(text, found[1], int(found[2] or 0), found[3] or "value")
 
 
-def line_of(observed: str) -> tuple[str, str, int] | None:
-    """Return what is observed at a line, its file and its number."""
+class ObservedLine(NamedTuple):
+    """The parts of `runs@FILE:LINE` or `address@FILE:LINE`."""
+
+    kind: str  # "runs" or "address"
+    file: str
+    line: int | str  # its number, or the name of its mark
+
+
+def line_of(observed: str) -> ObservedLine | None:
+    """Return the source line that an item of `observe` names, or None if it names none."""
     found = _AT_LINE.fullmatch(observed)
-    return (found[1], found[2], int(found[3])) if found else None
+    return ObservedLine(found[1], found[2], found[4] or int(found[3])) if found else None
 
 
 def check_observed(text: str) -> str:
     if text not in (*CHANNELS, *COUNTS) and not line_of(text):
         known = ", ".join((*CHANNELS, *COUNTS))
-        raise ValueError(f"use one of {known}, runs@FILE:LINE or address@FILE:LINE")
+        raise ValueError(
+            f"use one of {known}, runs@FILE:LINE or address@FILE:LINE, where LINE is a number or "
+            "the name of a mark"
+        )
     return text
 
 

@@ -1,8 +1,9 @@
 """One number for each call, from the instructions that it ran and the addresses that it used."""
 
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Iterator
 from functools import partial
-from pathlib import PurePath
+from pathlib import Path, PurePath
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,32 +13,75 @@ from leakbench.analysis.paths import Addresses
 from leakbench.capture.batch import CallBatch
 from leakbench.errors import InputError
 from leakbench.subjects import line_of
+from leakbench.targets.elf.program import Frame
 from leakbench.targets.toolchain.build import Build
+from leakbench.tomlfile import suggest
 
 Observer = Callable[[CallBatch], Counts]
+
+# A comment that holds nothing but a mark: `// @name` or `/* @name */`.
+_MARK = re.compile(r"(?://|/\*)\s*@([\w-]+)\s*(?:\*/|$)")
 
 
 def observer_of(name: str, build: Build) -> Observer:
     if not (at := line_of(name)):
         return path_of if name == "path" else addresses_of
-    return partial(_runs if at[0] == "runs" else _last_address, code_at(name, build))
+    return partial(_runs if at.kind == "runs" else _last_address, code_at(name, build))
 
 
 def code_at(name: str, build: Build) -> Addresses:
     """Return every address in the code of the line that `name` observes, if it names one."""
     if not (at := line_of(name)):
         return np.zeros(0, np.uint32)
-    _, file, line = at
-    ending = tuple(part for part in PurePath(file).parts if part != "..")
+    ending = tuple(part for part in PurePath(at.file).parts if part != "..")
+    paths = sorted(path for path in build.program.files if path.parts[-len(ending) :] == ending)
+    if isinstance(at.line, str):
+        lines = {_marked_line(name, at.line, paths, build)}
+    else:
+        lines = {(path, at.line) for path in paths}
     spans = [
         (path.resolve(), span)
         for span, path, number in build.program.lines()
-        if number == line and path.parts[-len(ending) :] == ending
+        if (path, number) in lines
     ]
     if len(files := {path for path, _ in spans}) != 1:
         problem = "is in several files: add its folder" if files else "has no code of its own"
         raise InputError(f"{name}: in this build, that line {problem}")
     return np.concatenate([np.arange(s.start, s.stop, dtype=np.uint32) for _, s in spans])
+
+
+def _marked_line(name: str, mark: str, paths: list[Path], build: Build) -> tuple[Path, int]:
+    """Return the file and number of the one line in `paths` with this mark. Errors cite `name`."""
+    # A worker of a cluster is sent the user's sources, and no others.
+    sources = [path for path in paths if build.places.is_users(Frame(None, path))]
+    if not any(build.places.text_of(path, 1) is not None for path in sources):
+        raise InputError(
+            f"{name}: no source of that name has code in this build and can be read: check the "
+            "file's name, and give a line's number for prebuilt code without its sources"
+        )
+    marks = [(each, path, line) for path in sources for each, line in _marks_in(path, build)]
+    found = [(path, line) for each, path, line in marks if each == mark]
+    if not found:
+        others = dict.fromkeys(each for each, _, _ in marks)
+        raise InputError(
+            f"{name}: {sources[0].name} has no mark `{mark}`: end a line with /* @{mark} */"
+            + (f", or {suggest(mark, others)}" if others else "")
+        )
+    if len({path for path, _ in found}) > 1:
+        raise InputError(f"{name}: that mark is in several files of that name: add its folder")
+    if found[1:]:
+        numbers = " and ".join(str(line) for _, line in found)
+        raise InputError(f"{name}: that mark stands more than once, for lines {numbers}: keep one")
+    return found[0]
+
+
+def _marks_in(path: Path, build: Build) -> Iterator[tuple[str, int]]:
+    """Yield each mark's name and line. A mark that is alone on its line is that of the next."""
+    number = 1
+    while (text := build.places.text_of(path, number)) is not None:
+        for mark in _MARK.finditer(text):
+            yield mark[1], number + 1 if mark[0].strip() == text.strip() else number
+        number += 1
 
 
 def _mixed(high: NDArray[np.integer], low: Addresses) -> NDArray[np.uint64]:

@@ -1,11 +1,17 @@
 """The papers' claims, and the studies on the catalogue."""
 
+import json
+
 import pytest
-from support import CLEAN
+from support import CLEAN, ROOT
 
 from leakbench.campaigns import load_campaign, run_campaign
 from leakbench.campaigns.papers.claims import judge_claims
-from leakbench.results import Result, Run
+from leakbench.campaigns.studies.observers import code_at
+from leakbench.reports import write_report
+from leakbench.results import Result, Run, load_run
+from leakbench.subjects import line_of
+from leakbench.targets.toolchain.build import Builder
 
 slow = pytest.mark.slow
 
@@ -29,6 +35,42 @@ def test_a_claim_without_its_results_is_not_testable():
     assert {(claim.status, "has no result" in claim.evidence) for claim in rest} == {
         ("not-testable", True)
     }
+
+
+def test_the_claims_name_lines_by_marks_that_exist():
+    observed = [
+        (job, name)
+        for job in load_campaign("claims").jobs
+        for name in job.selection.setting("observe") or []
+        if line_of(name)
+    ]
+    assert len(observed) == 3
+    for job, name in observed:
+        assert isinstance(line_of(name).line, str)
+        built = Builder().build(job.manifest, job.platform, job.compiler, job.opt)
+        assert code_at(name, built).size
+
+
+def test_stored_results_that_name_a_line_by_number_are_judged_and_rendered(shop):
+    subject = "address@ziggurat_hardened.c:8 by output:magnitude"
+    stored = json.loads((ROOT / "tests/stored/results-1.json").read_text())
+    stored["results"].append(
+        {
+            "target": "ziggurat-hardened[batch=1]",
+            "platform": "cortex-m4",
+            "compiler": "zig",
+            "opt": "O2",
+            "check": "information",
+            "subject": subject,
+            "verdict": "leak",
+            "metrics": {"calls": 400_000, "bits": 0.502, "bits_low": 0.497, "bits_high": 0.506},
+        }
+    )
+    run = load_run(shop.write("results.json", json.dumps(stored)))
+    (claim,) = (each for each in judge_claims(run) if "table reads" in each.claim)
+    assert (claim.status, "0.502 bits" in claim.evidence) == ("refuted", True)
+    write_report([run], shop.path / "report.html")
+    assert subject in (shop.path / "report.html").read_text()
 
 
 @pytest.fixture(scope="module")

@@ -216,6 +216,17 @@ def test_builds_and_checks_need_none_of_the_clients_files(farm, shop, monkeypatc
 
 
 @on_cluster
+def test_a_worker_finds_a_mark_in_the_sources_that_it_was_sent(farm, shop):
+    manifest = scattered(shop)
+    header = shop.path / "real/pick.h"
+    header.write_text(header.read_text().replace("63];", "63]; // @read"))
+    settings = {"observe": ["address@pick.h:read"], "by": ["key:bit0"], "traces": 1000}
+    campaign = make_campaign([manifest], checks=["grouped"], **settings)
+    run, counts = both(farm, campaign, shop.path)
+    assert (counts["check"], run.results[0].verdict) == (1, "leak")
+
+
+@on_cluster
 def test_slices_add_up_though_a_worker_is_killed(farm, shop, monkeypatch):
     monkeypatch.setattr(slices, "_MOST", 700)
     campaign = make_campaign(
@@ -294,7 +305,7 @@ def test_the_clients_memory_does_not_grow_with_the_slices(farm, shop, monkeypatc
 
 @on_cluster
 def test_what_stays_on_the_client(farm, shop, monkeypatch):
-    monkeypatch.setattr(whole, "valgrind_version", lambda: "another")
+    monkeypatch.setattr(whole, "_system", lambda check: "another")
     checks = ["ctgrind", "dudect", "tvla"]
     campaign = make_campaign(
         ["cdt-binary-search"], checks=checks, opts=["O2"], traces=200, measurements=2000, store=True

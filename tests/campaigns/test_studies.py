@@ -110,6 +110,74 @@ def test_the_bits_that_an_address_gives_away(shop):
     assert [r.metrics["bits"] for r in run.results] == pytest.approx([2, 0], abs=0.01)
 
 
+# With HARM, the output sets the address and the number of turns. Without, another byte does.
+MARKED = """
+static volatile uint8_t table[4];
+static inline void walk(int32_t *out, const uint8_t *tape) {
+    out[0] = tape[0] & 3;
+    unsigned index = tape[!HARM] & 3;
+    for (volatile unsigned i = 0; i < index; i++) {
+        __asm__ volatile("nop"); /* @turn */
+    }
+    // @table-read
+    table[index] = 1;
+}"""
+
+
+def marked(shop, header, harm=1):
+    shop.write("walk.h", header)
+    code = '#include "walk.h"\nvoid f(int32_t *out, const uint8_t *tape) { walk(out, tape); }'
+    return shop.target(code, TAPE, defines=[f"HARM={harm}"])
+
+
+@pytest.mark.parametrize(("harm", "verdict", "bits"), [(1, "leak", 2), (0, CLEAN, 0)])
+def test_a_mark_stays_with_its_line(shop, harm, verdict, bits):
+    for added, end in ((0, "\n"), (3, "\n"), (1, "\r\n")):
+        target = marked(shop, ("/* more */\n" * added + MARKED).replace("\n", end), harm)
+        observe = ["runs@walk.h:turn", "address@walk.h:table-read"]
+        observe += [f"runs@walk.h:{7 + added}", f"address@walk.h:{10 + added}"]
+        results = shop.run(target, checks=["information"], observe=observe).results
+        assert [r.verdict for r in results] == [verdict] * 4
+        assert [r.metrics["bits"] for r in results] == pytest.approx([bits] * 4, abs=0.01)
+        assert [r.metrics for r in results[:2]] == [r.metrics for r in results[2:]]
+        lines = [finding.line for r in results[:2] for finding in r.findings]
+        assert lines == ([7 + added, 10 + added] if harm else [])
+
+
+@pytest.mark.parametrize(
+    ("more", "place", "message"),
+    [
+        (
+            "",
+            "walk.h:turns",
+            "no mark `turns`: end a line with /* @turns */, or did you mean `turn`",
+        ),
+        ("/* @param is prose */", "walk.h:param", "no mark `param`"),
+        ("int unused; // @turn", "walk.h:turn", "more than once, for lines 7 and 12"),
+        ("int unused; // @idle", "walk.h:idle", "no code of its own"),
+        ("", "kernel0.c:turn", "kernel0.c has no mark `turn`"),
+        ("", "wlak.h:turn", "no source of that name"),
+    ],
+)
+def test_a_mark_that_names_no_single_line_is_an_error(shop, more, place, message):
+    target = marked(shop, f"{MARKED}\n{more}")
+    result = shop.one("information", target, observe=[f"runs@{place}"], traces=200)
+    assert (result.verdict, message in result.reason) == ("error", True), result.reason
+
+
+def test_a_folder_tells_marks_in_files_of_one_name_apart(shop):
+    for name in "ab":
+        line = f"static inline void {name}(volatile int32_t *out, int x) {{ *out = x; }} // @store"
+        shop.write(f"{name}/put.h", line)
+    target = shop.target(
+        '#include "a/put.h"\n#include "b/put.h"\n'
+        "void f(int32_t *out, const uint8_t *tape) { a(out, 1); b(out, tape[0] & 3); }",
+        TAPE,
+    )
+    assert "add its folder" in shop.one("information", target, observe=["runs@put.h:store"]).reason
+    assert shop.one("information", target, observe=["runs@b/put.h:store"]).verdict == CLEAN
+
+
 @pytest.mark.parametrize(("args", "verdict"), [(UNMASKED, "leak"), (MASKED, CLEAN)])
 def test_histograms_snr_and_templates_tell_the_twins_apart(shop, args, verdict):
     checks = ["chi2", "snr", "template"]

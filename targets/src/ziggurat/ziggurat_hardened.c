@@ -5,7 +5,7 @@
 static uint32_t round_vartime(int32_t *candidate, const uint8_t **tape)
 {
     lb_ziggurat_choice choice = lb_ziggurat_choose(tape);
-    uint32_t r = choice.rectangle, x = lb_ziggurat_magnitude(lb_ziggurat_widths[r], tape);
+    uint32_t r = choice.rectangle, x = lb_ziggurat_magnitude(lb_ziggurat_widths[r], tape); // @width
     uint32_t counts = lb_ziggurat_counts(x, choice.negative);
     *candidate = lb_ct_negate_if(x, choice.negative);
     if (counts & lb_ct_less_u31(x, lb_ziggurat_widths[r - 1])) {
