@@ -5,6 +5,7 @@ from leakbench.campaigns.estimate import estimate_campaign
 from leakbench.campaigns.plan.baseline import accept_findings
 from leakbench.campaigns.plan.campaign import load_campaign, make_campaign
 from leakbench.campaigns.runner import run_campaign
+from leakbench.campaigns.simulation import simulate
 from leakbench.capture.recordings.export import export_traces
 
 __all__ = [
@@ -15,4 +16,5 @@ __all__ = [
     "load_campaign",
     "make_campaign",
     "run_campaign",
+    "simulate",
 ]

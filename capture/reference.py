@@ -1,4 +1,4 @@
-"""The calls with the fixed secrets that traces are compared with, and their source lines."""
+"""Makes the calls with the fixed secrets that traces are compared with, and finds their lines."""
 
 import bisect
 from collections.abc import Callable, Iterator
@@ -27,9 +27,10 @@ class _Paths(Protocol):
 
 
 class Reference:
-    """Lists the sites that some calls reach. If random inputs steer, one call misses many.
+    """Lists the sites that some calls reach. A site is the nth execution of an instruction.
 
-    With `fresh`, all but the first have fresh secrets.
+    It takes several calls if random inputs steer, since one call then misses many sites. With
+    `fresh`, all calls but the first have fresh secrets.
     """
 
     def __init__(
@@ -54,21 +55,14 @@ class Reference:
                 self.bus = batch.bus.copy()  # the first call's data addresses
             self.longest = max(self.longest, len(batch.fetch))
             if added.size:
-                found.append(np.stack([batch.fetch, self._callers(batch.fetch)], axis=1)[added])
+                callers = library_callers(batch.fetch, places)
+                found.append(np.stack([batch.fetch, callers], axis=1)[added])
         self._addresses = np.concatenate(found)
 
     @property
     def main(self) -> Addresses:
         """The instructions of the first call."""
         return self._addresses[: self.sites.length, 0]
-
-    def _callers(self, fetch: Addresses) -> Addresses:
-        """Return, for samples in a library routine, the address of its call; for others, 0."""
-        addresses, which = np.unique(fetch, return_inverse=True)
-        users = np.array([self._places.in_users_code(at) for at in addresses.tolist()])[which]
-        last = np.maximum.accumulate(np.where(users, np.arange(len(fetch)), -1))
-        callers: Addresses = np.where(users | (last < 0), 0, fetch[last])
-        return callers
 
     def address_at(self, site: int) -> int:
         """Return a site's instruction or, in a library routine, its call."""
@@ -96,7 +90,7 @@ class Reference:
 
     @cached_property
     def _calls(self) -> tuple[list[int], list[tuple[int, ...]]]:
-        """Where the first call enters or returns to a function, and the callers from there on."""
+        """The samples at which the first call enters or returns to a function, and its callers."""
         addresses, which = np.unique(self.main, return_inverse=True)
         names = [self._places.function_at(at) or "" for at in addresses.tolist()]
         functions = np.unique(names, return_inverse=True)[1][which]
@@ -118,3 +112,12 @@ class Reference:
     def branch_at(self, site: int) -> list[Location]:
         address, caller = self._addresses[site].tolist()
         return self._places.of_branch(address, [caller] if caller else [])
+
+
+def library_callers(fetch: Addresses, places: Places) -> Addresses:
+    """Return, for each sample of a path in a library routine, the address of its call; else 0."""
+    addresses, which = np.unique(fetch, return_inverse=True)
+    users = np.array([places.in_users_code(at) for at in addresses.tolist()])[which]
+    last = np.maximum.accumulate(np.where(users, np.arange(len(fetch)), -1))
+    callers: Addresses = np.where(users | (last < 0), 0, fetch[last])
+    return callers

@@ -65,4 +65,5 @@ def test_the_python(tmp_path):
     script = "\n".join(blocks("docs/python.md", "python"))
     printed = subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path, text=True)
     assert "tvla address leak search_vartime (cdt_binary_search.c:13)" in printed
+    assert re.search(r"^True \w+ \(\S+\.[ch]:\d+\)$", printed, re.MULTILINE)
     assert printed.endswith("(2, 100) [42]\n")
