@@ -52,6 +52,7 @@ def demo(tmp_path_factory):
     # Borrow the dependencies. A .pth file does not run the hook of the editable install.
     (packages,) = home.glob("env/lib/*/site-packages")
     (packages / "dependencies.pth").write_text(sysconfig.get_path("purelib"))
+    assert (packages / "leakbench/results.schema.json").is_file()
     flags = subprocess.check_output([home / "env/bin/leakbench", "cflags"], text=True)
     assert flags.startswith(f"-I{packages}")
 

@@ -95,8 +95,8 @@ class Evaluation:
         for source in sources:
             accumulator = Accumulator.for_source(source, self._accumulator.order)
             source.feed(accumulator, Monitor())
-            tests = accumulator.tests["power"]
-            for each in assess("power", tests, source.width, self._settings.orders, alpha):
+            tests, width = accumulator.tests["power"], _width(source, accumulator)
+            for each in assess("power", tests, width, self._settings.orders, alpha):
                 if each.order not in found or not found[each.order].leaking.size:
                     found[each.order] = each.whole
         return found
@@ -113,7 +113,7 @@ class Evaluation:
         """Judge, at a `share` of α, what `fed` has added to an accumulator. That is used up."""
         source, lengths, outcomes = self._source, accumulator.lengths, []
         judge = Judge(source, attribution, lengths, fed.class_order, controls, self._cases)
-        width = source.width or lengths.distinct[-1]
+        width = _width(source, accumulator)
         for channel in source.channels:
             alpha, facts = share * convergence.alpha, source.facts(channel)
             if attribution.by_visit(channel) and not convergence.stopped:
@@ -125,3 +125,8 @@ class Evaluation:
                 )
                 outcomes.append(convergence.drawn_on(outcome))
         return outcomes
+
+
+def _width(source: TraceSource, accumulator: Accumulator) -> int:
+    """Return the samples to test: those that the source names, or all of the longest trace."""
+    return source.width or accumulator.lengths.distinct[-1]
