@@ -38,6 +38,7 @@ ctcheck: setup
 	$(BIN)/leakbench run gate
 
 lint: dev build/actionlint/bin/actionlint
+	@scripts/need verilator
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	@# mypy and import-linter do not follow the wheel's mapping, so the folders become one package.
@@ -66,11 +67,11 @@ gen: setup
 	$(BIN)/python -m leakbench.schema
 
 hardware: dev
-	@scripts/need yosys
+	@scripts/need verilator yosys
 	$(BIN)/python benchmarks/hardware.py
 
 bench: dev .venv/bench
-	@scripts/need arm-none-eabi-gcc riscv64-unknown-elf-gcc chromium
+	@scripts/need arm-none-eabi-gcc riscv64-unknown-elf-gcc chromium verilator
 	@status=0; for part in run gate papers traces boards report statistics_speed engine; do $(BIN)/python benchmarks/$$part.py || status=1; done; \
 		exit $$status
 

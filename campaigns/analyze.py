@@ -147,7 +147,7 @@ def analyze_traces(
 
 
 def _text(value: str | Path) -> str:
-    """A file's name need not be UTF-8, and results.json must be."""
+    """Return a path as text. A file's name need not be UTF-8, but results.json must be."""
     return os.fsencode(value).decode(errors="replace")
 
 

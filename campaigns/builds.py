@@ -18,7 +18,7 @@ from leakbench.targets.toolchain.build import Build, Builder, Capability
 
 @dataclass
 class Builds:
-    """Each build of a run, or the error that prevented it, by the jobs' `build_key`."""
+    """Holds each build of a run, or the error that prevented it, by the jobs' `build_key`."""
 
     made: dict[object, Build | LeakbenchError] = field(default_factory=dict)
     costs: list[Cost] = field(default_factory=list)

@@ -29,7 +29,7 @@ def in_option_order(settings: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def options(settings: Mapping[str, object]) -> list[str]:
-    """Return settings as options. A value is joined to its flag, lest it be taken for one."""
+    """Return settings as options. A value is joined to its flag, if it could be taken for one."""
     words = []
     for key, value in settings.items():
         flag = "--" + _FLAGS.get(key, key).replace("_", "-")

@@ -1,4 +1,4 @@
-"""The source and the machine code around a build's findings, for the report."""
+"""Extracts the source and the machine code around a build's findings, for the report."""
 
 import bisect
 from collections.abc import Iterable, Iterator
@@ -35,7 +35,7 @@ def excerpts_of(build: Build, outcomes: Iterable[Outcome]) -> list[Excerpt]:
 
 
 def _excerpt(build: Build, finding: Finding, address: int, starts: list[int]) -> Excerpt:
-    """`starts` are addresses at which instructions are known to begin."""
+    """Return the code around an address. Instructions are known to begin at `starts`."""
     program, places = build.program, build.places
     path = build.manifest.resolve(finding.file) if finding.file else None
     near = starts[bisect.bisect(starts, address - _LOOK_BACK) - 1 : bisect.bisect(starts, address)]

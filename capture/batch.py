@@ -1,4 +1,4 @@
-"""Batches of traces, and the sinks that receive them."""
+"""Defines batches of traces, and the sinks that receive them."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass

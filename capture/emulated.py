@@ -1,4 +1,4 @@
-"""Simulated traces of a processor: a sample for each instruction that the emulator runs."""
+"""Simulates the traces of a processor, with a sample for each instruction that it runs."""
 
 from collections.abc import Iterator
 from functools import cached_property

@@ -1,4 +1,4 @@
-"""The factory behind each name that a platform can give as its `trace_source`."""
+"""Maps each name that a platform can give as its `trace_source` to a factory of sources."""
 
 from typing import Any
 

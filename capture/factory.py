@@ -1,4 +1,4 @@
-"""The interface through which a check opens the trace sources of a build."""
+"""Defines the interface through which a check opens the trace sources of a build."""
 
 from abc import ABC, abstractmethod
 from contextlib import AbstractContextManager

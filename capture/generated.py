@@ -1,4 +1,4 @@
-"""The base of the sources that make numbered calls on demand, on several threads."""
+"""Defines the base of the sources that make numbered calls on demand, on several threads."""
 
 import threading
 from abc import abstractmethod

@@ -33,7 +33,7 @@ def columns_of(
 
 
 class Replay:
-    """Stands between a source and its store. Traces must be asked for in order, by any threads."""
+    """Reads traces from a store, or makes and appends them. Threads must ask for them in order."""
 
     def __init__(
         self,

@@ -1,4 +1,4 @@
-"""What the sources of simulated traces share: known paths, optional stores and estimates."""
+"""Defines the base classes of simulated sources, which know their paths and may keep a store."""
 
 from abc import abstractmethod
 from collections.abc import Iterator

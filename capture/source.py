@@ -1,4 +1,4 @@
-"""The interface of everything that yields traces, and the facts that it states about them."""
+"""Defines the interface of everything that yields traces, and the facts that it states."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
@@ -37,7 +37,7 @@ class Monitor:
 
 @dataclass(frozen=True)
 class Facts:
-    """What a source knows of the traces that it has yielded on one channel. Texts are sentences."""
+    """Holds what a source knows of its traces on one channel. Its texts are sentences."""
 
     metrics: TvlaMetrics = field(default_factory=TvlaMetrics)
     notes: Sequence[str] = ()  # these bear on any verdict
@@ -50,7 +50,7 @@ class Facts:
 
 @dataclass(frozen=True)
 class SampleOrigin:
-    """Where in the target a sample comes from, as well as a source without paths can tell."""
+    """Locates a sample in the target, as closely as a source without paths can."""
 
     place: Location = field(default_factory=Location)
     detail: str | None = None

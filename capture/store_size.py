@@ -1,4 +1,4 @@
-"""Foresees the disk that a check's stores will take, by laying out a few rows as a store would."""
+"""Estimates the disk that a check's stores will take, by laying out a few rows as a store would."""
 
 from typing import Any
 

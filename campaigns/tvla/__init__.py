@@ -1,1 +1,1 @@
-"""The check tvla: one accumulator and one judge, for the traces of any source."""
+"""Holds the tvla check, with one accumulator and one judge for the traces of any source."""

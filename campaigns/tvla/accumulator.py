@@ -29,7 +29,7 @@ _SAVED = "low", "high", "counts"
 
 @dataclass(frozen=True)
 class Totals:
-    """All that an accumulator holds, in a form that can be sent to another machine."""
+    """Holds an accumulator's state, in a form that can be sent to another machine."""
 
     tests: dict[Channel, dict[str, RaggedTTest]]
     lengths: Lengths

@@ -49,7 +49,7 @@ def differing(assessment: Assessment, count: int | None = None, among: str = "")
 
 @dataclass(frozen=True)
 class Assessed:
-    """What the t-tests of one channel show at one order."""
+    """Holds the results of one channel's t-tests at one order."""
 
     channel: Channel
     order: int

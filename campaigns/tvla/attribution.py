@@ -1,4 +1,4 @@
-"""The interface by which the judge learns what counting shows, and where a leak lies."""
+"""Defines how the judge learns what exact counts of paths and lengths show, and where leaks lie."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
@@ -25,7 +25,8 @@ KINDS: dict[Channel, Kind] = {
 class Attribution(ABC):
     """Tests what a t-test cannot, such as lengths and paths, and places the leaks of one source.
 
-    Which kind a source gets depends on whether it knows its paths, and of what they are.
+    The subclass depends on the source: `ByLine` for a simulated processor, `BySignal` for a
+    simulated design, and `BySample` for traces whose paths are not known.
     """
 
     @abstractmethod

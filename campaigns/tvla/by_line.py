@@ -1,4 +1,4 @@
-"""Pins leaking samples on source lines, and never on a line that they may not belong to."""
+"""Attributes leaking samples to source lines, and never to a line that they may not belong to."""
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -55,7 +55,7 @@ class ByLine(ByPath):
     _visits: Mapping[Channel, Assessment] = {}
 
     def align_by_visit(self, channels: Sequence[Channel], alpha: float) -> None:
-        """If paths part, take the same traces again and compare like instructions."""
+        """If paths diverge, take the same traces again and compare like instructions."""
         values = [channel for channel in channels if channel in VALUES]
         if values and self.paths.parted.any():
             sink = VisitSink(values, self.calls.reference)
@@ -95,7 +95,7 @@ def _lines_of(
         lines = _by_line(reference, "power", visits.leaking, visits, len(visits.t))
         return lines + _by_line(reference, "branch", divergence.branches, None, 0)
     aligned, leaking = paths.aligned, assessment.leaking
-    # Past the first parting, one sample is different instructions in different traces.
+    # Once paths have diverged, a sample is a different instruction in different traces.
     placed, unplaced = leaking[leaking < aligned], int((leaking >= aligned).sum())
     findings = []
     if channel in VALUES:

@@ -1,8 +1,8 @@
-"""Pins a design's leaking cycles on its signals.
+"""Attributes the leaking cycles of a design to its signals.
 
 A channel is a sum over signals. So the same traces are simulated again, and each signal is tested
-alone. A few traces and cycles name most. The rest get them all, since a baseline accepts a leak
-whose every finding it knows.
+alone. A few traces and cycles are enough to name most leaking signals. The other signals are then
+tested on all of them, since a baseline accepts a leak whose every finding it knows.
 """
 
 from collections import defaultdict
@@ -47,7 +47,7 @@ class BySignal(ByPath):
         self._steady = set[Signal]()
 
     def metrics(self) -> TvlaMetrics:
-        """A cycle is the same cycle in every trace, whichever way the control has gone."""
+        """Report no divergence: a cycle is the same in every trace, whatever the control does."""
         return {"parted_at": None}
 
     def findings(self, assessed: Assessed) -> tuple[list[Finding], str | None]:
@@ -90,7 +90,7 @@ class BySignal(ByPath):
         return found, gap
 
     def _suspects(self, channel: Channel) -> list[Signal]:
-        """Leave out the signals that were the same in every trace."""
+        """Return the signals that may leak, which are not the same in every trace."""
         paths = self.paths
         varied = {"control": paths.parted.any(), "address": paths.shifted.any(), "data": True}
         chosen = (
@@ -116,7 +116,7 @@ class BySignal(ByPath):
         paths, leaking = self.paths, assessment.leaking
         diverged = np.zeros(0, np.int64)
         if channel == "control" and divergence.branches.size:
-            # A difference in the first cycle counts as a parting there too.
+            # A difference in the first cycle counts as a divergence there too.
             diverged = np.union1d([0], np.flatnonzero(paths.parted.any(axis=0)) + 1)
         elif channel == "address" and divergence.bus:
             diverged = np.union1d(np.flatnonzero(paths.shifted.any(axis=0)), divergence.accesses)

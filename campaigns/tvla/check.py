@@ -1,4 +1,4 @@
-"""The tvla check: fixed against random secrets, on every sample of every channel."""
+"""Runs the tvla check: fixed against random secrets, on every sample of every channel."""
 
 import time
 from collections.abc import Sequence

@@ -13,7 +13,7 @@ from leakbench.results import Outcome, Slot
 
 
 class Convergence:
-    """Looks at a test at each checkpoint. Unless it may stop early, the looks take none of α."""
+    """Takes an interim look at each checkpoint. The looks spend α only if it may stop early."""
 
     def __init__(
         self, source: TraceSource, orders: Sequence[int], alpha: float, may_stop: bool

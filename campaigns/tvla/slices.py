@@ -1,4 +1,4 @@
-"""An emulated source whose calls a cluster's workers make, in slices. They send back totals."""
+"""Divides an emulated source's calls among a cluster's workers, which send back their totals."""
 
 import threading
 import uuid
@@ -27,7 +27,7 @@ _opening = threading.Lock()
 
 @dataclass(frozen=True)
 class _SetUp:
-    """Everything from which a worker can open the same source."""
+    """Holds all that a worker needs to open the same source."""
 
     name: str
     parcel: Parcel = field(compare=False)
