@@ -1,4 +1,4 @@
-"""Statistics on arrays."""
+"""Computes side-channel statistics on NumPy arrays: leakage tests, SNR, CPA and templates."""
 
 from leakbench.analysis.alignment import align, align_visits
 from leakbench.analysis.bivariate import BivariateTest

@@ -1,4 +1,4 @@
-"""Bring traces into step: by cross-correlation, or by the instruction behind each sample."""
+"""Aligns traces, by cross-correlation or by the instruction behind each sample."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -25,8 +25,9 @@ def align(
 ) -> tuple[NDArray[Any], Counts]:
     """Shift each trace so that it best matches the samples `window` of `reference`.
 
-    Return the traces, with their end samples repeated where they fall short, and by how much each
-    was late. The reference is the first trace unless it is given, and `most` the window's length.
+    Return the shifted traces, padded with their end samples, and by how many samples each was late.
+    `most` is the largest shift, by default the window's length. The default reference is the first
+    trace.
     """
     from scipy.signal import fftconvolve
 
@@ -56,7 +57,7 @@ def align(
 def align_visits(
     traces: Sequence[ArrayLike], instructions: Sequence[ArrayLike]
 ) -> tuple[Floats, Counts]:
-    """Give a column to the k-th run of each instruction, in traces of any lengths.
+    """Align traces of any lengths, with a column for the k-th execution of each instruction.
 
     `instructions` has the 32-bit address behind each sample. Return the traces, with NaN where one
     did not get there, and each column's instruction.
@@ -77,14 +78,19 @@ def align_visits(
 
 
 class VisitTest:
-    """Welch's t at each site, among the traces that reach it. The sums are exact."""
+    """Computes Welch's t at each site, from exact sums over the traces that reach it.
+
+    A site is the k-th execution of an instruction: see `Sites`.
+    """
 
     def __init__(self, sites: Sites) -> None:
         self._sites = sites
-        self.sums = np.zeros((3, 2, sites.count + 1), np.int64)  # of 1, x and x²
+        self.sums = np.zeros(
+            (3, 2, sites.count + 1), np.int64
+        )  # sums of 1, x and x², by class and site
 
     def cells(self, fetch: Addresses, traces: Ragged) -> Counts:
-        """Return where each sample is added. This may be shared among channels."""
+        """Return each sample's flat (class, site) index for `add`. Channels may share it."""
         located = self._sites.locate(fetch, traces.starts)
         cells: Counts = located + (self._sites.count + 1) * np.repeat(
             traces.labels.astype(np.int64), traces.lengths
@@ -99,7 +105,7 @@ class VisitTest:
     def assess(self, alpha: float) -> Assessment:
         n, total, squares = self.sums[:, :, :-1]
         mean = total / np.maximum(n, 1)
-        # About a whole number near the mean, so that a constant sample has no variance at all.
+        # Centre on the integer nearest the mean, so that a constant sample's variance is exactly 0.
         near = np.rint(mean).astype(np.int64)
         within = (squares - near * (2 * total - near * n)) - n * (mean - near) ** 2
         error = np.sqrt((np.maximum(within, 0) / np.maximum(n * (n - 1), 1)).sum(axis=0))

@@ -1,4 +1,4 @@
-"""Check the arrays that callers give."""
+"""Validates the arrays and significance levels that callers pass to the statistics."""
 
 from typing import Any
 
@@ -10,7 +10,10 @@ from leakbench.errors import InputError
 
 
 def as_traces(traces: ArrayLike, width: int | None = None) -> NDArray[Any]:
-    """`width` is that of earlier traces, if there were any."""
+    """Return `traces` as a finite real array of shape (traces, samples), or raise InputError.
+
+    `width` is the number of samples that earlier traces had, if there were any.
+    """
     try:
         rows = np.asarray(traces)
     except ValueError:
@@ -38,7 +41,7 @@ def as_labels(labels: ArrayLike, traces: int) -> NDArray[np.uint8]:
 
 
 def as_values(values: ArrayLike, traces: int | None = None) -> NDArray[Any]:
-    """Return one finite number for each trace."""
+    """Return `values` as an array of one finite number per trace, or raise InputError."""
     found = np.asarray(values)
     if found.ndim != 1 or found.dtype.kind not in "biuf" or traces not in (None, len(found)):
         each = "" if traces is None else f" of {traces}"
@@ -64,7 +67,7 @@ def check_classes(counts: tuple[int, int]) -> None:
 
 
 def ratio(above: ArrayLike, below: ArrayLike) -> Floats:
-    """Divide, with 0 for 0 / 0."""
+    """Return `above` / `below`, with 0 for 0 / 0."""
     top, bottom = np.broadcast_arrays(np.asarray(above, np.float64), below)
     with np.errstate(divide="ignore"):
         quotient: Floats = np.divide(top, bottom, out=np.zeros(top.shape), where=top != 0)

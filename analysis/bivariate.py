@@ -1,4 +1,4 @@
-"""Welch's t-test of the centred product of two samples, for every pair from two windows."""
+"""Runs Welch's t-test on the centred product of two samples, for all pairs from two windows."""
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -14,12 +14,13 @@ _ROUNDING = 1e-10
 
 
 class BivariateTest:
-    """A streaming test of class 0 against class 1."""
+    """Accumulates a bivariate second-order t-test of class 0 against class 1."""
 
     def __init__(self) -> None:
         self._counts = [0, 0]
         self._origins: list[Floats] = []
-        # By class: the sums of a^i b^j at [i][j], for i and j up to 2.
+        # [class][i][j] is the sum of a^i b^j, for i and j up to 2. a is a sample of the first
+        # window and b one of the second, each less its value in the first trace (`_origins`).
         self._sums: list[list[list[Floats]]] = [
             [[np.zeros((1, 1))] * 3 for _ in range(3)] for _ in range(2)
         ]
@@ -47,11 +48,11 @@ class BivariateTest:
 
     @property
     def t(self) -> Floats:
-        """The usual t, of shape (first, second), with each class centred on its own means."""
+        """Return t, of shape (first, second), with each class centred on its own means."""
         return self._welch(pooled=False)
 
     def assess(self, alpha: float = 1e-5) -> Assessment:
-        """Judge every pair, with a chance `alpha` of any false alarm. Pairs are row after row.
+        """Test every pair, in row-major order, with a chance `alpha` of any false alarm.
 
         Samples are centred on the means of both classes together. The products then do not depend
         on the labels, and the threshold of the first-order test holds for them.
@@ -62,6 +63,7 @@ class BivariateTest:
         return Assessment(t, np.broadcast_to(limit, t.shape))
 
     def _welch(self, pooled: bool) -> Floats:
+        """Return each pair's t, centred on both classes' means if `pooled`, else on each's."""
         check_classes(self.counts)
         means, errors, scale = [], [], []
         for sums, n in zip(self._sums, self._counts, strict=True):

@@ -1,4 +1,4 @@
-"""Pearson's χ² test of two classes' histograms, at every sample.
+"""Runs Pearson's χ² test on the histograms of two classes, at every sample.
 
 It sees any difference in shape, of whatever order. Pearson's table fails in the far tail when a
 bin is nearly empty, so the threshold assumes only that a fair coin chose each trace's class. With
@@ -15,15 +15,16 @@ from leakbench.analysis.moments import Counts, Floats
 from leakbench.analysis.ttest import Assessment
 from leakbench.errors import InputError
 
-_DEVIATIONS = 3  # from the mean to the outer bins
-_DECILES = 2.563  # deviations from the first to the last
+_DEVIATIONS = 3  # standard deviations from the centre to the outer bins
+_INTERDECILE_RANGE = 2.563  # of a normal distribution, in standard deviations
 _SAMPLES_AT_ONCE = 512
 
 
 class ChiSquared:
-    """The first traces set each sample's `bins`: of equal width, and open at both ends.
+    """Accumulates a histogram per class and sample, for a χ² test of class 0 against class 1.
 
-    For integers the width is a whole number, so a sample with few values has a bin for each.
+    The first traces set each sample's `bins`, which are of equal width and open at both ends. For
+    integers the width is a whole number, so a sample with few values has a bin for each.
     """
 
     def __init__(self, bins: int = 16) -> None:
@@ -37,9 +38,9 @@ class ChiSquared:
         rows = as_traces(traces, len(self._start) or None)
         classes = as_labels(labels, len(rows)).astype(np.int64)[:, None] * self.bins
         if len(rows) and not len(self._start):
-            # By deciles where they differ, so that a glitch does not widen the bins.
+            # Take the spread from the deciles if they differ, so that a glitch cannot widen bins.
             low, high = np.quantile(rows.astype(np.float64), (0.1, 0.9), axis=0)
-            centre, step = (low + high) / 2, (high - low) / _DECILES
+            centre, step = (low + high) / 2, (high - low) / _INTERDECILE_RANGE
             step = np.where(step > 0, step, rows.std(axis=0, dtype=np.float64))
             step *= 2 * _DEVIATIONS / self.bins
             if rows.dtype.kind == "f":
@@ -63,7 +64,7 @@ class ChiSquared:
 
     @property
     def freedom(self) -> Counts:
-        """By sample, one less than the bins that are not empty."""
+        """Return each sample's degrees of freedom: one less than its non-empty bins."""
         freedom: Counts = np.count_nonzero(self.histograms.any(axis=1), axis=1) - 1
         return freedom
 
@@ -76,7 +77,7 @@ class ChiSquared:
         return chi2
 
     def assess(self, alpha: float = 1e-5) -> Assessment:
-        """Judge every sample. The assessment's `t` is χ²."""
+        """Test every sample, with a chance `alpha` of any false alarm. `t` then holds χ²."""
         from scipy.special import lambertw
 
         check_alpha(alpha)

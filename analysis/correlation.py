@@ -1,5 +1,7 @@
-"""Correlation analysis: rank the guesses at each element of a secret by how well a model of the
-leakage fits the traces."""
+"""Runs correlation power analysis (CPA) on each element of a secret.
+
+It ranks the guesses at an element by how well a leakage model correlates with the traces.
+"""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -14,17 +16,18 @@ from leakbench.analysis.sequence import checkpoints
 from leakbench.analysis.significance import sign_sum_limit
 from leakbench.errors import InputError
 
+# The inputs that the attacker knows, by name, with a row for each trace.
 Known = Mapping[str, NDArray[Any]]
 # model(inputs, part, guess) predicts what each trace leaks if that element of the secret is
 # `guess`.
 Model = Callable[[Known, int, Counts], ArrayLike]
 
 MOST_CELLS = 1 << 25  # guesses times samples
-FEWEST = 10
+FEWEST = 10  # the fewest traces for an attack
 _PREDICTIONS_AT_ONCE = 1 << 17
 _ROUNDING = 1e-12
-_BYTES = np.array([n.bit_count() for n in range(256)], np.uint8)
-_WEIGHTS = np.add.outer(_BYTES, _BYTES).ravel()
+_WEIGHTS_8_BIT = np.array([n.bit_count() for n in range(256)], np.uint8)
+_WEIGHTS_16_BIT = np.add.outer(_WEIGHTS_8_BIT, _WEIGHTS_8_BIT).ravel()
 
 
 def weight(values: ArrayLike) -> NDArray[np.uint8]:
@@ -35,12 +38,17 @@ def weight(values: ArrayLike) -> NDArray[np.uint8]:
     words = words.astype(f"u{words.itemsize}")
     total = np.zeros(words.shape, np.uint8)
     for shift in range(0, int(words.max(initial=0)).bit_length(), 16):
-        total += _WEIGHTS[(words >> words.dtype.type(shift) if shift else words).astype(np.uint16)]
+        total += _WEIGHTS_16_BIT[
+            (words >> words.dtype.type(shift) if shift else words).astype(np.uint16)
+        ]
     return total
 
 
 def predict(model: Model, inputs: Known, part: int, guess: Counts, traces: int) -> Floats:
-    """`guess` is a column of guesses, or a row with one for each trace."""
+    """Return the leakage that `model` predicts in each trace, for element `part` of the secret.
+
+    `guess` is a column of guesses, or a row with one guess for each trace.
+    """
     shape = np.broadcast_shapes(guess.shape, (traces,))
     try:
         predicted = np.broadcast_to(np.asarray(model(inputs, part, guess), np.float64), shape)
@@ -56,10 +64,10 @@ def predict(model: Model, inputs: Known, part: int, guess: Counts, traces: int) 
 
 @dataclass(frozen=True)
 class Part:
-    """The best `guess` at one element, its correlation `r`, and the `sample` that has it.
+    """Holds the best `guess` at one element, its correlation `r`, and the `sample` that has it.
 
-    It is `significant` if chance would hardly give any guess that r. `ranks` are those of the true
-    value, from 1, after each of `Attack.traces`; a tie counts against it.
+    It is `significant` if chance would hardly give any guess that r. `ranks` has the rank of the
+    true value, from 1, after each number of traces in `Attack.traces`; a tie counts against it.
     """
 
     guess: int
@@ -72,6 +80,8 @@ class Part:
 
 @dataclass(frozen=True)
 class Attack:
+    """Holds a CPA result for each element, and the trace counts at which ranks were taken."""
+
     traces: list[int]
     parts: list[Part]
 
@@ -81,7 +91,10 @@ class Attack:
 
     @property
     def traces_to_recovery(self) -> int | None:
-        """The traces from which every true value stays first; None if unknown, or never."""
+        """Return the trace count from which all true values rank first, or None.
+
+        None means that the true values are unknown, or that they do not all end up first.
+        """
         if not all(part.ranks[-1:] == [1] for part in self.parts):
             return None
         unsettled = np.flatnonzero(np.max([part.ranks for part in self.parts], axis=0) > 1)
@@ -89,7 +102,10 @@ class Attack:
 
 
 class Sums:
-    """For the correlation of each of some predictions with each sample."""
+    """Accumulates the sums for Pearson's correlation of each guess's prediction with each sample.
+
+    In the names of the sums, h is a prediction and x a sample.
+    """
 
     def __init__(self, guesses: int, origin: NDArray[Any]) -> None:
         if guesses * len(origin) > MOST_CELLS:
@@ -118,7 +134,7 @@ class Sums:
 
     @property
     def constant(self) -> NDArray[np.bool_]:
-        """The guesses that predict the same for every trace."""
+        """Return a mask of the guesses that predict the same value for every trace."""
         return np.equal(self._hh, 0)
 
     @property
@@ -146,9 +162,10 @@ def attack_part(
     alpha: float,
     usual: float = 0,
 ) -> Part:
-    """`blocks` are the traces in order, as many as the last of `stops`.
+    """Run CPA on element `part` of the secret, and rank `truth` at each trace count in `stops`.
 
-    `usual` is the |r| that true values are known to have in these samples.
+    `blocks` yields the traces in order, as many in all as the last of `stops`. `usual` is the |r|
+    that true values are known to have in these samples.
     """
     sums, ranks, own = None, [], guesses == truth
     for block in blocks:
@@ -189,7 +206,9 @@ def correlation_attack(
     secret: ArrayLike | None = None,
     alpha: float = 1e-5,
 ) -> Attack:
-    """Guess `parts` elements, each at its own `samples` if they are given, and else at all.
+    """Run CPA on each of the `parts` elements of a secret.
+
+    Each element is attacked at its own `samples` if they are given, and otherwise at all samples.
 
     `inputs` has a row for each trace. The true `secret`, if it is given, only yields the ranks.
     """

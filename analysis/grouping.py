@@ -1,4 +1,4 @@
-"""Tests between the traces in which a value is low and those in which it is high."""
+"""Runs specific t-tests, between the traces in which a value is low and those where it is high."""
 
 from dataclasses import dataclass
 
@@ -14,11 +14,11 @@ from leakbench.errors import InputError
 Mask = NDArray[np.bool_]
 
 _QUANTILES = 0.02, 0.1, 0.5, 0.9, 0.98
-_MOST_TIMES = 512
+_MAX_DISTINCT_COUNTS = 512  # with more distinct counts, Fisher's test bins them
 
 
 def balanced(labels: NDArray[np.uint8] | Mask, seed: int) -> Mask:
-    """Choose all traces of the smaller class, and as many of the larger at random."""
+    """Return a mask of the whole smaller class, and as many random traces of the larger."""
     smaller, larger = sorted((labels == 0, labels == 1), key=np.count_nonzero)
     drawn = np.zeros(int(larger.sum()), np.bool_)
     drawn[: smaller.sum()] = True
@@ -30,23 +30,24 @@ def balanced(labels: NDArray[np.uint8] | Mask, seed: int) -> Mask:
 
 @dataclass(frozen=True)
 class Split:
-    """The values up to `cut` against those above, with `traces` of each.
+    """Holds the test of the values up to `cut` against those above, with `traces` on each side.
 
-    `uneven` is whether an exact test on all traces, which is made of single counts alone, differs.
+    `counts_differ` is whether Fisher's exact test on all calls finds a difference. That test is run
+    only when a single count, such as the cycles, is observed of each call.
     """
 
     cut: float
     traces: int
     assessment: Assessment
-    uneven: bool = False
+    counts_differ: bool = False
 
     @property
     def leaks(self) -> bool:
-        return self.uneven or bool(self.assessment.leaking.size)
+        return self.counts_differ or bool(self.assessment.leaking.size)
 
 
 class GroupedTest:
-    """A t-test for each of up to five cuts of `values`, which are known before the traces.
+    """Runs a t-test for each of up to five cuts of `values`, which are known before the traces.
 
     Each takes as many traces from both sides, which the t-test's threshold needs. So only the
     traces in `wanted` need be given.
@@ -56,7 +57,7 @@ class GroupedTest:
         self._values = as_values(values)
         distinct = np.unique(self._values)
         if len(distinct) > len(_QUANTILES) + 1:
-            # The top value can be no cut, so the one under it stands in.
+            # A cut at the top value would leave nothing above it, so use the next one down.
             cuts = np.quantile(self._values, _QUANTILES, method="lower").clip(max=distinct[-2])
             self.cuts = np.unique(cuts)
         else:
@@ -66,7 +67,7 @@ class GroupedTest:
         self.wanted: Mask = np.any([np.zeros(len(self._values), np.bool_), *self._members], axis=0)
 
     def update(self, traces: ArrayLike, rows: Counts) -> None:
-        """Add the traces of these rows of the values."""
+        """Add traces. `rows` has the index of each one's entry in `values`."""
         samples = as_traces(traces)
         for cut, members, test in zip(self.cuts, self._members, self._tests, strict=True):
             if (kept := members[rows]).any():
@@ -102,13 +103,15 @@ def grouped_test(
     if not single:
         return splits
     times, ranks, sizes = np.unique(traces[:, 0], return_inverse=True, return_counts=True)
-    if len(times) > _MOST_TIMES:  # neighbours are joined, by number and by weight alike
-        by_weight = (np.cumsum(sizes) - sizes) * _MOST_TIMES // (2 * len(traces))
-        ranks = (np.arange(len(times)) * _MOST_TIMES // (2 * len(times)) + by_weight)[ranks]
+    if len(times) > _MAX_DISTINCT_COUNTS:  # bin neighbours, half by rank and half by frequency
+        by_weight = (np.cumsum(sizes) - sizes) * _MAX_DISTINCT_COUNTS // (2 * len(traces))
+        ranks = (np.arange(len(times)) * _MAX_DISTINCT_COUNTS // (2 * len(times)) + by_weight)[
+            ranks
+        ]
 
-    def uneven(cut: float) -> bool:
+    def counts_differ(cut: float) -> bool:
         lengths = Lengths()
         lengths.add(ranks, (known > cut).astype(np.uint8))
         return unequal_lengths(lengths, alpha / 2 / len(splits))
 
-    return [Split(s.cut, s.traces, s.assessment, uneven(s.cut)) for s in splits]
+    return [Split(s.cut, s.traces, s.assessment, counts_differ(s.cut)) for s in splits]

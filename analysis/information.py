@@ -1,4 +1,4 @@
-"""The mutual information of two discrete things, from a sample of both.
+"""Estimates the mutual information of two discrete variables from paired observations.
 
 Each entropy is Grassberger's estimate, which replaces the logarithm of a count n by
 ψ(n) + (−1)ⁿ (ψ((n + 1) / 2) − ψ(n / 2)) / 2. That removes the bias of all cells but those that are
@@ -20,13 +20,13 @@ from leakbench.analysis.sequence import detectable_snr
 from leakbench.analysis.significance import sign_sum_limit, swap_gain
 
 CONFIDENCE = 0.99
-_MOST_SINGLE = 0.05  # of the calls: those that are alone in their cell
-_COARSE = 16  # bins
+_MAX_SINGLETON_SHARE = 0.05  # the share of calls that may be alone in their cell
+_COARSE_BINS = 16
 
 
 @dataclass(frozen=True)
 class Information:
-    """In bits: the estimate, its 99% interval, and the `entropy` of the values.
+    """Holds the estimate, its 99% interval, and the `entropy` of the values, all in bits.
 
     If there are too few calls for so many different pairs, neighbours are joined into bins. `bits`
     is then that of the bins, and a lower bound. `dependent` is a test at the level `alpha`.
@@ -37,13 +37,13 @@ class Information:
     high: float
     entropy: float
     dependent: bool
-    detectable: float  # roughly, the least that this test finds 19 times in 20
+    detectable: float  # roughly the fewest bits that the test finds 19 times in 20
     binned_observed: bool
     binned_values: bool
 
 
 def mutual_information(observed: ArrayLike, values: ArrayLike, alpha: float = 1e-5) -> Information:
-    """`observed` and `values` have a number for each call."""
+    """Estimate the mutual information of `observed` and `values`, which have a number per call."""
     check_alpha(alpha)
     seen = _ranks(as_values(observed))
     secret = _ranks(as_values(values, len(seen)))
@@ -51,7 +51,7 @@ def mutual_information(observed: ArrayLike, values: ArrayLike, alpha: float = 1e
     while (
         x.any()
         and y.any()
-        and _singles(_joint(x, y)) > _MOST_SINGLE * n
+        and _count_singletons(_joint(x, y)) > _MAX_SINGLETON_SHARE * n
         and max(x.max(), y.max()) > 1
     ):
         if x.max() >= y.max():
@@ -65,15 +65,16 @@ def mutual_information(observed: ArrayLike, values: ArrayLike, alpha: float = 1e
         pointwise = np.log(np.bincount(both)[both] / np.bincount(x)[x] / np.bincount(y)[y])
         error = np.sqrt(pointwise.var() / n + (both.max() + 1) / n**2)
         margins += NormalDist().inv_cdf((1 + CONFIDENCE) / 2) * error
-        margins += _singles(both) / n, min(_singles(x), _singles(y)) / n
+        margins += _count_singletons(both) / n, min(_count_singletons(x), _count_singletons(y)) / n
     binned = x.max() < seen.max(), y.max() < secret.max()
     high = entropy if any(binned) else bits + margins[1]
     estimate, low, high = (max(float(v), 0) / np.log(2) for v in (bits, bits - margins[0], high))
-    tables = (seen, secret), (x, y), (_binned(seen, _COARSE), _binned(secret, _COARSE))
+    tables = (seen, secret), (x, y), (_binned(seen, _COARSE_BINS), _binned(secret, _COARSE_BINS))
     limit = sign_sum_limit(alpha / 2, len(tables))
-    dependent = max(_gain(*table) for table in tables) > limit
-    # The swap test cannot see what only a few calls show.
-    for one, other in ((seen, secret), (secret, seen)) * bool(seen.any() and secret.any()):
+    dependent = max(_held_out_swap_gain(*table) for table in tables) > limit
+    # `swap_gain` misses a dependence that only a few calls show, so run grouped tests too.
+    directions = [(seen, secret), (secret, seen)] if seen.any() and secret.any() else []
+    for one, other in directions:
         dependent = dependent or any(split.leaks for split in grouped_test(one, other, alpha / 4))
     return Information(
         float(estimate),
@@ -88,11 +89,12 @@ def mutual_information(observed: ArrayLike, values: ArrayLike, alpha: float = 1e
 
 
 def _ranks(values: NDArray[Any]) -> Counts:
+    """Return the index of each value among the sorted distinct values."""
     return np.unique(values, return_inverse=True)[1].astype(np.int64)
 
 
 def _binned(ranks: Counts, bins: int) -> Counts:
-    """Join neighbours into at most `bins` of about equal weight."""
+    """Return the ranks with neighbours merged into at most `bins` about equally full bins."""
     counts = np.bincount(ranks)
     if len(counts) <= bins:
         return ranks
@@ -103,7 +105,7 @@ def _joint(x: Counts, y: Counts) -> Counts:
     return _ranks(x * (y.max() + 1) + y)
 
 
-def _singles(ranks: Counts) -> int:
+def _count_singletons(ranks: Counts) -> int:
     return int(np.count_nonzero(np.bincount(ranks) == 1))
 
 
@@ -115,8 +117,8 @@ def _entropy(ranks: Counts) -> float:
     return float(digamma(len(ranks)) - n @ logs / len(ranks))
 
 
-def _gain(x: Counts, y: Counts) -> float:
-    """Learn which pairs go together from half of the calls, and try that on the other half."""
+def _held_out_swap_gain(x: Counts, y: Counts) -> float:
+    """Return `swap_gain` on half of the calls, scored by the joint histogram of the other half."""
     pairs, span = len(x) // 4, y.max() + 1
     if not pairs:
         return 0.0

@@ -1,4 +1,4 @@
-"""Streaming, mergeable moments of two classes of traces, which may differ in length.
+"""Accumulates mergeable per-class moments of streamed traces, which may differ in length.
 
 Integer samples of up to 16 bits are kept as exact power sums (see native/sums.hpp), so batches and
 workers cannot change a bit of the result. Other samples are kept as central moments.
@@ -20,7 +20,10 @@ Counts = NDArray[np.int64]
 
 @dataclass(frozen=True)
 class Ragged:
-    """Traces in one buffer: trace i is `samples[starts[i]:starts[i + 1]]`, of class `labels[i]`."""
+    """Holds traces of any lengths in one buffer.
+
+    Trace i is `samples[starts[i]:starts[i + 1]]`, and its class is `labels[i]`.
+    """
 
     samples: NDArray[Any]
     starts: Counts
@@ -32,7 +35,7 @@ class Ragged:
 
 
 class Lengths:
-    """How many traces of each class have each length."""
+    """Counts the traces of each class that have each length."""
 
     def __init__(self) -> None:
         self.classes: tuple[Counter[int], Counter[int]] = (Counter(), Counter())
@@ -50,7 +53,7 @@ class Lengths:
             mine.update(theirs)
 
     def part(self, samples: range) -> "Lengths":
-        """Return the lengths of what the traces have of these samples."""
+        """Return the lengths that the traces have when they are cropped to `samples`."""
         lengths = Lengths()
         for mine, theirs in zip(self.classes, lengths.classes, strict=True):
             for length, count in mine.items():
@@ -66,7 +69,7 @@ class Lengths:
         return np.array([counter.total() for counter in self.classes], np.int64)
 
     def reaching(self, width: int) -> Counts:
-        """Return, by class and sample, the traces that are long enough to have that sample."""
+        """Return, by class and sample, how many traces are long enough to have that sample."""
         ends = np.zeros((2, width + 1), np.int64)
         for row, counter in zip(ends, self.classes, strict=True):
             row[list(counter)] = list(counter.values())
@@ -84,7 +87,11 @@ def widen(array: NDArray[Any], width: int, axis: int = -1) -> NDArray[Any]:
 
 @dataclass(frozen=True)
 class Moments:
-    """By class and sample: `counts`, and in `rows` the mean less `origin`, then central moments."""
+    """Holds the mean and the central moments of each class at each sample.
+
+    `counts` is indexed by class and sample, and `rows` by class, row and sample. Row 0 is the mean
+    less `origin`, and row p - 1 is the p-th central moment.
+    """
 
     counts: Counts
     origin: Floats
@@ -137,7 +144,10 @@ def moments_about(rows: Floats, offset: Floats) -> Floats:
 
 
 class PowerSums:
-    """Exact sums of x to x^`powers`, by class and sample."""
+    """Accumulates exact sums of x, x², ... up to x^`powers`, by class and sample.
+
+    `low` has the sums of x and x², and `high` those of the higher powers.
+    """
 
     def __init__(self, powers: int) -> None:
         self.lengths = Lengths()
@@ -163,6 +173,7 @@ class PowerSums:
     def add_columns(
         self, width: int, first: int, low: Counts, high: NDArray[np.uint64], sign: int
     ) -> None:
+        """Add precomputed sums of the samples from `first` on, or subtract them if `sign` < 0."""
         self._widen(width)
         columns = slice(first, first + low.shape[2])
         add = np.add if sign > 0 else np.subtract

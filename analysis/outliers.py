@@ -22,17 +22,18 @@ from leakbench.analysis.moments import Counts, Floats
 Array = NDArray[Any]
 Blocks = Callable[[], Iterable[Array]]  # each call yields all traces, in order
 
-_PILOT_BYTES, _FEWEST_PILOT, _MOST_PILOT = 16 << 20, 32, 1024
+_PILOT_BYTES, _MIN_PILOT_TRACES, _MAX_PILOT_TRACES = 16 << 20, 32, 1024
 _FEWEST_TRACES = 10  # fewer have no deciles
 _VALUES_AT_ONCE = 1 << 20
-# A fence lies this many interdecile ranges past its decile: 6.4 deviations from the mean of normal
-# noise. The deciles of a pilot of n traces are rough, so _REACH_SLACK / n is added.
-_REACH, _REACH_SLACK = 2, 64
-_MOST_REACH = 16  # a sample that lies further out is a glitch, however many traces have one
+# A fence lies this many interdecile ranges past its decile: 6.4 standard deviations from the mean
+# of normal noise. The deciles of a pilot of n traces are rough, so _FENCE_SLACK / n is added.
+_FENCE_DISTANCE, _FENCE_SLACK = 2, 64
+# A sample that lies further out than this is a glitch, however many traces have one.
+_MAX_FENCE_DISTANCE = 16
 # This share of the traces is taken to be good. It is over a half, so that it spans both classes.
-_GOOD = 2 / 3
+_GOOD_SHARE = 2 / 3
 # A trace that is this many times as far from the median trace as the good ones sets no fence.
-_FAR = 3
+_FAR_FACTOR = 3
 # A trace of this many samples is not flat by chance.
 _FLAT_WIDTH = 16
 # A recording that spans fewer steps than this is not the output of an ADC.
@@ -41,23 +42,25 @@ _FEWEST_STEPS = 16
 
 @dataclass(frozen=True)
 class Screened:
-    """Which traces are outliers, and which samples are at a limit of the ADC's range."""
+    """Records which traces are outliers, and which samples are at a limit of the ADC's range."""
 
     outlying: Mask  # by trace
-    clipped: Counts  # by sample: the traces that are at a limit there, without the flat ones
-    unflat: int  # the traces among which those were counted
-    clipped_in_all: int  # the samples at a limit, in all traces
+    clipped: Counts  # by sample, how many traces are at a limit there, not counting flat ones
+    unflat: int  # how many traces are not flat
+    clipped_in_all: int  # how many samples are at a limit, over all traces
 
 
 def screen(blocks: Blocks, traces: int, limits: tuple[int, int] | None = None) -> Screened:
-    """Read the traces twice. Without the ADC's `limits`, they are inferred where samples pile up.
+    """Find the outlying traces and the clipped samples, in two passes over the traces.
+
+    If the ADC's `limits` are not given, they are inferred from where samples pile up.
 
     The result does not depend on how the traces are split into blocks.
     """
     pilot = _pilot(blocks(), traces)
     width, flat = pilot.shape[1], _is_flat(pilot)
     pilot = pilot[:1] if flat.all() else _without_far_traces(pilot[~flat] if flat.any() else pilot)
-    step = _step(pilot)
+    step = _resolution(pilot)
     low, high = _fences(pilot, step)
     ends = _inferred_limits(pilot, step) if limits is None else [*limits]
     del pilot
@@ -81,7 +84,7 @@ def screen(blocks: Blocks, traces: int, limits: tuple[int, int] | None = None) -
 
 
 def first_typical(blocks: Blocks, traces: int) -> int:
-    """Return the first trace whose samples spread about as far as most traces' do, or else 0.
+    """Return the index of the first trace with a typical standard deviation, or else 0.
 
     Unlike the fences, this does not change with a shift, so it suits traces that are not aligned.
     """
@@ -89,7 +92,7 @@ def first_typical(blocks: Blocks, traces: int) -> int:
     usual, done = np.median(spreads[spreads > 0]) if spreads.any() else 0.0, 0
     for block in blocks():
         own = block.std(axis=1, dtype=np.float64)
-        if (typical := (usual / _FAR < own) & (own < usual * _FAR)).any():
+        if (typical := (usual / _FAR_FACTOR < own) & (own < usual * _FAR_FACTOR)).any():
             return done + int(typical.argmax())
         done += len(block)
     return 0
@@ -100,7 +103,9 @@ def _pilot(blocks: Iterable[Array], traces: int) -> Array:
     pilot, chosen, done = None, np.zeros(0, np.int64), 0
     for block in blocks:
         if pilot is None:
-            fitting = min(max(_PILOT_BYTES // block[0].nbytes, _FEWEST_PILOT), _MOST_PILOT)
+            fitting = min(
+                max(_PILOT_BYTES // block[0].nbytes, _MIN_PILOT_TRACES), _MAX_PILOT_TRACES
+            )
             size = min(fitting, traces)
             chosen = np.sort(np.random.default_rng(0).choice(traces, size, replace=False))
             pilot = np.empty((size, block.shape[1]), block.dtype)
@@ -120,28 +125,28 @@ def _is_flat(traces: Array) -> Mask:
     return flat
 
 
-def _bands(pilot: Array) -> Iterator[Floats]:
-    """Yield some samples at a time as floats, with a row for each sample."""
+def _column_blocks(pilot: Array) -> Iterator[Floats]:
+    """Yield the pilot's columns a block at a time, as floats with a row for each sample."""
     size = max(_VALUES_AT_ONCE // len(pilot), 1)
     for first in range(0, pilot.shape[1], size):
         yield pilot[:, first : first + size].T.astype(np.float64, order="C")
 
 
 def _without_far_traces(pilot: Array) -> Array:
-    """Leave out the traces that are plainly bad, since over a tenth of them would move a decile."""
+    """Drop the traces far from the median trace, as over a tenth of them would move a decile."""
     squares = np.zeros(len(pilot))
-    for band in _bands(pilot):
-        squares += np.square(band - np.sort(band)[:, len(pilot) // 2, None]).sum(axis=0)
-    usual = np.quantile(squares, _GOOD)
-    near = squares <= _FAR**2 * usual
+    for columns in _column_blocks(pilot):
+        squares += np.square(columns - np.sort(columns)[:, len(pilot) // 2, None]).sum(axis=0)
+    usual = np.quantile(squares, _GOOD_SHARE)
+    near = squares <= _FAR_FACTOR**2 * usual
     return pilot[near] if usual and not near.all() else pilot
 
 
-def _step(pilot: Array) -> float:
+def _resolution(pilot: Array) -> float:
     """Return the resolution of the samples. Floats are often an ADC's codes, scaled."""
     if pilot.dtype.kind != "f":
         return 1.0
-    gaps = (np.diff(np.sort(band)) for band in _bands(pilot))
+    gaps = (np.diff(np.sort(columns)) for columns in _column_blocks(pilot))
     step = min(float(each.min(initial=np.inf, where=each > 0)) for each in gaps)
     return step if np.isfinite(step) else 0.0
 
@@ -152,22 +157,22 @@ def _fences(pilot: Array, step: float) -> tuple[Floats, Floats]:
     if count < _FEWEST_TRACES:
         return np.full(width, -np.inf), np.full(width, np.inf)
     parts, furthest = [], np.zeros(count)
-    for band in _bands(pilot):
-        low, high = np.sort(band)[:, [count // 10, -1 - count // 10]].T
+    for columns in _column_blocks(pilot):
+        low, high = np.sort(columns)[:, [count // 10, -1 - count // 10]].T
         spread = np.maximum(high - low, step)
-        past = np.maximum(low[:, None] - band, band - high[:, None])
+        past = np.maximum(low[:, None] - columns, columns - high[:, None])
         past /= np.where(spread > 0, spread, np.inf)[:, None]
         furthest = np.maximum(furthest, past.max(axis=0))
         parts.append((low, high, spread))
     low, high, spread = map(np.concatenate, zip(*parts, strict=True))
     # Where good traces too have a sample far out, as with jitter, an outlier must go twice as far.
-    widened = min(2 * float(np.quantile(furthest, _GOOD)), _MOST_REACH)
-    reach = max(_REACH + _REACH_SLACK / count, widened)
-    return low - reach * spread, high + reach * spread
+    widened = min(2 * float(np.quantile(furthest, _GOOD_SHARE)), _MAX_FENCE_DISTANCE)
+    distance = max(_FENCE_DISTANCE + _FENCE_SLACK / count, widened)
+    return low - distance * spread, high + distance * spread
 
 
 def _inferred_limits(pilot: Array, step: float) -> list[float]:
-    """Return the lowest and the highest value, if some sample piles up there.
+    """Return the pilot's lowest and highest value, each only if some sample piles up there.
 
     Noise thins out towards its extremes. A clipped sample instead has its extreme value far more
     often than the next one.
@@ -175,12 +180,14 @@ def _inferred_limits(pilot: Array, step: float) -> list[float]:
     lowest, highest = float(pilot.min()), float(pilot.max())
     if highest - lowest <= _FEWEST_STEPS * step:
         return []
-    fewest = max(4, len(pilot) // 50)  # which chance could give
+    fewest = max(4, len(pilot) // 50)  # an excess that chance alone could give
 
-    def piles_up(band: Floats, end: float) -> bool:
-        gaps = np.abs(band[(band == end).any(axis=1)] - end)
+    def piles_up(columns: Floats, end: float) -> bool:
+        gaps = np.abs(columns[(columns == end).any(axis=1)] - end)
         nearest = gaps.min(axis=1, initial=np.inf, where=gaps > 0, keepdims=True)
         at_end, beside = (gaps == 0).sum(axis=1), (gaps == nearest).sum(axis=1)
         return bool((at_end > 2 * beside + fewest).any())
 
-    return [end for end in (lowest, highest) if any(piles_up(b, end) for b in _bands(pilot))]
+    return [
+        end for end in (lowest, highest) if any(piles_up(b, end) for b in _column_blocks(pilot))
+    ]

@@ -1,4 +1,8 @@
-"""Where executions depart from reference executions, counted by class (see native/paths.hpp)."""
+"""Counts, by class, where executions diverge from reference executions.
+
+An execution is two addresses per sample: `fetch`, the instruction's, and `bus`, that of the data
+accessed. native/paths.hpp does the comparison.
+"""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,14 +15,18 @@ Tallied = tuple[NDArray[np.int32], Counts, Counts]
 
 
 class Sites:
-    """The visits that reference executions made. The first `length` are the main one's."""
+    """Numbers the sites that reference executions reach.
+
+    A site is the k-th execution of one instruction. There are `count` sites, of which the first
+    `length` are the samples of the main reference, which is the one that was added first.
+    """
 
     def __init__(self) -> None:
         self.comparer = _statistics.PathComparer()
         self.length = self.count = 0
 
     def extend(self, fetch: Addresses, bus: Addresses) -> Counts:
-        """Add an execution's new sites, and return the samples that they are."""
+        """Add a reference execution, and return the indices of its samples that are new sites."""
         added = np.array(self.comparer.extend(fetch, bus), np.int64)
         self.length = self.length or len(added)
         self.count += len(added)
@@ -32,9 +40,12 @@ class Sites:
 
 
 class PathTally:
-    """Counts by class and site, as named in native/paths.hpp. The sites must be complete.
+    """Counts, by class and site, the traces that diverge from the references.
 
-    `witness` is, for each site, the number of the first class-1 trace that turned or moved there.
+    `PathCount` in native/paths.hpp defines each count. No site may be added once a tally exists.
+
+    `witness` has, for each site, the number of the first class-1 trace that went on to another
+    instruction (`turned`) or accessed another address (`moved`) there.
     """
 
     def __init__(self, sites: Sites) -> None:
@@ -67,7 +78,7 @@ class PathTally:
 
     @property
     def tallied(self) -> Tallied:
-        """All that it has counted, for `merge` into a tally of the same sites."""
+        """Return all its counts, for `merge` into another tally of the same sites."""
         return self._counts, self.witness, self.traces
 
     def merge(self, other: Tallied) -> None:
@@ -78,13 +89,13 @@ class PathTally:
 
     @property
     def visited(self) -> Counts:
-        """By class and site, the traces that reached it."""
+        """Return, by class and site, how many traces reached the site."""
         visited = self._reached.astype(np.int64)
         visited[:, : self._sites.length] += (self.traces - self.parted.sum(axis=1))[:, None]
         return visited
 
     @property
     def aligned(self) -> int:
-        """The number of leading samples at which every trace ran the same instruction."""
+        """Return the number of leading samples at which every trace ran the same instruction."""
         partings = np.flatnonzero(self.parted.any(axis=0))
         return int(partings[0]) + 1 if partings.size else self._sites.length

@@ -1,4 +1,7 @@
-"""How a t-test grows with its traces, when it may stop, and what it would have caught."""
+"""Follows a t-test as traces accumulate: its curve, early stopping, and its statistical power.
+
+A look is an interim analysis, as in sequential testing: the test on the traces so far.
+"""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -17,19 +20,22 @@ _SAMPLES_AT_ONCE = 1 << 16
 
 
 def checkpoints(traces: int, first: int = _FIRST_LOOK) -> list[int]:
-    """Return the numbers of traces at which to look: two to each doubling, and the last."""
+    """Return the trace counts at which to look: two per doubling from `first`, and `traces`."""
     earlier = takewhile(lambda n: n < traces, (round(first * 2 ** (k / 2)) for k in count()))
     return [*earlier, traces]
 
 
 def early_alpha(alpha: float, traces: int) -> float:
-    """Return the level of each look before the last. They share half of `alpha`."""
+    """Return the significance level of each look before the last. They share half of `alpha`."""
     return alpha / 2 / max(len(checkpoints(traces)) - 1, 1)
 
 
 @dataclass(frozen=True)
 class Look:
-    """After `traces`: the largest |t|, of leaking samples if any, and the threshold there."""
+    """Holds the peak |t| after `traces` traces, and the threshold at that sample.
+
+    If any samples leak, the peak is taken among them.
+    """
 
     traces: int
     t: float
@@ -41,7 +47,7 @@ class Look:
 
 
 def look(tests: Sequence[TTest], alpha: float) -> list[Look]:
-    """Return a look for each order at all that `tests` have seen. They are left as they are."""
+    """Return a `Look` for each order, over the traces of all `tests`, which are not modified."""
     counts, width = np.sum([test.counts for test in tests], axis=0), max(t.width for t in tests)
     peaks = [Look(int(counts.sum()), 0.0, np.inf)] * tests[0].order
     for first in range(0, width * int(counts.min() >= 2), _SAMPLES_AT_ONCE):
@@ -58,7 +64,7 @@ def look(tests: Sequence[TTest], alpha: float) -> list[Look]:
 
 
 def traces_to_detection(looks: Sequence[Look]) -> int | None:
-    """Return the traces of the first look from which all show a leak."""
+    """Return the trace count from which every look shows a leak, or None if the last does not."""
     showing = [*takewhile(lambda each: each.leaks, reversed(looks))]
     return showing[-1].traces if showing else None
 
@@ -86,8 +92,10 @@ def detection_curve(
 
 
 def detectable_effect(threshold: float, counts: Sequence[int], power: float = POWER) -> float:
-    """Return the gap between two classes' means, in standard deviations, that takes |t| past
-    `threshold` with probability `power`. t is taken as normal, with the spread that a gap adds."""
+    """Return the gap between class means that takes |t| past `threshold` with chance `power`.
+
+    The gap is in standard deviations. t is taken as normal, with the spread that a gap adds.
+    """
     z = NormalDist().inv_cdf(power)
     spread = np.sqrt(1 + threshold**2 / (2 * max(sum(counts) - 2, 1)))
     return float((threshold + z * spread) * np.sqrt(1 / counts[0] + 1 / counts[1]))
@@ -104,5 +112,5 @@ def detectable_snr(limit: float, traces: int, freedom: int) -> float:
 
 
 def detectable_share(trials: int, power: float = POWER) -> float:
-    """Return how common something must be to happen at least once, with probability `power`."""
+    """Return how likely an event must be to occur at all in `trials`, with chance `power`."""
     return float(1 - (1 - power) ** (1 / trials))

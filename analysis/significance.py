@@ -1,4 +1,7 @@
-"""When a difference between two classes is too large to be chance."""
+"""Computes thresholds and exact tests that tell a difference between classes from chance.
+
+A "sum of fair signs" is a Rademacher sum: fixed terms, each given its sign by a fair coin.
+"""
 
 from statistics import NormalDist
 from typing import Any
@@ -19,25 +22,27 @@ _SIGN_SUM_BOUND = 3.18
 
 
 def sign_sum_limit(alpha: float, tests: int = 1) -> float:
-    """Return what `tests` sums of fair signs, of unit variance, stay under but for chance `alpha`.
+    """Return a bound that any of `tests` sums of fair signs passes with chance at most `alpha`.
 
-    Σd / sqrt(Σd²) is such a sum if each d is as likely as its negative, independently.
+    The sums have unit variance. Σd / sqrt(Σd²) is such a sum if each d is as likely as its
+    negative, independently.
     """
     return -NormalDist().inv_cdf(alpha / (_SIGN_SUM_BOUND * tests))
 
 
 def swap_gain(kept: Floats, swapped: Floats) -> float:
-    """Return a sum of fair signs, if what was observed is independent of the values.
+    """Return how much better pairs of traces score with their own values than with them swapped.
 
-    Each pair of traces was scored with its own two values, and with the two swapped. The scoring
-    must have been learnt from other traces.
+    `kept` and `swapped` have the two scores of each pair. The scoring must have been learnt from
+    other traces. If the traces are independent of the values, the result is a sum of fair signs
+    with unit variance, which `sign_sum_limit` bounds.
     """
     gains = kept - swapped
     return float(gains.sum() / np.sqrt(gains @ gains)) if gains.any() else 0.0
 
 
 def t_threshold(alpha: float, tests: int, counts: Counts) -> Floats:
-    """Return the |t| that `tests` leak-free comparisons all stay under, but for chance `alpha`.
+    """Return the |t| that any of `tests` leak-free tests passes with chance at most `alpha`.
 
     `counts[c]` is the size of class c. The result is infinite where no t would be enough.
 
@@ -66,19 +71,19 @@ def unequal_rates(events: Tallies, trials: Tallies, alpha: float) -> Counts:
     Bonferroni's correction over the columns in which the event both did and did not happen.
     """
     total, population = events.sum(axis=0), trials.sum(axis=0)
-    open_ = np.flatnonzero((total > 0) & (total < population))
-    if not open_.size:
-        return open_
+    testable = np.flatnonzero((total > 0) & (total < population))
+    if not testable.size:
+        return testable
     from scipy.stats import hypergeom  # takes most of a second to import, and is seldom needed
 
-    table = np.stack([events[0], population, total, trials[0]])[:, open_]
-    (drawn, *urn), twin = np.unique(table, axis=1, return_inverse=True)
+    table = np.stack([events[0], population, total, trials[0]])[:, testable]
+    (drawn, *urn), inverse = np.unique(table, axis=1, return_inverse=True)
     p = 2 * np.minimum(hypergeom.cdf(drawn, *urn), hypergeom.sf(drawn - 1, *urn))
-    return np.compress(p[twin.ravel()] < alpha / open_.size, open_)
+    return np.compress(p[inverse.ravel()] < alpha / testable.size, testable)
 
 
 def unequal_lengths(lengths: Lengths, alpha: float) -> bool:
-    """Whether the traces of one class are likelier to have some length, or to pass it."""
+    """Return whether the traces of one class are likelier to have some length, or to pass it."""
     distinct = lengths.distinct
     exactly = np.array([[counter[n] for n in distinct] for counter in lengths.classes], np.int64)
     events = np.hstack([exactly, exactly.cumsum(axis=1)])

@@ -1,4 +1,4 @@
-"""The signal-to-noise ratio of each sample, with the traces grouped by a value."""
+"""Computes the signal-to-noise ratio of each sample, with the traces grouped by a value."""
 
 from typing import Any
 
@@ -15,7 +15,7 @@ _ROUNDING = 1e-12
 
 
 class SNR:
-    """A streaming analysis of variance. `classes` holds every value that will be given."""
+    """Accumulates the SNR of streamed traces. `classes` holds every value that will be given."""
 
     def __init__(self, classes: ArrayLike) -> None:
         self.classes = np.unique(as_values(classes))
@@ -59,7 +59,7 @@ class SNR:
 
     @property
     def departures(self) -> Floats:
-        """By class and sample, the mean less that of all traces; 0 for a class that has none."""
+        """Return, by class and sample, the class mean less the overall mean; 0 if it is empty."""
         overall = self._sums.sum(axis=0) / self.counts.sum()
         counts = self.counts[:, None]
         departures: Floats = (self._sums - counts * overall) / np.maximum(counts, 1)
@@ -67,7 +67,11 @@ class SNR:
 
     @property
     def variances(self) -> tuple[Floats, Floats]:
-        """By sample: that of the classes' means, each weighted by its traces, and that within."""
+        """Return the signal variance and the noise variance of each sample.
+
+        The signal is the variance of the class means, each weighted by its number of traces. The
+        noise is the variance within classes.
+        """
         total = self.counts.sum()
         if not total:
             raise InputError("there are no traces yet")
@@ -78,10 +82,11 @@ class SNR:
 
     @property
     def snr(self) -> Floats:
-        """Chance alone gives about `floor`. A sample that the value fixes gives infinity."""
+        """Return each sample's SNR: about `floor` by chance, infinity if the value fixes it."""
         return ratio(*self.variances)
 
     @property
     def floor(self) -> float:
+        """Return the SNR that chance alone gives a sample that does not depend on the value."""
         classes = int(np.count_nonzero(self.counts))
         return (classes - 1) / max(int(self.counts.sum()) - classes, 1)

@@ -1,4 +1,4 @@
-"""Gaussian templates: a mean for each value, and one covariance for all."""
+"""Runs a template attack, with a Gaussian mean for each value and a pooled covariance."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -14,21 +14,28 @@ from leakbench.errors import InputError
 
 POINTS = 256
 _CANDIDATES, _TRACES_PER_POINT = 768, 10
-_RIDGE = 1e-6  # of each point's variance, for those that have none within a class
+# This share of each point's variance is added to it, as some points have none within a class.
+_RIDGE = 1e-6
 
 
 def candidates(signal: Floats, noise: Floats) -> Counts:
-    """Return the samples worth a closer look, in order: those with the best SNR, and those with
-    the most signal, which may share their noise with others."""
+    """Return the candidate points of interest, as sorted sample indices.
+
+    They are the samples with the best SNR, and those with the most signal, which may share their
+    noise with others.
+    """
     best = (
         np.argsort(-size, kind="stable")[:_CANDIDATES] for size in (ratio(signal, noise), signal)
     )
     return np.union1d(*best)
 
 
-def _stepwise(total: Floats, within: Floats, most: int, floor: float) -> Counts:
-    """Choose, one by one, the sample with the best SNR given those chosen, while that passes
-    `floor`. The best samples alone tend to repeat each other."""
+def _select_points(total: Floats, within: Floats, most: int, floor: float) -> Counts:
+    """Return up to `most` points of interest, chosen by forward selection.
+
+    Each step takes the sample with the best SNR given those already chosen, while that passes
+    `floor`. The samples that are best on their own tend to be redundant.
+    """
     left = np.stack([total.diagonal(), within.diagonal()])
     factors, chosen = np.zeros((2, most, len(total))), np.zeros(0, np.int64)
     for k in range(min(most, len(total))):
@@ -45,10 +52,10 @@ def _stepwise(total: Floats, within: Floats, most: int, floor: float) -> Counts:
 
 @dataclass(frozen=True)
 class Score:
-    """The share of single traces whose value was found, and its 95% interval.
+    """Holds the success rate of single-trace attacks, and its 95% confidence interval.
 
-    Always naming the commonest value has the success `baseline`. `dependent` is a test, at the
-    level `alpha`, of whether the templates know anything of the values.
+    `baseline` is the success rate of always guessing the commonest value. `dependent` is a test, at
+    the level `alpha`, of whether the templates carry any information about the values.
     """
 
     success: float
@@ -59,9 +66,9 @@ class Score:
 
 
 class Templates:
-    """Profiled on `traces` with known `values`, at up to `points` samples of its choice.
+    """Builds templates from `traces` with known `values`, at up to `points` points of interest.
 
-    Each value is as likely beforehand as it was common in the profile.
+    It chooses the points itself. The prior of each value is its frequency in the profiling traces.
     """
 
     def __init__(self, traces: ArrayLike, values: ArrayLike, points: int = POINTS) -> None:
@@ -84,7 +91,7 @@ class Templates:
         # About the largest SNR that chance gives any of the samples.
         floor = sums.floor * (1 + np.sqrt(2 * np.log(len(tried)) / (len(means) - 1))) ** 2
         most = max(1, min(points, (len(rows) - len(means)) // _TRACES_PER_POINT))
-        chosen = _stepwise(total, within, most, floor)
+        chosen = _select_points(total, within, most, floor)
         self.points, self._centre, self._scale = tried[chosen], centre[chosen], scale[chosen]
         means = means[:, chosen]
         self._weights = np.linalg.solve(within[np.ix_(chosen, chosen)], means.T)
@@ -102,7 +109,7 @@ class Templates:
         return np.asarray(self.classes[self.posterior(traces).argmax(axis=1)])
 
     def score(self, traces: ArrayLike, values: ArrayLike, alpha: float = 1e-5) -> Score:
-        """Score traces that were not in the profile."""
+        """Return the success rate on attack traces, which must not be profiling traces."""
         from scipy.stats import binomtest
 
         check_alpha(alpha)

@@ -1,4 +1,4 @@
-"""Choose the points of a long curve that a plot needs."""
+"""Downsamples a long curve for plotting, and keeps its peaks."""
 
 import numpy as np
 

@@ -1,4 +1,4 @@
-"""Welch's t-test between two classes of traces, at orders 1 to 3."""
+"""Runs Welch's t-test between two classes of traces, at orders 1 to 3."""
 
 from collections import Counter
 from collections.abc import Mapping
@@ -23,35 +23,38 @@ from leakbench.errors import InputError
 
 MAX_TRACES = 2**31
 
-# Higher moments that agree to this many parts are equal: the rest is rounding, which a variance
+# Higher moments within this relative tolerance are equal: the rest is rounding, which a variance
 # of zero would otherwise turn into an infinite t.
 _ROUNDING = 1e-12
 
 # Samples that are not 16-bit integers are converted this many at a time.
-_BLOCK = 1 << 22
+_VALUES_AT_ONCE = 1 << 22
 
 
 @dataclass(frozen=True)
 class Assessment:
-    """By sample: the statistic that decides, and the |t| past which it is a leak."""
+    """Holds each sample's test statistic, and the threshold past which its size is a leak."""
 
     t: Floats
     threshold: Floats
 
     @property
     def leaking(self) -> Counts:
-        """The samples whose |t| is past the threshold."""
+        """Return the indices of the samples whose |t| is past the threshold."""
         return np.flatnonzero(np.abs(self.t) > self.threshold)
 
     @property
     def peak(self) -> int:
-        """The sample with the largest |t|: of those that leak, or else of those that are judged."""
+        """Return the index of the largest |t|, among the leaking samples if there are any.
+
+        Samples with an infinite threshold are not tested, and count as 0.
+        """
         leaking, sizes = self.leaking, np.where(np.isfinite(self.threshold), np.abs(self.t), 0)
         return int(leaking[sizes[leaking].argmax()] if leaking.size else sizes.argmax())
 
 
 class TTest:
-    """A streaming t-test of class 0 against class 1, for every sample and order up to `order`.
+    """Accumulates a t-test of class 0 against class 1, at every sample and order up to `order`.
 
     >>> test = TTest(order=1)
     >>> test.update([[1, 5], [3, 5], [6, 5], [8, 5]], [0, 0, 1, 1])
@@ -72,7 +75,9 @@ class TTest:
         rows = as_traces(traces)
         classes = as_labels(labels, len(rows))
         self._check_fit(rows.shape[1], len(rows))
-        step = len(rows) if rows.dtype in (np.int16, np.uint16) else _BLOCK // rows.shape[1]
+        step = (
+            len(rows) if rows.dtype in (np.int16, np.uint16) else _VALUES_AT_ONCE // rows.shape[1]
+        )
         for first in range(0, len(rows), max(step, 1)):
             block = slice(first, first + max(step, 1))
             starts = np.arange(len(classes[block]) + 1, dtype=np.int64) * rows.shape[1]
@@ -84,18 +89,18 @@ class TTest:
             raise InputError(f"cannot merge a test of order {other.order} into order {self.order}")
         for width in other._lengths.distinct:
             self._check_fit(width, sum(other.counts))
-        self._absorb(other)
+        self._merge_unchecked(other)
         return self
 
     @property
     def counts(self) -> tuple[int, int]:
-        """The traces seen in class 0 and in class 1."""
+        """Return the numbers of traces seen in class 0 and in class 1."""
         first, second = self._lengths.totals.tolist()
         return first, second
 
     @property
     def t(self) -> Floats:
-        """The usual t, of shape (order, samples): of means, of variances, of skewnesses.
+        """Return the usual t of means, variances and skewnesses, of shape (order, samples).
 
         A sample that is constant in both classes gives 0 if the two agree, and ±inf otherwise.
         """
@@ -107,7 +112,7 @@ class TTest:
         """Judge every sample, at each order, with a chance `alpha` per order of any false alarm.
 
         At order 1 the statistic is `t`. Above, the usual one cannot hold `alpha`: on two-valued
-        samples its third order has twice the spread that it should. See `_centred`.
+        samples its third order has twice the spread that it should. See `_higher_order`.
         """
         check_alpha(alpha)
         moments = self._moments()
@@ -117,7 +122,7 @@ class TTest:
             threshold = t_threshold(alpha / order, moments.counts.shape[1], moments.counts)
             if order > 1:
                 below = np.abs(statistics).max(axis=0) > threshold
-                statistics.append(_centred(moments, order, apart=below))
+                statistics.append(_higher_order(moments, order, apart=below))
             assessments.append(Assessment(statistics[-1], threshold))
         return assessments
 
@@ -126,7 +131,7 @@ class TTest:
         return max(self._lengths.distinct, default=0)
 
     def part(self, samples: range) -> "RaggedTTest":
-        """Return a copy that has seen only these samples."""
+        """Return a copy of the test that is cropped to these samples."""
         test = RaggedTTest(self.order)
         test._lengths, test._integers = self._lengths.part(samples), self._integers.part(samples)
         if self._floats and len(self._floats.origin) > samples.start:
@@ -134,7 +139,7 @@ class TTest:
         return test
 
     def exact_state(self) -> dict[str, NDArray[Any]]:
-        """Return all that it has seen, if that was 16-bit integers, for `restore`."""
+        """Return the test's state, for `restore`. All its samples must be 16-bit integers."""
         assert not self._floats
         return {
             "low": self._integers.low,
@@ -167,7 +172,7 @@ class TTest:
             self._integers.add(traces)
         self._lengths.add(traces.lengths, traces.labels)
 
-    def _absorb(self, other: "TTest") -> None:
+    def _merge_unchecked(self, other: "TTest") -> None:
         self._integers.merge(other._integers)
         if other._floats:
             self._add_moments(other._floats)
@@ -185,30 +190,33 @@ class TTest:
 
 
 class RaggedTTest(TTest):
-    """A t-test on traces of unequal length: each sample is judged on the traces that reach it."""
+    """Runs a t-test on traces of unequal length, at each sample on the traces that reach it."""
 
     def add(self, traces: Ragged) -> None:
-        """Add traces of int16, uint16 or float64 samples, which the caller vouches for."""
+        """Add traces of int16, uint16 or float64 samples, without validating them."""
         self._add(traces)
 
     def add_sums(
         self, width: int, first: int, low: Counts, high: NDArray[np.uint64], sign: int
     ) -> None:
-        """Add or take away sums that were made elsewhere, of some samples of traces of `width`."""
+        """Add precomputed power sums, or subtract them if `sign` is negative.
+
+        They cover the samples from `first` on, of traces that have `width` samples.
+        """
         self._integers.add_columns(width, first, low, high, sign)
 
     def add_lengths(self, lengths: Counts, labels: NDArray[np.uint8]) -> None:
-        """Count the traces whose sums have been added."""
+        """Record the lengths and classes of the traces whose sums `add_sums` was given."""
         self._lengths.add(lengths, labels)
         self._integers.lengths.add(lengths, labels)
 
     @property
     def has_spread(self) -> bool:
-        """Whether some sample takes two values within a class."""
+        """Return whether some sample takes two values within a class."""
         return bool(self._moments().central(2).any())
 
     def _check_fit(self, width: int, traces: int) -> None:
-        """Any length fits, and a campaign's settings bound the number of traces."""
+        """Accept traces of any length. A campaign's settings bound their number."""
 
 
 def narrowed(rows: NDArray[Any]) -> NDArray[Any]:
@@ -244,14 +252,16 @@ def _second_order(m: Moments) -> Floats:
 
 
 def _skewness(m: Moments) -> Floats:
-    """The usual third-order t. A constant sample counts as having no skew."""
+    """Return the usual third-order t. A constant sample counts as having no skew."""
     cubed = np.where(m.central(2) > 0, m.central(2) ** 3, np.inf)
     skew = m.central(3) / np.sqrt(cubed)
     return _welch(skew, m.central(6) / cubed - skew**2, m.counts, 1.0)
 
 
-def _centred(m: Moments, order: int, apart: NDArray[np.bool_]) -> Floats:
-    """Welch's t of (x − μ)², or of (x − μ)³ − 3σ²(x − μ), whose last term allows for estimating μ.
+def _higher_order(m: Moments, order: int, apart: NDArray[np.bool_]) -> Floats:
+    """Return Welch's t of (x − μ)² at order 2, or of (x − μ)³ − 3σ²(x − μ) at order 3.
+
+    The last term allows for estimating μ.
 
     μ and σ are those of both classes together. The transformed samples then do not depend on the
     labels, so the first order's threshold holds for them too. Samples that are `apart` already

@@ -1,1 +1,1 @@
-"""Side-channel evaluation for lattice cryptography. The public surface is in docs/python.md."""
+"""Evaluates lattice cryptography for side channels. docs/python.md lists the public API."""

@@ -1,4 +1,4 @@
-"""The errors that leakbench raises. Each message is written for the user, and names the cause."""
+"""Defines leakbench's errors. Each message is written for the user, and names the cause."""
 
 import errno
 import os
@@ -6,15 +6,15 @@ from collections.abc import Sequence
 
 
 class LeakbenchError(Exception):
-    """The base of every error that is not a bug in leakbench."""
+    """Serves as the base class of every error that is not a bug in leakbench."""
 
 
 class InputError(LeakbenchError, ValueError):
-    """A wrong manifest, campaign, option or array."""
+    """Reports a wrong manifest, campaign, option or array."""
 
 
 class ClusterError(InputError):
-    """A cluster that cannot be used, or no longer. It ends the run, which can be resumed."""
+    """Reports an unusable or lost cluster. It ends the run, which can be resumed."""
 
 
 class BuildError(LeakbenchError):
@@ -26,16 +26,16 @@ class MissingToolError(LeakbenchError):
 
 
 class KernelError(LeakbenchError):
-    """The function under test crashed, hung, left its buffers or returned a wrong result."""
+    """The function under test crashed, hung, overran a buffer or returned a wrong result."""
 
     def __init__(self, what: str, stack: Sequence[object] = ()) -> None:
-        """`stack` has the locations where it happened, innermost frame first."""
+        """Append to the message `what` the call `stack` of the failure, innermost frame first."""
         place = ", called from ".join(str(frame) for frame in stack[:4])
         super().__init__(f"{what}; in {place}" if place else what)
 
 
 def in_one_line(error: BaseException) -> str:
-    """Describe an error that is a bug in leakbench."""
+    """Return a one-line message for an exception that is a bug in leakbench."""
     words = " ".join(str(error).split())[:300].encode(errors="backslashreplace").decode()
     return f"leakbench failed: {type(error).__name__}: {words}"
 
@@ -43,7 +43,7 @@ def in_one_line(error: BaseException) -> str:
 def raise_if_disk_full(error: BaseException) -> None:
     """Raise an OSError if a full disk caused this error, here or in a program that was run."""
     for number in (errno.ENOSPC, errno.EDQUOT):
-        said = os.strerror(number)
-        # The second is how zig says it.
-        if said in str(error) or (number == errno.ENOSPC and "NoSpaceLeft" in str(error)):
-            raise OSError(number, said, getattr(error, "filename", None)) from None
+        message = os.strerror(number)
+        # zig reports a full disk as "NoSpaceLeft", and not in the system's words.
+        if message in str(error) or (number == errno.ENOSPC and "NoSpaceLeft" in str(error)):
+            raise OSError(number, message, getattr(error, "filename", None)) from None

@@ -1,4 +1,4 @@
-"""The time and the disk that a check is expected to take."""
+"""Defines the estimate of a check's time and disk space, which `--dry-run` prints."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -6,7 +6,11 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class Estimate:
-    """The cost of one check. `traces` are still to take, and `problem` is why it cannot run."""
+    """Holds the expected cost of one check.
+
+    `traces` counts those still to be taken, `how` says how the estimate was made, and `problem` is
+    why the check cannot run, if it cannot.
+    """
 
     check: str = ""
     seconds: float = 0
@@ -17,7 +21,7 @@ class Estimate:
 
     @classmethod
     def total(cls, parts: Sequence["Estimate"]) -> "Estimate":
-        """Return the sum of the estimates for each fixed value."""
+        """Return the sum of `parts`, which are one check's estimates for its fixed values."""
         return cls(
             seconds=sum(part.seconds for part in parts),
             bytes=sum(part.bytes for part in parts),

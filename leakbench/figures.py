@@ -1,4 +1,4 @@
-"""The data behind a result's figures: t-traces, histograms, curves and heat maps."""
+"""Defines the data behind a result's figures: t-traces, histograms, curves and heat maps."""
 
 from leakbench.locations import Location
 from leakbench.record import Record

@@ -1,4 +1,4 @@
-"""A place in the user's source code, as results name it."""
+"""Defines the location in the user's source code by which results name a line."""
 
 from leakbench.record import Record
 

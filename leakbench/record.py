@@ -1,4 +1,4 @@
-"""The base class of everything that results.json stores."""
+"""Defines the base class of everything that results.json stores."""
 
 import json
 
@@ -6,7 +6,7 @@ from pydantic import BaseModel, ConfigDict
 
 
 class Record(BaseModel):
-    """A read-only record that holds only what strict JSON can."""
+    """Holds read-only fields, and only values that strict JSON can represent."""
 
     model_config = ConfigDict(frozen=True, allow_inf_nan=False, defer_build=True)
 

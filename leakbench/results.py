@@ -1,4 +1,4 @@
-"""The types behind results.json, whose format docs/results.md describes."""
+"""Defines, reads and writes results.json, whose format docs/results.md describes."""
 
 import json
 from collections.abc import Callable, Mapping
@@ -22,7 +22,8 @@ RESULTS_FILE = "results.json"
 Verdict = Literal["leak", "no-leak-found", "inconclusive", "skipped", "error"]
 Kind = Literal["branch", "address", "latency", "timing", "power"]
 Study = Literal["grouped", "chi2", "bivariate", "snr", "information", "cpa", "template"]
-MEASURES = "snr", "information", "cpa", "template"  # these studies expect no verdict by default
+# The studies that measure leakage. By default, no particular verdict is expected of them.
+MEASURES = "snr", "information", "cpa", "template"
 Channel = Literal["control", "address", "data", "power"]
 Level = Literal["O0", "O1", "O2", "O3", "Os", "Oz"]
 
@@ -40,9 +41,9 @@ class Finding(Location):
     callers: list[Location] = []  # every call, at any depth, through which the secret got here
     public: dict[str, str] = {}  # the values of the varied public arguments in a call that leaks
     call: int | None = None  # which call of a series leaked, if it took earlier calls' static data
-    accepted: str | None = None  # a baseline's reason
-    address: int | None = None  # of the instruction, and of its entry in the run's `excerpts`
-    cycle: int | None = None  # of a design's clock, from the start of a call
+    accepted: str | None = None  # the reason that a baseline gives for accepting it
+    address: int | None = None  # the instruction's address; also its key in the run's `excerpts`
+    cycle: int | None = None  # the clock cycle of a Verilog design, from the start of a call
     partner: "Finding | None" = None  # the other line of a pair that leaks together
 
     @classmethod
@@ -57,7 +58,7 @@ class Declassification(Location):
 
 
 class Slot(NamedTuple):
-    """The channel, order and subject that tell one check's results on one build apart."""
+    """Identifies one of a check's results on one build, by channel, order and subject."""
 
     channel: Channel | None = None
     order: int | None = None
@@ -65,7 +66,7 @@ class Slot(NamedTuple):
 
 
 def _flat_and_in_order(given: Any, validate: Callable[[Any], dict[str, Any]]) -> dict[str, Any]:
-    """Validate metrics. Keys that this version does not know stay, if each holds one value."""
+    """Validate metrics, keeping their order. Unknown keys are kept if their values are scalar."""
     valid = validate(given)
     if nested := [key for key, value in valid.items() if isinstance(value, list | dict)]:
         raise ValueError(f"`{nested[0]}` must be a number, a string, a boolean or null")
@@ -73,7 +74,7 @@ def _flat_and_in_order(given: Any, validate: Callable[[Any], dict[str, Any]]) ->
 
 
 class Outcome(Record):
-    """A check's verdict on one build, for one slot, with its evidence."""
+    """Holds a check's verdict and evidence for one build and one `Slot`."""
 
     channel: Channel | None = None
     order: int | None = None
@@ -86,14 +87,14 @@ class Outcome(Record):
     declassified: list[Declassification] = []
     never_executed: list[Location] = []
     assumptions: list[str] = []  # what the verdict took for granted, a sentence each
-    # Beside a leak: why the check could not have said no-leak-found without it.
+    # Set only with a leak: why the verdict would otherwise be inconclusive or an error.
     incomplete: str | None = None
     trace: TracePlot | None = None
     histogram: Histogram | None = None
     charts: list[Chart] = []
     groups: list[Group] = []
     recovered: list[int] = []  # the best guess at each element of a secret
-    # Beside no-leak-found: the smallest leak that would have been caught 19 times in 20.
+    # Set only with no-leak-found: the smallest leak that would have been caught 19 times in 20.
     detectable: str | None = None
 
     @property
@@ -102,7 +103,7 @@ class Outcome(Record):
 
     @property
     def text(self) -> str:
-        """One sentence on the verdict: the summary, or the reason that there is none."""
+        """Return one sentence on the verdict: its reason, or else its summary or its name."""
         return self.reason or self.summary or self.verdict
 
     def with_metrics(self, more: Mapping[str, object]) -> Self:
@@ -117,7 +118,9 @@ class Expected(Record):
     reason: str | None = None
 
 
-class _OfBuild(Record):
+class _BuildIdentity(Record):
+    """Names the build that a record belongs to."""
+
     target: str
     platform: str
     compiler: str
@@ -129,12 +132,12 @@ class _OfBuild(Record):
 
     @cached_property
     def json_line(self) -> str:
-        """Its JSON, which is written again after each later check."""
+        """Return its JSON, cached because results.json is rewritten after every check."""
         return self.as_json()
 
 
-class Cell(_OfBuild):
-    """One check of one build of one target."""
+class Cell(_BuildIdentity):
+    """Identifies one check of one build of one target."""
 
     check: str
 
@@ -146,7 +149,7 @@ class Result(Outcome, Cell):
     variant: str | None = None
     simulated: bool = False
     expected: Expected = Expected()
-    command: list[str] = []  # that makes this result again, from where the run began
+    command: list[str] = []  # reproduces this result, from the directory where the run began
     same_code_as: str | None = None  # the compiler and level whose verdict it shares, in a sweep
 
     @property
@@ -163,16 +166,16 @@ class Result(Outcome, Cell):
 
     @property
     def accepted(self) -> bool:
-        """Whether it is a leak of which a baseline accepts every finding."""
+        """Return whether it has findings, and a baseline accepts all of them."""
         return bool(self.findings) and all(finding.accepted for finding in self.findings)
 
     @property
     def settled(self) -> bool:
-        """Whether it has a verdict, and no accepted leak hides a gap in the check."""
+        """Return whether it is decided, and no accepted leak hides an incomplete check."""
         return self.decided and not (self.accepted and self.incomplete)
 
 
-class Cost(_OfBuild):
+class Cost(_BuildIdentity):
     """The cost of a call with random secrets on an emulated core. `cycles` is the modelled mean."""
 
     calls: int
@@ -186,7 +189,7 @@ class Cost(_OfBuild):
     stack_bytes: int
 
 
-class Excerpt(_OfBuild):
+class Excerpt(_BuildIdentity):
     """The code around the instruction at `address`, and the source around its `line`."""
 
     address: int
@@ -205,7 +208,7 @@ class Claim(Record):
     results: list[int] = []
 
 
-class BuildRecord(_OfBuild):
+class BuildRecord(_BuildIdentity):
     """The compiler, flags and inputs from which one binary was made."""
 
     compiler_version: str
@@ -213,9 +216,9 @@ class BuildRecord(_OfBuild):
     sha256: str
     manifest: str
     manifest_sha256: str
-    directory: str = "."  # of the manifest, from where the command ran
+    directory: str = "."  # the manifest's directory, relative to where the command ran
     parameters: dict[str, int | float | str] = {}
-    beside: dict[str, str] = {}  # hashes of what else decides a design's traces
+    beside: dict[str, str] = {}  # hashes of the other inputs that decide a Verilog design's traces
 
 
 class Stale(Location):
@@ -241,7 +244,7 @@ class RunWarning(Record):
     text: str
     target: str | None = None
     findings: list[Finding] = []
-    command: list[str] = []  # that gives the findings as a result
+    command: list[str] = []  # a command that reports these findings as a result
 
 
 class Provenance(Record):
@@ -272,14 +275,17 @@ class Run(Record):
 
     @property
     def exit_status(self) -> int:
-        """1 for a verdict that was not expected; else 3 if any is missing; else 0."""
+        """Return 1 if a verdict is unexpected, else 3 if one is missing, else 0."""
         if any(result.unexpected for result in self.results):
             return 1
         whole = self.provenance.complete and all(result.settled for result in self.results)
         return 0 if whole else 3
 
     def save(self, directory: Path) -> None:
-        """Write results.json, a result to a line, so that a kill leaves the old file or the new."""
+        """Write results.json with one result per line.
+
+        The file is replaced atomically, so a kill leaves either the old one or the new.
+        """
         lists = {
             "costs": [cost.json_line for cost in self.costs],
             "stale": [entry.as_json() for entry in self.stale],
@@ -319,5 +325,5 @@ def load_run(path: str | Path) -> Run:
 
 
 def counted(number: int, noun: str) -> str:
-    """Return "1 line" or "1,200 lines"."""
+    """Return a number with its noun, such as "1 line" or "1,200 lines"."""
     return f"{number:,} {noun}{'' if number == 1 else 's'}"

@@ -1,4 +1,4 @@
-"""The base classes of settings, and the types that several settings share.
+"""Defines the base classes of settings, and the types that several settings share.
 
 Each check and each platform defines its own subclass of `Settings`. A campaign file has the keys
 of all of them side by side, and a job is given only its own.
@@ -22,21 +22,21 @@ Assumed = Literal["variable-multiply", "variable-float", "variable-shift"]
 Seed = Annotated[int, Field(ge=0, lt=2**64)]
 
 
-def _value(value: Any) -> int | float | str:
+def _parameter_value(value: Any) -> int | float | str:
     if type(value) in (int, str) or (type(value) is float and math.isfinite(value)):
         return cast(int | float | str, value)
     raise ValueError("give a number or a string")
 
 
-# Of a target's parameter.
-Value = Annotated[int | float | str, BeforeValidator(_value)]
+# The value of a target's parameter.
+Value = Annotated[int | float | str, BeforeValidator(_parameter_value)]
 
-# Told, from any thread, how much of a check is done and how much there is.
+# A check's progress callback, called from any thread with (done, total).
 Advance = Callable[[int, int], None]
 
 
 class About(Table):
-    """A campaign's `[report]` table."""
+    """Holds a campaign's `[report]` table, which says who measured what for whom."""
 
     client: Name | None = None
     device: Name | None = None
@@ -52,7 +52,7 @@ CheckName = Annotated[str, one_of(METRICS_OF_CHECK)]
 
 
 class Settings(Table):
-    """The settings of one check or platform. docs/campaigns.md gives each one's meaning."""
+    """Holds the settings of one check or platform, which docs/campaigns.md describes."""
 
     # The keys of a group, such as "boards", count only in a run that uses a member of the group.
     group: ClassVar[str | None] = None
@@ -82,11 +82,11 @@ class SamplingSettings(StatisticalSettings):
 class PlatformSettings(Settings):
     @property
     def is_virtual(self) -> bool:
-        """Whether a simulation stands in for the platform's instruments."""
+        """Return whether a simulation stands in for the platform's instruments."""
         return False
 
     def shared_by(self, jobs: int) -> Self:
-        """Return the settings of each of so many jobs, among which any budget is divided."""
+        """Return the settings for one of `jobs` jobs, with any budget divided among them."""
         return self
 
 
@@ -95,7 +95,10 @@ class SimulationSettings(PlatformSettings):
 
 
 def with_keys_of(table: type[T], owners: Iterable[type[Settings]]) -> type[T]:
-    """Return a kind of table that also has the keys of each owner. Owners may share a key."""
+    """Return a subclass of `table` that also has the keys of each settings class in `owners`.
+
+    Several classes may have the same key, if they agree on its type and its default.
+    """
     known = dict(table.model_fields)
     for owner in owners:
         for key, declared in owner.model_fields.items():

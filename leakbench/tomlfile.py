@@ -1,4 +1,4 @@
-"""Read a TOML file into a model, and turn what is wrong with it into the file, key and fix."""
+"""Reads TOML files into pydantic models, with errors that name the file, the key and the fix."""
 
 import difflib
 import reprlib
@@ -34,12 +34,12 @@ def _listed(value: Any) -> Any:
 Name = Annotated[str, AfterValidator(_printable)]
 # A list, for which one bare value may stand.
 Many = Annotated[list[T], BeforeValidator(_listed)]
-# The same, not empty, and with repeats dropped.
+# A `Many` that is not empty, and whose repeats are dropped.
 Choices = Annotated[Many[T], Field(min_length=1), AfterValidator(lambda x: list(dict.fromkeys(x)))]
 
 
 class Table(BaseModel):
-    """A TOML table in which an unknown key, or a value of another type, is an error."""
+    """Models a TOML table in which an unknown key, or a value of the wrong type, is an error."""
 
     model_config = ConfigDict(
         extra="forbid", strict=True, frozen=True, allow_inf_nan=False, defer_build=True
@@ -47,7 +47,7 @@ class Table(BaseModel):
 
 
 class BadKeyError(ValueError):
-    """Raised by a table's own checks, to blame one of its keys."""
+    """Names the key at fault when a table's own validator rejects it."""
 
     def __init__(self, key: str, problem: str) -> None:
         super().__init__(problem)
@@ -55,7 +55,7 @@ class BadKeyError(ValueError):
 
 
 def suggest(word: str, known: Iterable[str]) -> str:
-    """Return the nearest of `known` as a question, or else all of them."""
+    """Return a hint for a misspelt word: the nearest of `known`, or else all of them."""
     choices = list(known)
     near = difflib.get_close_matches(word.lower(), choices, n=1)
     return f"did you mean `{near[0]}`?" if near else f"use one of {', '.join(choices)}"
@@ -106,6 +106,7 @@ def _tables_in(annotation: Any) -> Iterable[type[Table]]:
 
 
 def _explain(model: type[Table], error: ErrorDetails) -> str:
+    """Return a pydantic error as a message that names the key and the fix."""
     cause = error.get("ctx", {}).get("error")
     path = [*error["loc"], *([cause.key] if isinstance(cause, BadKeyError) else [])]
     key = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in path)[1:]

@@ -1,4 +1,4 @@
-"""The rules that all checks share for combining, qualifying and wording their verdicts."""
+"""Combines, qualifies and words verdicts by the rules that all checks share."""
 
 from collections.abc import Iterable, Sequence
 from typing import TypeVar
@@ -16,7 +16,10 @@ def worst(outcomes: Iterable[AnyOutcome]) -> AnyOutcome:
 
 
 def in_doubt(outcome: Outcome, reason: str) -> Outcome:
-    """Return `outcome`, which a gap in the check keeps from being clean. A leak stands."""
+    """Return `outcome` qualified by `reason`, which describes a gap in the check.
+
+    A no-leak-found becomes inconclusive. A leak stays a leak, and is marked incomplete.
+    """
     if outcome.verdict == "no-leak-found":
         return outcome.model_copy(
             update={
@@ -33,7 +36,7 @@ def in_doubt(outcome: Outcome, reason: str) -> Outcome:
 
 
 def unless_unread(outcome: Outcome, unread: list[str], reader: str = "The function") -> Outcome:
-    """Return `outcome`, made inconclusive if it is clean only as a secret was never read."""
+    """Return `outcome`, qualified by `in_doubt` if there are secrets that were never read."""
     if not unread:
         return outcome
     names = ", ".join(f"`{name}`" for name in unread)

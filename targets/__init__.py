@@ -1,4 +1,4 @@
-"""Manifests, builds, platforms and the emulator."""
+"""Reads the manifests that describe targets, and builds the targets for each platform."""
 
 from leakbench.targets.draft import draft_manifest
 from leakbench.targets.manifests.catalogue import list_targets, load_target, write_tables

@@ -1,4 +1,4 @@
-"""The store of objects and programs, each under a hash of everything that went into it."""
+"""Caches objects and programs on disk, each under a hash of everything that went into it."""
 
 import hashlib
 import json
@@ -21,7 +21,7 @@ def sha256(data: bytes) -> str:
 
 
 def cached(key: object, suffix: str, make: Callable[[Path], object]) -> Path:
-    """Return the file kept under `key`, which `make` writes to the path it is given if need be.
+    """Return the file cached under `key`. If there is none, `make(path)` is called to write it.
 
     The file appears whole or not at all, so any number of runs can share the cache.
     """
@@ -36,7 +36,7 @@ def cached(key: object, suffix: str, make: Callable[[Path], object]) -> Path:
 
 
 def stored_folder(files: Mapping[str, str]) -> Path:
-    """Return a folder in the cache that holds these texts, by name."""
+    """Return a folder in the cache that holds `files`, which maps names to texts."""
     folder = cache_directory() / sha256(json.dumps(files).encode())[:32]
     folder.mkdir(parents=True, exist_ok=True)
     for name, text in files.items():

@@ -1,4 +1,4 @@
-"""Draft a manifest from a C prototype. Types come from the compiler, and roles are guessed."""
+"""Drafts a manifest from a C prototype. Types come from the compiler, and roles are guessed."""
 
 import io
 import json
@@ -26,19 +26,19 @@ _LENGTH = re.compile(
 )
 _OUTPUT = re.compile(r"out(put)?|result|dst|dest|.*_out|out_.*", re.IGNORECASE)
 _QUALIFIERS = re.compile(r"\b(const|volatile|static|_*restrict_*)\b")
-_ENCODINGS = {4: "f", 5: "i", 6: "i"}  # DWARF's; the others are unsigned
+_ENCODINGS = {4: "f", 5: "i", 6: "i"}  # DW_ATE_float, _signed, _signed_char; else unsigned
 
 
 @dataclass(frozen=True)
 class _Type:
-    element: str | None  # a manifest's name for it; none for a struct
+    element: str | None  # the element type as a manifest names it; None for a struct
     ctype: str | None
     pointers: int
     const: bool
 
 
 def _type_of(entry: Any) -> _Type | None:
-    """Return a parameter's or a function's type; none if it is void, or a pointer to a function."""
+    """Return a parameter's type or a function's result type; None if void or a function pointer."""
     pointers, const = 0, False
     names: list[str] = []
     while "DW_AT_type" in entry.attributes:
@@ -50,7 +50,7 @@ def _type_of(entry: Any) -> _Type | None:
         if tag == "pointer_type":
             pointers, names = pointers + 1, []
         const |= tag == "const_type" and pointers > 0
-        names += [name] * (tag == "typedef")
+        names += [name] if tag == "typedef" else []
         if tag in ("structure_type", "union_type"):
             return _Type(
                 None,
@@ -68,6 +68,8 @@ def _type_of(entry: Any) -> _Type | None:
 
 
 class _Source:
+    """Queries the bundled compiler about the declarations in one C file."""
+
     def __init__(self, path: Path, flags: list[str]) -> None:
         self._compiler, self._path = find_compiler(BUNDLED), path
         ours = [f"-I{INCLUDE_DIR}", f"-I{HARNESS_DIR / 'include'}"]
@@ -85,7 +87,7 @@ class _Source:
             [*self._flags, "-E", "-P", probe], Path.cwd(), f"read {self._path.name}"
         ).decode(errors="replace")
         name = re.escape(text.split()[-1])
-        # After a type, so not a call. One level of inner parentheses is allowed for.
+        # Match the name only after a type, so not in a call. Parameters may nest parentheses.
         found = re.finditer(
             rf"([\w*])\s*(?<!\w){name}\s*\(((?:[^()]|\((?:[^()]|\([^()]*\))*\))*)\)\s*(?=[;{{_])",
             text,
@@ -111,6 +113,7 @@ class _Source:
         ).split(",")
 
     def prototype(self, function: str) -> Any:
+        """Return the DWARF entry of the function's type."""
         made = self.compiled(f"__typeof__({function}) *lb_probe;\n", self._path.name)
         units = ELFFile(io.BytesIO(made.read_bytes())).get_dwarf_info().iter_CUs()
         entry = next(
@@ -124,7 +127,7 @@ class _Source:
         return entry
 
     def count(self, text: str, name: str) -> int | None:
-        """Return the elements of a parameter that is declared as an array, or by its typedef."""
+        """Return the length of an array parameter, declared directly or by a typedef, or None."""
         plain = _QUALIFIERS.sub("", text)
         bounds = re.findall(r"\[([^]]*)\]", plain)
         array = plain.rpartition(name)[0]
@@ -138,7 +141,7 @@ class _Source:
                 harness.CONSTANTS
             )
         except BuildError:
-            return None  # it is no constant
+            return None  # the length is not a constant
         return count or None
 
 
@@ -146,7 +149,7 @@ def _line(key: str, value: object, comment: str = "") -> str:
     return f"{key} = {json.dumps(value, ensure_ascii=False)}{f' # {comment}' if comment else ''}\n"
 
 
-def _table(name: str, kind: _Type, count: int | None, role: str) -> str:
+def _args_table(name: str, kind: _Type, count: int | None, role: str) -> str:
     text = f"\n[[args]]\n{_line('name', name)}{_line('role', role)}"
     if kind.ctype:
         text += _line("ctype", kind.ctype, "drawn at random: if it must be valid, add `prepare`")
@@ -156,14 +159,14 @@ def _table(name: str, kind: _Type, count: int | None, role: str) -> str:
         text += _line(
             "count", count or _GUESSED_COUNT, "" if count else "a guess: give the true number"
         )
-        return text + _line("inout", True) * (role == "secret" and not kind.const)
-    return text + _line("fixed", _GUESSED_COUNT, "a guess, to go with the counts") * (
-        role == "public"
-    )
+        return text + (_line("inout", True) if role == "secret" and not kind.const else "")
+    if role == "public":
+        text += _line("fixed", _GUESSED_COUNT, "a guess, to go with the counts")
+    return text
 
 
-def _role(name: str, kind: _Type) -> str:
-    """What is in doubt is secret: that may raise a false alarm, and hides no leak."""
+def _guess_role(name: str, kind: _Type) -> str:
+    """Guess an argument's role. In doubt it is secret, which risks a false alarm but no miss."""
     if not kind.pointers:
         return "public" if kind.element == "usize" or _LENGTH.fullmatch(name) else "secret"
     return "output" if not kind.const and _OUTPUT.fullmatch(name) else "secret"
@@ -176,7 +179,7 @@ def draft_manifest(
     defines: Sequence[str] = (),
     directory: str | Path = ".",
 ) -> str:
-    """Return the text of a manifest for `function`, with paths from `directory`."""
+    """Return the text of a manifest for `function`, with paths relative to `directory`."""
     path = Path(source).resolve()
     if not path.is_file() or path.suffix not in (".c", ".h"):
         raise InputError(f"{source} must exist, and be a .c or .h file")
@@ -227,8 +230,8 @@ def draft_manifest(
             else f"arg{i + 1}"
         )
         arguments.append((name, kind, code.count(text, name) if kind.pointers else None))
-    roles = [_role(name, kind) for name, kind, _ in arguments]
-    if "secret" not in roles:  # then it works in place
+    roles = [_guess_role(name, kind) for name, kind, _ in arguments]
+    if "secret" not in roles:  # assume that the function works in place
         roles[roles.index("output") if "output" in roles else 0] = "secret"
 
     def relative(place: str | Path) -> str:
@@ -245,11 +248,15 @@ def draft_manifest(
         text += _line("sources", [relative(path)], "and any that it calls into")
     if static or path.suffix == ".h" or any(kind.ctype for _, kind, _ in arguments):
         text += _line("header", relative(path))
-    text += _line("include_dirs", [*map(relative, include_dirs)]) * bool(include_dirs)
-    text += _line("defines", [*defines]) * bool(defines)
+    if include_dirs:
+        text += _line("include_dirs", [*map(relative, include_dirs)])
+    if defines:
+        text += _line("defines", [*defines])
     returned = _type_of(prototype)
     if returned and returned.element and not returned.pointers:
         text += _line(
             "returns", returned.element, "add `expect_return` if another value means failure"
         )
-    return text + "".join(_table(*each, role) for each, role in zip(arguments, roles, strict=True))
+    return text + "".join(
+        _args_table(*each, role) for each, role in zip(arguments, roles, strict=True)
+    )

@@ -7,7 +7,10 @@ from leakbench.targets.manifests.manifest import RANDOMBYTES, SEED
 
 
 def outside_buffer(inputs: Inputs, slot: int, offset: int, verb: str) -> str:
-    """Describe an access at `offset` from slot `slot`: 0 is the return value, then arguments."""
+    """Describe an access outside a buffer, at `offset` bytes from its start.
+
+    `slot` is the buffer's index in the frame: 0 is the return value, and the arguments follow.
+    """
     name = (inputs.dtype.names or ())[slot]
     size = inputs.dtype[name].itemsize
     return (
@@ -19,9 +22,9 @@ def outside_buffer(inputs: Inputs, slot: int, offset: int, verb: str) -> str:
 def without_prepares_randombytes(
     unread: list[str], inputs: Inputs, call: Callable[[Frames], Frames]
 ) -> list[str]:
-    """Return the unread secrets, less a randombytes() that the manifest supplies for `prepare`.
+    """Return the `unread` secrets, without randombytes() if `prepare` is what calls it.
 
-    While `prepare` runs, the generator's state is the seed, so a call of it changes the seed.
+    While `prepare` runs, the generator's state is the seed, so a changed seed shows such a call.
     """
     manifest = inputs.manifest
     if RANDOMBYTES not in unread or not manifest.prepare or len(manifest.secrets) == 1:

@@ -1,7 +1,8 @@
-"""The arguments of each call, drawn from the seed and the trace's number alone.
+"""Draws the arguments of each call, from the seed and the trace's number alone.
 
 The arguments and the return value of one call make a *frame*: one record of a structured array.
-This module writes the plan, and src/harness/lb_plan.h draws from it.
+Each field of it is a *slot*. This module writes the *plan*, which says how each slot is drawn, and
+targets/src/harness/lb_plan.h draws from it.
 """
 
 import itertools
@@ -18,12 +19,13 @@ from leakbench.targets.manifests.manifest import CLASS, MAX_SLOTS, SEED, Manifes
 
 Frames = NDArray[np.void]
 Numbers = NDArray[np.int64]
-# The held values of one test, by argument. One that is left out holds a seeded draw.
+# The fixed values of one test, by argument. An argument that is left out is fixed at a seeded draw.
 Case = Mapping[str, Held]
 
 RETURN = "return"
 HELD = -1  # the reference call that stands for the fixed secrets
 
+# These follow the enum and the sizes of lb_plan and lb_slot in lb_plan.h.
 _VARIES = {"never": 1, "by-class": 2, "always": 3}
 _PLAN_WORDS = 5 + 15 * (1 + MAX_SLOTS)
 
@@ -54,7 +56,7 @@ def cases_of(manifest: Manifest) -> list[Case]:
 
 
 def describe_case(manifest: Manifest, case: Case) -> str:
-    """Say what the fixed class holds: the secrets, and what differs between cases."""
+    """Describe the fixed class of a case: its secrets, and whatever differs between cases."""
     parts = []
     for argument in manifest.slots:
         if argument.name in manifest.tested or len(argument.held_values) > 1:
@@ -75,7 +77,7 @@ def _words(values: Any, dtype: np.dtype[Any]) -> NDArray[np.uint64]:
 
 
 def _distribution(argument: Argument) -> list[int]:
-    """Return a slot's kind, lowest value and span."""
+    """Return the `kind`, `low` and `span` fields of an argument's lb_slot."""
     low, high = argument.bounds
     if not argument.is_float:
         return [0, int(low) % 2**64, int(high - low)]
@@ -85,12 +87,12 @@ def _distribution(argument: Argument) -> list[int]:
 
 
 class Inputs:
-    """The frames of one test: one manifest, seed and case, on a platform with this pointer size."""
+    """Draws the frames of one test: one manifest, seed and case, for one pointer size."""
 
     def __init__(
         self, manifest: Manifest, pointer_size: int, seed: int, case: Case, varying: str = ""
     ) -> None:
-        """The slot `varying` varies by class, whatever the manifest says."""
+        """Write the plan. The slot named `varying` varies by class, whatever the manifest says."""
         self.manifest, self.pointer_size, self.seed, self.case = manifest, pointer_size, seed, case
         returned = dtype_of(manifest.returns or "u8", pointer_size)
         fields: dict[str, tuple[Any, int]] = {RETURN: (returned, 0)}
@@ -143,7 +145,7 @@ class Inputs:
         return labels
 
     def reference_calls(self, traces: Numbers) -> Numbers:
-        """Return the call whose secrets each trace has, which is the trace itself or HELD."""
+        """Return the call that each trace takes its secrets from: itself, or HELD in class 0."""
         return np.where(self.labels(traces), traces, HELD)
 
     def frames(self, traces: Numbers, reference_calls: Numbers) -> Frames:
@@ -171,7 +173,7 @@ class Inputs:
         return fixed_alone, fresh
 
     def check_returns(self, frames: Frames) -> None:
-        """Refuse calls that returned something other than the manifest expects."""
+        """Raise KernelError if a call returned something other than the manifest expects."""
         if self.manifest.expect_return is not None:
             returned = frames[RETURN]
             wrong = returned[returned != np.array(self.manifest.expect_return, returned.dtype)]
@@ -187,7 +189,7 @@ class Inputs:
 
 
 def as_bytes(frames: Frames) -> NDArray[np.uint8]:
-    """Return a view of the frames, a row of bytes to each."""
+    """Return a view of the frames with one row of bytes per frame."""
     return frames.view(np.uint8).reshape(len(frames), frames.dtype.itemsize)
 
 

@@ -1,4 +1,4 @@
-"""Where the C and the Verilog that ship with leakbench lie."""
+"""Locates the C and Verilog sources that ship with leakbench."""
 
 from pathlib import Path
 

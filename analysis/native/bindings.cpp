@@ -1,4 +1,5 @@
-// NumPy arrays in, views out. The Python side owns all state and has checked shapes and labels.
+// Binds the power sums and the path comparison to Python, as views of NumPy arrays.
+// The Python side owns all state and has checked shapes and labels.
 #include <nanobind/nanobind.h>
 #include <nanobind/ndarray.h>
 #include <nanobind/stl/vector.h>

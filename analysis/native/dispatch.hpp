@@ -1,4 +1,4 @@
-// Choose, at run time, how power sums are added. Every path gives the same bits.
+// Chooses at run time between the AVX2 and the portable power sums. Both give the same bits.
 #pragma once
 
 #include <cstdlib>
@@ -10,7 +10,7 @@
 namespace leakbench
 {
 
-// This reads the environment, so a Python caller must hold the interpreter's lock.
+// Return whether to use AVX2. This reads the environment, so a Python caller must hold the GIL.
 inline bool vectorised()
 {
 #ifdef LB_AVX2

@@ -1,4 +1,4 @@
-// Exact comparison of executions with reference executions.
+// Compares executions with reference executions, address by address.
 //
 // An execution is two addresses per sample: the instruction fetched, and the data accessed (0 for
 // none). A site is an instruction and a visit: the k-th time that it runs, wherever in the trace
@@ -17,19 +17,19 @@
 namespace leakbench
 {
 
-// Per class and site, the traces that
+// The counts that are kept per class and site. Each is the number of traces that:
 enum PathCount {
     reached, // left the main reference's path somewhere, and reached this site;
     parted,  // followed the main reference up to here, and went on elsewhere;
-    turned,  // reached this site, and went on elsewhere;
-    moved,   // reached this site, and accessed another address;
+    turned,  // reached this site, and went on to another instruction than its reference did;
+    moved,   // reached this site, and accessed another data address than its reference did;
     shifted, // had the main reference's data addresses up to here, sample for sample, and not here.
 };
 
 class PathComparer
 {
 public:
-    // Add the new sites of an execution, and return the samples that they are.
+    // Add a reference execution, and return the indices of its samples that are new sites.
     std::vector<std::uint32_t> extend(const std::uint32_t *fetch, const std::uint32_t *bus,
                                       std::size_t length)
     {
@@ -52,6 +52,8 @@ public:
         return added;
     }
 
+    // Compare executions with the references, and count where they diverge.
+    //
     // `counts` is [PathCount][class][site]. `witness` [site] keeps the lowest number of a class-1
     // trace that turned or moved there; `numbers` gives the traces' numbers.
     void add(const Traces<std::uint32_t> &fetches, const std::uint32_t *buses,
@@ -135,7 +137,7 @@ private:
     template <class Visit>
     void each_site(const std::uint32_t *fetch, std::size_t length, Visit visit) const
     {
-        // An instruction's visits so far, kept under the number of its first site.
+        // How often each instruction has run so far, indexed by its first site.
         std::vector<std::uint32_t> made(sites_.size());
         for (std::size_t s = 0; s < length; s++) {
             const auto found = visits_.find(fetch[s]);

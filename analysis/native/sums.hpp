@@ -1,4 +1,4 @@
-// Exact power sums of integer samples, and the central moments that follow from them.
+// Accumulates exact power sums of integer samples, and derives central moments from them.
 //
 // Samples have at most 16 bits and a class at most 2^31 traces. Then sums of x and x^2 stay
 // under 2^63 and sums of x^3 ... x^6 under 2^127, so no addition rounds or overflows, and the
@@ -15,7 +15,7 @@ namespace leakbench
 
 constexpr std::size_t max_power = 6;
 
-// Traces of any lengths in one buffer: trace i is samples[starts[i]] to samples[starts[i + 1]].
+// Views traces of any lengths in one buffer. Trace i runs from starts[i] up to starts[i + 1].
 template <class T> struct Traces {
     const T *samples;
     const std::int64_t *starts;
@@ -26,10 +26,11 @@ template <class T> struct Traces {
     std::size_t length(std::size_t i) const { return starts[i + 1] - starts[i]; }
 };
 
-// The arrays lie in NumPy, which promises no 16-byte alignment.
+// A 128-bit sum. NumPy owns the arrays, and does not promise 16-byte alignment.
 typedef __int128 Wide __attribute__((aligned(8), may_alias));
 
-// One class's sums: x and x^2 in `low`, higher powers in `high`, a row of `width` for each power.
+// Views one class's sums: x and x^2 in `low`, and higher powers in `high`. Each power has a row of
+// `width` samples.
 struct Sums {
     std::int64_t *low;
     Wide *high;
@@ -125,8 +126,10 @@ inline void central_moments(const std::int64_t *counts, const Sums &sums, double
     }
 }
 
-// The same rows for floating-point traces of class `label`, in two passes. The mean is given
-// relative to `origin`, which keeps its digits when the signal rides on a large offset.
+// Write the mean and central moments of the floating-point traces of class `label`, in two passes.
+//
+// `out` has the rows of `central_moments`. The mean is given relative to `origin`, which keeps its
+// precision when the signal has a large offset.
 inline void float_moments(const Traces<double> &traces, std::uint8_t label, const double *origin,
                           std::size_t powers, std::size_t width, double *out)
 {

@@ -1,7 +1,7 @@
-// The power sums of sums.hpp with AVX2 and FMA, exact for every input.
+// Computes the power sums of sums.hpp with AVX2 and FMA, exactly for every input.
 //
-// A kernel takes a band of traces, and holds the sums of a few columns in registers as it goes
-// down the band. Only functions marked LB_AVX2 use the instructions.
+// A kernel takes a band, which is a small group of traces, and holds the sums of a few columns in
+// registers as it goes through the band. Only functions marked LB_AVX2 use the instructions.
 #pragma once
 
 #include "sums.hpp"
@@ -21,7 +21,7 @@ inline bool supported()
     return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
 }
 
-// The most traces in a band. The kernels' bounds rest on it.
+// The most traces in a band. The kernels' overflow bounds depend on it.
 constexpr std::size_t band = 16;
 
 // Columns taken at a time, so that their sums stay in cache.
@@ -48,7 +48,7 @@ LB_AVX2 inline void add_to(std::int64_t *sums, __m256i more)
     _mm256_storeu_si256(reinterpret_cast<__m256i *>(sums), _mm256_add_epi64(load(sums), more));
 }
 
-// Sums of y and y^2 in eight columns, for y of int16, two traces at a time.
+// Accumulates y and y^2 in eight columns, for y of int16, two traces at a time.
 //
 // A pair's squares add to at most 2^31, which fits 32 bits unsigned. A band's do not, so they are
 // summed twice: modulo 2^32, and without their last 16 bits (at most 2^18). Those last bits add to
@@ -64,7 +64,7 @@ struct LowLanes {
         upper = _mm256_add_epi32(upper, _mm256_srli_epi32(squares, 16));
     }
 
-    // The lanes are columns 0 to 3 and 8 to 11 from `low`.
+    // Add the lanes to the sums. They are columns 0 to 3 and 8 to 11, counted from `low`.
     template <class T> LB_AVX2 void store(int count, std::int64_t *low, std::size_t width)
     {
         const __m256i lower = _mm256_sub_epi32(wrapped, _mm256_slli_epi32(upper, 16));
@@ -86,7 +86,8 @@ struct LowLanes {
     }
 };
 
-// Sixteen samples, less 2^15 if unsigned. The prefetch may pass the trace's end, and cannot fault.
+// Load sixteen samples, less 2^15 if they are unsigned. The prefetch may pass the trace's end, and
+// cannot fault.
 template <class T> LB_AVX2 __m256i load_signed(const T *x)
 {
     __builtin_prefetch(reinterpret_cast<const void *>(reinterpret_cast<std::uintptr_t>(x) + 320));
@@ -127,7 +128,7 @@ struct Low {
     }
 };
 
-// A sum of multiples of 2^Shift, in four columns. It starts from a bias that keeps it between 2^52
+// Sums multiples of 2^Shift, in four columns. It starts from a bias that keeps it between 2^52
 // and 2^53 such units, where doubles are one unit apart and their bits count units. So it holds
 // up to 2^52 units, or up to 2^51 either way if `Signed`.
 template <bool Signed, int Shift = 0> struct Biased {
@@ -142,7 +143,7 @@ template <bool Signed, int Shift = 0> struct Biased {
 
 constexpr int split = 48;
 
-// A sum of products too long for a double. `coarse` rounds each to a multiple of 2^48, and `fine`
+// Sums products too long for a double. `coarse` rounds each to a multiple of 2^48, and `fine`
 // takes what that lost: rounding to nearest, an integer of at most 2^47, which FMA gives exactly.
 //
 // A band's losses add to at most 2^51. A product is at most 65535^6 < 2^96 - 2^47, so a band's,
@@ -232,7 +233,7 @@ public:
     }
 
 private:
-    // A band adds at most 2^52 to each, so a batch at most 2^62.
+    // Holds the sums until `flush`. A band adds at most 2^52 to each, so a batch at most 2^62.
     struct Pending {
         std::int64_t cubes[step];
         std::int64_t products[Powers - 3][2 * step];
@@ -281,7 +282,7 @@ void add_batch(const Row<T> *rows, std::size_t count, const Sums &sums)
     }
 }
 
-// As leakbench::add_powers, on a processor that is `supported`.
+// Add the traces of class `label` to the sums. The processor must be `supported`.
 template <class T> void add_powers(const Traces<T> &traces, std::uint8_t label, const Sums &sums)
 {
     if (sums.powers > 2 &&

@@ -1,4 +1,4 @@
-"""A linked ELF file: its memory, its symbols, and what DWARF says of its code."""
+"""Reads an ELF file's memory image, its symbols, and the source lines that DWARF gives its code."""
 
 import bisect
 import io
@@ -15,7 +15,8 @@ from elftools.elf.constants import SH_FLAGS
 from elftools.elf.elffile import ELFFile
 from elftools.elf.sections import SymbolTableSection
 
-_C_AND_ASSEMBLY = (".c", ".S", ".s", "<artificial>")  # the last is what GCC optimised at link time
+# The endings of compilation units' names. GCC calls a link-time optimised unit "<artificial>".
+_C_AND_ASSEMBLY = (".c", ".S", ".s", "<artificial>")
 _LONGEST_TEXT = 1000
 _SCOPES = ("DW_TAG_subprogram", "DW_TAG_inlined_subroutine", "DW_TAG_lexical_block")
 
@@ -37,7 +38,10 @@ class Section:
 
 
 def attribute(entry: Any, name: str) -> tuple[Any, Any]:
-    """Return a DWARF attribute's value and the entry that has it, looking through to origins."""
+    """Return a DWARF attribute's value, or None, and the entry that has it.
+
+    If `entry` lacks the attribute, its abstract origin or its specification is searched.
+    """
     while name not in entry.attributes:
         links = [
             a for a in ("DW_AT_abstract_origin", "DW_AT_specification") if a in entry.attributes
@@ -54,7 +58,7 @@ def _name(entry: Any) -> str | None:
 
 
 class _Unit:
-    """One compilation unit's line table and functions."""
+    """Reads one compilation unit's line table and functions."""
 
     def __init__(self, dwarf: Any, unit: Any, resolve: Callable[[Path], Path]) -> None:
         self._dwarf, self.top, self._resolve = dwarf, unit.get_top_DIE(), resolve
@@ -100,7 +104,10 @@ class _Unit:
 
     @cached_property
     def _rows(self) -> list[tuple[int, int, int, int]]:
-        """Start, end, file and line. Code that the compiler has merged from several has line 0."""
+        """Return the line table as sorted (start, end, file, line).
+
+        Code that the compiler has merged from several lines has line 0.
+        """
         rows = []
         start, file, line = None, 0, 0
         for entry in self._lines.get_entries():
@@ -134,7 +141,7 @@ class _Unit:
         return self._scopes(self.top)
 
     def linked_scopes(self) -> Iterator[Any]:
-        """Yield every scope of the functions that the linker kept. It moves the others to 0."""
+        """Yield every scope of the functions that the linker kept. Dropped ones lie near 0."""
         waiting = [top for top in self._tree if any(span.start >= 0x1000 for span in top[0])]
         while waiting:
             _, entry, inner = waiting.pop()
@@ -157,13 +164,13 @@ class _Unit:
         return descend(self._tree)
 
     def place(self, entry: Any, role: str) -> tuple[Path | None, int | None]:
-        """Return an entry's "call" or "decl" file and line."""
+        """Return the file and line of an entry's call or declaration, for `role` call or decl."""
         file, line = (attribute(entry, f"DW_AT_{role}_{part}")[0] for part in ("file", "line"))
         return self.files.get(file), line or None
 
 
 class Program:
-    """An ELF file, read whole. Not for use from two threads at once."""
+    """Reads an ELF file and answers queries about it. It is not thread-safe."""
 
     def __init__(self, path: Path, resolve: Callable[[Path], Path] = Path.resolve) -> None:
         self._resolve = resolve
@@ -172,7 +179,7 @@ class Program:
 
     @cached_property
     def sections(self) -> list[Section]:
-        """What is in memory when the program starts."""
+        """Return the sections that are in memory when the program starts."""
         return [
             Section(
                 section.name,
@@ -198,13 +205,13 @@ class Program:
         return list(table.iter_symbols()) if isinstance(table, SymbolTableSection) else []
 
     @cached_property
-    def _entries(self) -> dict[str, Any]:
-        """By name. Global symbols come last, and win."""
+    def _symbols_by_name(self) -> dict[str, Any]:
+        """Return the symbols by name. A global one comes later in the table, so it wins."""
         return {symbol.name: symbol for symbol in self._symbols}
 
     @cached_property
     def _labels(self) -> list[tuple[int, bool, str]]:
-        """Address, visibility and name of each function, and of each global label of assembly."""
+        """Return (address, is global, name) of each function and each global assembly label."""
         thumb_bit = int(self._elf["e_machine"] == "EM_ARM")
         labels = []
         for symbol in self._symbols:
@@ -216,12 +223,15 @@ class Program:
 
     @cached_property
     def symbols(self) -> dict[str, int]:
-        """Each function's address. A global function wins over a static one of its name."""
+        """Return each function's address. A global function wins over a static one of its name."""
         return {name: at for at, _, name in sorted(self._labels, key=lambda label: label[1])}
 
     @cached_property
     def _units(self) -> list[_Unit]:
-        """The units of C and assembly. That of zig's run-time is large, and of no use to a user."""
+        """Return the compilation units of C and assembly.
+
+        That leaves out zig's run-time, whose unit is large and of no use to a user.
+        """
         if not self._elf.has_dwarf_info(strict=True):
             return []
         dwarf = self._elf.get_dwarf_info(relocate_dwarf_sections=False, follow_links=False)
@@ -234,7 +244,7 @@ class Program:
 
     @property
     def files(self) -> set[Path]:
-        """Every source and header that a frame can name."""
+        """Return every source file and header that a `Frame` can name."""
         return {path for unit in self._units for path in unit.files.values()}
 
     def frames(self, address: int) -> list[Frame]:
@@ -260,7 +270,7 @@ class Program:
                     yield unit, entry
 
     def _definition(self, name: str) -> tuple[_Unit, Any] | None:
-        """The global definition, or else the first static one."""
+        """Return a function's global definition, or else its first static one."""
         first = None
         for found in self._definitions(name):
             if "DW_AT_external" in found[1].attributes:
@@ -274,7 +284,7 @@ class Program:
         return found[1] if found else None
 
     def always_called(self, name: str) -> bool:
-        """Whether `name` is one function of the program, of which no use is inlined or cloned."""
+        """Return whether exactly one function is named `name`, and is never inlined or cloned."""
         copies = [label for _, _, label in self._labels if label.partition(".")[0] == name]
         return copies == [name] and not any(
             entry.tag == "DW_TAG_inlined_subroutine" and _name(entry) == name
@@ -283,20 +293,22 @@ class Program:
         )
 
     def is_ambiguous(self, name: str) -> bool:
-        """Whether several functions have this name, and all are static."""
+        """Return whether several functions have this name, and all are static."""
         visible = [is_global for _, is_global, label in self._labels if label == name]
         return len(visible) > 1 and not any(visible)
 
     def size_of(self, function: str) -> int:
-        return int(self._entries[function]["st_size"])
+        return int(self._symbols_by_name[function]["st_size"])
 
     def value_of(self, name: str) -> int | None:
         """Return a symbol's value, which for Thumb code is odd."""
-        return int(self._entries[name]["st_value"]) if name in self._entries else None
+        return (
+            int(self._symbols_by_name[name]["st_value"]) if name in self._symbols_by_name else None
+        )
 
     def constants(self, name: str) -> list[int]:
         """Return the 64-bit words of an array in an object file."""
-        entry = self._entries[name]
+        entry = self._symbols_by_name[name]
         data = self._elf.get_section(entry["st_shndx"]).data()[entry["st_value"] :]
         return [word for (word,) in struct.iter_unpack("<Q", data[: entry["st_size"]])]
 
@@ -326,7 +338,10 @@ class Program:
                     yield start, section.contents[start - section.start : after - section.start]
 
     def code_by_unwind_table(self) -> Iterator[tuple[int, bytes]]:
-        """As code, for a stripped shared library, whose unwind table still lists its functions."""
+        """Yield each function's address and bytes, as delimited by the unwind table.
+
+        Unlike `code`, this works on a stripped shared library.
+        """
         tables = [section for section in self.sections if section.name == ".eh_frame_hdr"]
         # The usual header says that the table is pairs of 32-bit offsets from its own address.
         starts = {
@@ -345,13 +360,13 @@ class Program:
 
     @property
     def imports(self) -> list[str]:
-        """The symbols that it takes from shared libraries."""
+        """Return the symbols that the program takes from shared libraries."""
         table = self._elf.get_section_by_name(".dynsym")
         symbols = table.iter_symbols() if table else ()
         return [s.name for s in symbols if s.name and s["st_shndx"] == "SHN_UNDEF"]
 
     def lines(self, without: str | None = None) -> Iterator[tuple[range, Path, int]]:
-        """Yield each run of code that has a source line, but for the sources in a folder."""
+        """Yield (addresses, file, line) for the code not compiled from the folder `without`."""
         for unit in self._units:
             if not (without and unit.is_from(without)):
                 yield from unit.lines()

@@ -1,4 +1,4 @@
-"""What host code reads, by its machine code: a register's argument, or how much of a buffer."""
+"""Disassembles host code to see whether it reads a register argument, and how wide a load is."""
 
 import platform
 import re
@@ -15,7 +15,10 @@ _LONGEST_INSTRUCTION = 15
 
 @dataclass(frozen=True)
 class _Convention:
-    """Argument registers, each as a pattern of its names, and those that replace it whole."""
+    """Describes a calling convention's argument registers, each as a regex of its names.
+
+    `whole` matches the names through which a write replaces the whole register.
+    """
 
     arch: int
     mode: int
@@ -54,7 +57,10 @@ def bytes_read(build: Build, address: int) -> int:
 
 
 def never_read(build: Build, argument: Argument) -> bool:
-    """Return True only if it is certain: a call, or a jump that cannot be followed, may read."""
+    """Return whether the function certainly never reads an argument that is passed by value.
+
+    A call, or a jump that cannot be followed, counts as a possible read.
+    """
     convention = _CONVENTIONS.get(platform.machine())
     if not convention:
         return False
@@ -69,7 +75,7 @@ def never_read(build: Build, argument: Argument) -> bool:
     register = re.compile(registers[peers.index(argument)])
     disassembler = capstone.Cs(convention.arch, convention.mode)
     disassembler.detail = True
-    # Past the wrapper, if the function was not inlined into it.
+    # Start at the function itself, or at its wrapper if it was inlined there.
     pending, seen = [build.program.symbols.get(build.function, build.entry)], set()
     while pending:
         address = pending.pop()
@@ -77,15 +83,17 @@ def never_read(build: Build, argument: Argument) -> bool:
             seen.add(address)
             code = build.program.read(address, _LONGEST_INSTRUCTION)
             found = next(disassembler.disasm(code, address, 1), None)
-            following = _following(found, register, convention) if found else None
-            if following is None:
+            successors = _live_successors(found, register, convention) if found else None
+            if successors is None:
                 return False
-            pending += following
+            pending += successors
     return True
 
 
-def _following(found: Any, register: re.Pattern[str], convention: _Convention) -> list[int] | None:
-    """Return where the value lives on after this instruction, or None if it may be read."""
+def _live_successors(
+    found: Any, register: re.Pattern[str], convention: _Convention
+) -> list[int] | None:
+    """Return the next addresses at which `register` keeps its value, or None if it may be read."""
     read, written = (
         [name for name in map(found.reg_name, group) if register.fullmatch(name)]
         for group in found.regs_access()
@@ -98,7 +106,7 @@ def _following(found: Any, register: re.Pattern[str], convention: _Convention) -
         replaces = clears or found.mnemonic in ("mov", "movabs", "movzx", "movsx", "lea")
         return [] if replaces and written and re.fullmatch(convention.whole, written[0]) else None
     if found.group(capstone.CS_GRP_RET):
-        # Where results leave in the first argument's register, it may be returned as it is.
+        # If the argument's register also carries the result, returning counts as a read.
         return None if any(map(register.fullmatch, ("x0", "d0", "xmm0"))) else []
     after = [found.address + found.size]
     if not found.group(capstone.CS_GRP_JUMP):

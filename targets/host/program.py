@@ -1,4 +1,4 @@
-"""Run a host build through its harness (src/harness/lb_host.h), and explain how it failed."""
+"""Runs a host build through its harness (targets/src/harness/lb_host.h), and explains failures."""
 
 import signal
 import subprocess
@@ -19,11 +19,11 @@ from leakbench.targets.inputs import RETURN, Frames, Inputs, as_bytes
 from leakbench.targets.platforms.host import CALL_SECONDS
 from leakbench.targets.toolchain.build import Build
 
-# The harness's events, by their first word.
+# The lines that the harness reports: for each first word, the remaining words of each such line.
 Events = dict[str, list[list[str]]]
 Parameter = float | Path | NDArray[np.void]
 
-_PROBES = 16
+_PROBE_CALLS = 16
 _SIGNALS = {
     signal.SIGPROF: f"did not return within {CALL_SECONDS} seconds",
     signal.SIGALRM: f"did not return within {5 * CALL_SECONDS} seconds",
@@ -35,7 +35,7 @@ _SIGNALS = {
 
 
 def text_of(word: str) -> bytes:
-    """Return the text that the harness has reported as one word."""
+    """Decode text that the harness has reported in hex, so that it is one word of an event."""
     return bytes.fromhex(word[1:])
 
 
@@ -52,14 +52,15 @@ class HostProgram:
         under: Sequence[str] = (),
         seconds: float = 0,
     ) -> tuple[Events, Frames, KernelError | None]:
-        """Run the harness, under another program if given.
+        """Run the harness in `mode`, under a command such as valgrind if `under` gives one.
 
-        Return its events, the frames after, and how it failed if it did. An array among `more` is
-        passed as a file, and updated in place. The harness stops a call that hangs. Should that
-        fail, it is killed when every call has had its time, and `seconds` more.
+        Return its events, the frames after the calls, and the error if it failed. An array among
+        the arguments `more` is passed as a file, and updated in place. The harness stops a call
+        that hangs. Should that fail, it is killed when every call has had its time, and `seconds`
+        more.
         """
         with tempfile.TemporaryDirectory(prefix="leakbench-") as scratch:
-            plan, data, report, said = (
+            plan, data, report, stderr_file = (
                 Path(scratch, n) for n in ("plan", "data", "report", "said")
             )
             plan.write_bytes(self.inputs.plan.data)
@@ -70,7 +71,7 @@ class HostProgram:
                 Path(scratch, str(i)).write_bytes(array.tobytes())
             words = (i if i in arrays else each for i, each in enumerate(more))
             command = [*under, self.build.path, mode, plan, data, report, *words]
-            with said.open("wb+") as errors:
+            with stderr_file.open("wb+") as errors:
                 quiet = subprocess.DEVNULL
                 process = subprocess.Popen(
                     list(map(str, command)), cwd=scratch, stdin=quiet, stdout=quiet, stderr=errors
@@ -89,7 +90,7 @@ class HostProgram:
     def launch(
         self, mode: str, frames: Frames, more: Sequence[Parameter] = (), seconds: float = 0
     ) -> tuple[Events, Frames]:
-        """As attempt, but a failure is raised."""
+        """Run the harness as `attempt` does, and return its events and frames, or raise."""
         events, after, failure = self.attempt(mode, frames, more, seconds=seconds)
         if failure:
             raise failure
@@ -103,7 +104,11 @@ class HostProgram:
 
     def unread_secrets(self, frames: Frames | None = None) -> list[str]:
         """Return the secrets of which the function reads no secret byte, in calls like `frames`."""
-        events, _ = self.launch("touch", self.inputs.sample(_PROBES) if frames is None else frames)
+        events, _ = self.launch(
+            "touch", self.inputs.sample(_PROBE_CALLS) if frames is None else frames
+        )
+        # These hold the slots that were never touched, touched only in their public bytes, or whose
+        # secret bytes were first touched by a write. A "near" access may be wide enough to read.
         untouched, beside, written = (
             {int(k) for (k,) in events[name]} for name in ("untouched", "beside", "written")
         )
@@ -130,7 +135,7 @@ class HostProgram:
         That shows a read which the harness cannot see: by an instruction that also writes, or by a
         wide load in the C library that begins in the public bytes.
         """
-        fixed, fresh = map(self.call, self.inputs.twins(secret, _PROBES))
+        fixed, fresh = map(self.call, self.inputs.twins(secret, _PROBE_CALLS))
         return any(fixed[name].tobytes() != fresh[name].tobytes() for name in fields)
 
     def _failure(self, events: Events, status: int, words: str) -> KernelError:
@@ -161,7 +166,10 @@ class HostProgram:
 
 
 def _wait(process: "subprocess.Popen[bytes]", seconds: float) -> int:
-    """Wait asleep. A wait with a time-out polls, which would disturb a timing measurement."""
+    """Return the exit status of a process, which is killed after `seconds`.
+
+    It blocks, because a wait with a time-out polls, which would disturb a timing measurement.
+    """
     killer = threading.Timer(seconds, process.kill)
     killer.start()
     try:

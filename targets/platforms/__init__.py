@@ -1,4 +1,7 @@
-"""The platforms that a campaign can name. Each describes itself, as toolchain/build.py sets out."""
+"""Registers the platforms that a campaign can name.
+
+Each describes itself through `Platform`, in targets/toolchain/build.py.
+"""
 
 from leakbench.targets.manifests.manifest import PLATFORM_NAMES
 from leakbench.targets.platforms import bare_metal

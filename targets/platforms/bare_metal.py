@@ -1,4 +1,4 @@
-"""The emulated cores, as platforms without an operating system."""
+"""Defines the platforms that are emulated cores without an operating system."""
 
 import re
 from collections.abc import Sequence
@@ -15,8 +15,8 @@ from leakbench.targets.toolchain.recipe import SECTIONS, CompiledPlatform
 
 
 @dataclass(frozen=True)
-class Machine:
-    """The flags that choose a core: for gcc and clang, and for zig, which has its own names."""
+class CpuFlags:
+    """Holds the flags that select a core: for gcc and clang, and for zig, whose names differ."""
 
     gnu: Sequence[str]
     zig: Sequence[str]
@@ -28,12 +28,15 @@ class EmulatorSettings(SimulationSettings):
 
 @dataclass(frozen=True, kw_only=True)
 class BareMetal(CompiledPlatform):
-    """An emulated core with no operating system. Floats are passed in integer registers."""
+    """Builds for an emulated core without an operating system.
 
-    triple: str  # for clang
+    Floats are passed in integer registers.
+    """
+
+    triple: str  # clang's target triple
     gcc: str  # a pattern for the triples of the GCCs that build for it
-    plain: Machine
-    with_fpu: Machine | None = None  # if that is a choice
+    plain: CpuFlags
+    with_fpu: CpuFlags | None = None  # None unless the core's FPU is optional
     libgcc_has_fpu: bool = True  # whether GCC ships a libgcc with an FPU and soft-float calls
     offers: frozenset[Capability] = frozenset(
         {Capability.EMULATION, Capability.CYCLE_COUNTS, Capability.TRACES}
@@ -46,7 +49,7 @@ class BareMetal(CompiledPlatform):
     def accepts(self, compiler: Compiler) -> bool:
         return compiler.kind != "gcc" or bool(re.fullmatch(self.gcc, compiler.machine))
 
-    def _machine(self, compiler: Compiler, fpu: bool) -> list[str]:
+    def _cpu_flags(self, compiler: Compiler, fpu: bool) -> list[str]:
         machine = (fpu and self.with_fpu) or self.plain
         if compiler.kind == "zig":
             return [*machine.zig]
@@ -57,10 +60,10 @@ class BareMetal(CompiledPlatform):
         library = ["-ffreestanding", "-fbuiltin", "-idirafter", str(LIBC_DIR / "include")]
         # Our headers declare little. If an undeclared function is reached, the linker says so.
         lenient = "-Wno-error=implicit-function-declaration"
-        # A gcc that is made for Linux would otherwise call on it.
+        # A gcc that targets Linux would otherwise emit code that needs Linux's run-time support.
         for_linux = "linux" in compiler.machine and compiler.kind == "gcc"
-        alone = ["-fno-pic", "-fno-stack-protector"] if for_linux else []
-        return [*self._machine(compiler, fpu), *library, *alone, lenient, *SECTIONS]
+        standalone = ["-fno-pic", "-fno-stack-protector"] if for_linux else []
+        return [*self._cpu_flags(compiler, fpu), *library, *standalone, lenient, *SECTIONS]
 
     def runtime(self) -> tuple[list[Path], list[str]]:
         return [*sorted(LIBC_DIR.glob("*.c")), HARNESS_DIR / "bare_marks.c"], ["-fno-builtin"]
@@ -68,30 +71,30 @@ class BareMetal(CompiledPlatform):
     def link(self, compiler: Compiler, fpu: bool) -> Link:
         script = HARNESS_DIR / "bare_metal.ld"
         if compiler.kind == "gcc":
-            machine = self._machine(compiler, fpu and self.libgcc_has_fpu)
+            machine = self._cpu_flags(compiler, fpu and self.libgcc_has_fpu)
             flags = [*machine, "-nostdlib", "-static", "-Wl,--gc-sections", "-Wl,--build-id=none"]
             return Link(compiler, flags, ["-lgcc"], script)
         # A system's clang seldom comes with a linker and run-time routines for this core.
         zig = find_compiler(BUNDLED)
-        machine = [flag.replace("eabihf", "eabi") for flag in self._machine(zig, fpu)]
+        machine = [flag.replace("eabihf", "eabi") for flag in self._cpu_flags(zig, fpu)]
         flags = [*machine, "-Wl,--gc-sections", "-Wl,-e,lb_invoke"]
         return Link(zig, flags, script=script)
 
 
-def _arm(name: str, state: str, features: str = "", fpu: str = "") -> Machine:
+def _arm(name: str, state: str, features: str = "", fpu: str = "") -> CpuFlags:
     floats = ["-mfloat-abi=softfp", f"-mfpu={fpu}"] if fpu else ["-mfloat-abi=soft"]
     cpu = name.replace("-", "_") + features
     # For plain eabi, zig turns NEON off whatever it is told. -mfloat-abi still sets the convention.
     abi = "eabihf" if fpu else "eabi"
-    return Machine(
+    return CpuFlags(
         [f"-m{state}", f"-mcpu={name}", *floats],
         ["-target", f"{state}-freestanding-{abi}", f"-mcpu={cpu}", *floats],
     )
 
 
-def _rv64(extensions: str) -> Machine:
+def _rv64(extensions: str) -> CpuFlags:
     common = ["-mabi=lp64", "-mcmodel=medany"]
-    return Machine(
+    return CpuFlags(
         [f"-march=rv64i{extensions}", *common],
         [
             "-target",
@@ -102,7 +105,9 @@ def _rv64(extensions: str) -> Machine:
     )
 
 
-def _arm_platform(name: str, triple: str, plain: Machine, fpu: Machine | None = None) -> BareMetal:
+def _arm_platform(
+    name: str, triple: str, plain: CpuFlags, fpu: CpuFlags | None = None
+) -> BareMetal:
     return BareMetal(
         name=name,
         core=name,

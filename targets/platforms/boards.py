@@ -1,4 +1,4 @@
-"""The target boards of a ChipWhisperer, as platforms. src/boards/ has their firmware."""
+"""Defines ChipWhisperer's target boards as platforms. targets/src/boards/ has their firmware."""
 
 from collections.abc import Collection
 from dataclasses import dataclass, replace
@@ -10,7 +10,7 @@ from leakbench.settings import PlatformSettings
 from leakbench.targets.cache import stored
 from leakbench.targets.manifests.manifest import Manifest
 from leakbench.targets.platforms.bare_metal import CORTEX_M0, CORTEX_M4
-from leakbench.targets.platforms.image import RAM, Image, MemoryMap, generated
+from leakbench.targets.platforms.image import RAM, Image, MemoryMap, firmware_source
 from leakbench.targets.platforms.scope_settings import BoardSettings
 from leakbench.targets.sources import BOARDS_DIR, HARNESS_DIR
 from leakbench.targets.toolchain.build import Build, Builder, Capability
@@ -18,19 +18,19 @@ from leakbench.targets.toolchain.compilers import Compiler
 from leakbench.targets.toolchain.objects import Link
 from leakbench.targets.toolchain.recipe import CompiledPlatform
 
-LEAD = 4  # the cycles of the firmware's trigger before the function's first
-_SHARED = ("start.c", "serial.c", "commands.c", "draw.c", "bracket.S")
+LEAD = 4  # cycles from the firmware's trigger to the function's first instruction
+_SHARED_SOURCES = ("start.c", "serial.c", "commands.c", "draw.c", "bracket.S")
 
 
 @dataclass(frozen=True, kw_only=True)
 class Board(CompiledPlatform):
-    """A target board. Code is compiled for it as for `base`, which emulates the same core."""
+    """Builds firmware for a target board, compiled as for `base`, which emulates the same core."""
 
     base: CompiledPlatform
     chip: str
     memory: MemoryMap
     has_fpu: bool
-    scope: str  # the model that it is sold with
+    scope: str  # the model of ChipWhisperer scope that it is sold with
     timer_overhead: int = 8  # the modelled cycles that its timer counts besides the function's
     offers: frozenset[Capability] = frozenset({Capability.TRACES})
     pointer_size: int = 4
@@ -45,7 +45,7 @@ class Board(CompiledPlatform):
         return self.chip.startswith("STM32")
 
     def runs(self, manifest: Manifest) -> bool:
-        """A manifest that allows a core allows its boards."""
+        """Return whether the manifest allows this board, or the emulated core that it has."""
         return super().runs(manifest) or self.base.runs(manifest)
 
     def channels(self, manifest: Manifest) -> Collection[Channel]:
@@ -66,7 +66,7 @@ class Board(CompiledPlatform):
         return super().make(builder, manifest, compiler, opt)
 
     def generated_sources(self, manifest: Manifest) -> list[str]:
-        return [generated(manifest, self.pointer_size)]
+        return [firmware_source(manifest, self.pointer_size)]
 
     def image(self, program: Path) -> Image:
         return Image(program, self.name, self.memory)
@@ -84,7 +84,10 @@ class Board(CompiledPlatform):
 
     def runtime(self) -> tuple[list[Path], list[str]]:
         sources, flags = self.base.runtime()
-        own = [BOARDS_DIR / name for name in (*_SHARED, "stm32.c" if self.is_stm32 else "sam4s.c")]
+        own = [
+            BOARDS_DIR / name
+            for name in (*_SHARED_SOURCES, "stm32.c" if self.is_stm32 else "sam4s.c")
+        ]
         return [*sources, *own], [
             *flags,
             f"-I{BOARDS_DIR}",

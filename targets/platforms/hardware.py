@@ -1,4 +1,4 @@
-"""The platforms that run Verilog: `rtl` in a simulation, and `cw305` on an FPGA."""
+"""Defines the platforms that run Verilog: `rtl` in a simulation, and `cw305` on an FPGA."""
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass

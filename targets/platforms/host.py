@@ -1,4 +1,4 @@
-"""The platform `host`: this machine."""
+"""Defines the platform `host`, which runs targets natively on this machine."""
 
 import platform
 import struct
@@ -29,7 +29,7 @@ class Host(CompiledPlatform):
         return native and sys.platform == "linux"
 
     def flags(self, compiler: Compiler, fpu: bool) -> list[str]:
-        # zig would use all that this CPU has, which may be more than valgrind knows.
+        # zig would use every extension of this CPU, and valgrind may not support them all.
         baseline = ["-mcpu=baseline"] if compiler.kind == "zig" else []
         # A tail call would take its line out of valgrind's stacks.
         return [*baseline, *SECTIONS, "-fno-optimize-sibling-calls", "-DLEAKBENCH_HOST"]
@@ -41,7 +41,7 @@ class Host(CompiledPlatform):
         return sorted(HARNESS_DIR.glob("host_*.c")), flags
 
     def link(self, compiler: Compiler, fpu: bool) -> Link:
-        # At a fixed address, a stack trace's numbers are the file's. Lazy binding would change
+        # Without PIE, a stack trace's addresses are the ELF file's. Lazy binding would change
         # static data in a call, as if the function kept state.
         flags = [
             *self.flags(compiler, fpu),

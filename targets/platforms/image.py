@@ -1,4 +1,4 @@
-"""A board's firmware image: the part that is generated from the manifest, its fit and its hash."""
+"""Generates the manifest's part of a board's firmware, and checks and hashes the linked image."""
 
 import hashlib
 import io
@@ -14,19 +14,20 @@ from leakbench.targets.manifests.arguments import Argument
 from leakbench.targets.manifests.manifest import Manifest
 from leakbench.targets.toolchain import harness
 
-# Of stack: what the command loop and the expansion of inputs take, above the function's own.
-RAM = 0x2000_0000
+RAM = 0x2000_0000  # the address at which every chip's RAM starts
+# The bytes of stack that the command loop and the expansion of inputs add to the function's own.
 OWN_STACK = 384
 _NEVER = 2**32 - 1
 _VARIES = {"never": "LB_NEVER", "by-class": "LB_BY_CLASS", "always": "LB_ALWAYS"}
 
 
 def is_held(argument: Argument) -> bool:
-    """Whether the device needs a fixed value for some of it."""
+    """Return whether the board must store a fixed value for all or part of the argument."""
     return argument.role != "output" and (argument.variation != "always" or bool(argument.spans))
 
 
 def _entry(argument: Argument, inputs: Inputs, held: int) -> str:
+    """Return the C initialiser of an argument's lb_argument."""
     low, high = (0, 0) if argument.is_float else map(int, argument.bounds)
     spans = [*(argument.spans or [(0, _NEVER)]), (_NEVER, _NEVER)]
     fields = {
@@ -47,8 +48,8 @@ def _entry(argument: Argument, inputs: Inputs, held: int) -> str:
     return f"{{{', '.join(f'.{name} = {value}' for name, value in fields.items())}}}"
 
 
-def generated(manifest: Manifest, pointer_size: int) -> str:
-    """Return the C that src/boards/lb_firmware.h expects of a manifest."""
+def firmware_source(manifest: Manifest, pointer_size: int) -> str:
+    """Return the C source that targets/src/boards/lb_firmware.h expects for a manifest."""
     inputs, held = Inputs(manifest, pointer_size, 0, {}), 0
     size = inputs.dtype[RETURN].itemsize
     entries = [f"{{.count = 1, .size = {size}, .shares = 1, .compared = 1}}"]
@@ -58,7 +59,7 @@ def generated(manifest: Manifest, pointer_size: int) -> str:
     slots = ", ".join(f"lb_frame + {inputs.offset(name)}" for name in inputs.dtype.names or ())
     table, frame = ",\n    ".join(entries), inputs.dtype.itemsize
     return (
-        f'#include "lb_firmware.h"\n{harness.triggered(manifest)}\n'
+        f'#include "lb_firmware.h"\n{harness.triggered_call(manifest)}\n'
         f"const lb_argument lb_arguments[] = {{\n    {table}\n}};\n"
         f"const uint32_t lb_argument_count = {len(entries)}, lb_frame_size = {frame};\n"
         f"const uint32_t lb_held_size = {held};\n"
@@ -69,7 +70,7 @@ def generated(manifest: Manifest, pointer_size: int) -> str:
 
 @dataclass(frozen=True)
 class MemoryMap:
-    """The address of a chip's flash, and the bytes of its flash and its RAM."""
+    """Holds the address of a chip's flash, and the sizes in bytes of its flash and its RAM."""
 
     flash_start: int
     flash: int
@@ -77,7 +78,7 @@ class MemoryMap:
 
 
 class Image:
-    """A linked ELF file, and the flash that it fills."""
+    """Holds a linked ELF file, and the flash contents that it gives."""
 
     def __init__(self, path: Path, board: str, memory: MemoryMap) -> None:
         self.elf, self._board, self._memory = path.read_bytes(), board, memory
@@ -97,7 +98,7 @@ class Image:
         self.static_ram = max(ends) - RAM
 
     def check_fit(self, name: str, stack: int = 0) -> int:
-        """Refuse an image that is too large with so much stack. Return the RAM that is left."""
+        """Return the RAM left with `stack` bytes of stack, or raise if the image does not fit."""
         memory, stack = self._memory, stack + OWN_STACK
         if len(self.flash) > memory.flash:
             raise BuildError(
@@ -113,12 +114,12 @@ class Image:
         return memory.ram - self.static_ram - stack
 
     def stamped(self) -> Path:
-        """Return the file with its hash filled in: the SHA-256 of the flash as it is without."""
+        """Return a copy of the ELF file whose .lb_hash holds the SHA-256 of the unstamped flash."""
         before, after = self.elf[: self._stamp], self.elf[self._stamp + len(self.hash) :]
         return stored(before + hashlib.sha256(self.flash).digest() + after, ".elf")
 
     def save(self, stem: Path) -> Path:
-        """Write it as ELF and as Intel HEX, and return the latter."""
+        """Write the image as ELF and as Intel HEX, and return the path of the HEX file."""
         from intelhex import IntelHex
 
         stem.parent.mkdir(parents=True, exist_ok=True)

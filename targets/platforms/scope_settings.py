@@ -1,4 +1,4 @@
-"""The settings of the platforms whose traces a ChipWhisperer scope takes."""
+"""Defines the settings of the platforms whose traces a ChipWhisperer scope captures."""
 
 from pathlib import Path
 from typing import Annotated, Literal, Self
@@ -12,7 +12,7 @@ MAX_BOARD_SAMPLES = 2_000_000
 
 
 class BoardSettings(SimulationSettings):
-    """The settings that docs/boards.md describes. `noise` is that of a virtual scope."""
+    """Holds the capture settings of docs/boards.md. `noise` applies to a virtual scope."""
 
     group = "boards"
 
@@ -22,7 +22,7 @@ class BoardSettings(SimulationSettings):
     flash: bool = True
     bitstream: str | None = None
     gain: Annotated[float, Field(ge=-15, le=65)] | None = None
-    # Every chip runs without wait states up to here.
+    # In Hz. Every chip runs without wait states up to this limit.
     clock: Annotated[float, Field(ge=1e6, le=20e6)] | None = None
     samples_per_cycle: Annotated[int, Field(ge=1, le=64)] | None = None
     offset: Annotated[int, Field(ge=0, le=10**9)] = 0

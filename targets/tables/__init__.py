@@ -1,4 +1,4 @@
-"""The generators of the kernels' tables.
+"""Generates the lookup tables of the built-in kernels.
 
 A build generates those of its manifest's `tables` key, for its parameters. `make gen` writes each
 family's default tables beside its C and Verilog, so that these also build alone, and a test
@@ -38,7 +38,10 @@ def _texts(family: Family) -> list[bytes]:
 
 
 def headers_for(tables: str | None, parameters: Mapping[str, Value]) -> list[Path]:
-    """Return files with a family's tables. Included first, they take the place of the defaults."""
+    """Return the header files of the family `tables`, generated for these parameters.
+
+    A build includes them first, so that they take the place of the default tables.
+    """
     if tables is None:
         return []
     return [stored(text, ".h") for text in _texts(FAMILIES[tables].model_validate(parameters))]

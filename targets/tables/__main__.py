@@ -1,3 +1,5 @@
+"""Writes the default tables into the source tree. `make gen` runs this module."""
+
 from leakbench.targets.tables import generated_files
 
 for path, text in generated_files().items():

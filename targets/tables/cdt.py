@@ -1,4 +1,4 @@
-"""The cumulative distribution table."""
+"""Generates the cumulative distribution table (CDT) of the discrete Gaussian samplers."""
 
 import itertools
 import math
@@ -13,24 +13,24 @@ from leakbench.targets.tables.family import (
     Family,
     TailCut,
     array,
-    exact,
+    exact_decimal,
     header,
     limbs,
     macros,
-    reals,
+    mp_context,
 )
 from leakbench.tomlfile import BadKeyError
 
 MAX_DEPTH = 1 << 18
 # The published tail cuts, by sigma and precision.
-_PUBLISHED = {(8.5, 64): 9.06, (8.5, 128): 12.94, (3.33, 64): 9.42}
+_PUBLISHED_TAIL_CUTS = {(8.5, 64): 9.06, (8.5, 128): 12.94, (3.33, 64): 9.42}
 _GUARD_BITS = 192
 
 
 def _tail_cut(given: dict[str, Any]) -> float:
-    """Where none is published, cut where the density falls under 2^-precision."""
+    """Return the published tail cut, or else where the density falls under 2^-precision."""
     sigma, precision = given.get("sigma", 0), given.get("precision", 64)
-    return _PUBLISHED.get(
+    return _PUBLISHED_TAIL_CUTS.get(
         (sigma, precision), math.ceil(100 * math.sqrt(precision * math.log(4))) / 100
     )
 
@@ -38,7 +38,7 @@ def _tail_cut(given: dict[str, Any]) -> float:
 class Cdt(Family):
     presets: ClassVar[dict[str, dict[str, Value]]] = {
         f"{sigma}-{precision}": {"sigma": sigma, "precision": precision}
-        for sigma, precision in _PUBLISHED
+        for sigma, precision in _PUBLISHED_TAIL_CUTS
     }
 
     sigma: Annotated[float, Field(ge=1, le=100_000)] = 8.5
@@ -73,9 +73,9 @@ class Cdt(Family):
 
         Zero has weight 1 and every other magnitude 2ρ(i), since it stands for both signs.
         """
-        mp = reals()
+        mp = mp_context()
         bits = self.precision + _GUARD_BITS
-        first = mp.exp(-1 / (2 * exact(self.sigma) ** 2))
+        first = mp.exp(-1 / (2 * exact_decimal(self.sigma) ** 2))
         step, growth = int(mp.ldexp(first, bits)), int(mp.ldexp(first**2, bits))
         density, weights = 1 << bits, [0, 1 << bits]
         for _ in range(1, self.depth):  # ρ(i + 1) = ρ(i) ρ(1)^(2i + 1)

@@ -1,9 +1,9 @@
-"""The tables that have no parameters: roots of unity, and Keccak's constants."""
+"""Generates the tables that have no parameters: roots of unity, and Keccak's constants."""
 
 from leakbench.targets.tables.family import array, header, macros
 
 
-def _reversed(number: int, bits: int) -> int:
+def _bit_reversed(number: int, bits: int) -> int:
     return int(f"{number:0{bits}b}"[::-1], 2)
 
 
@@ -39,14 +39,14 @@ def _ntt() -> dict[str, str]:
         array(
             "i with its 8 bits reversed.",
             "uint8_t lb_ntt_reversed[256]",
-            (_reversed(i, 8) for i in range(256)),
+            (_bit_reversed(i, 8) for i in range(256)),
         ),
     )
 
 
 def _saber() -> dict[str, str]:
     q, zeta = 25_166_081, 3_773_600
-    roots = [_centred(pow(zeta, _reversed(i, 6), q) << 32, q) for i in range(64)]
+    roots = [_centred(pow(zeta, _bit_reversed(i, 6), q) << 32, q) for i in range(64)]
     return header(
         "saber/saber_table.h",
         "/* The prime, its inverse mod 2^32, and 2^64 / 64 mod the prime. */\n"
@@ -67,7 +67,7 @@ def _saber() -> dict[str, str]:
 
 
 def _mlkem() -> dict[str, str]:
-    roots = [_centred(pow(17, _reversed(i, 7), 3329) << 16, 3329) for i in range(128)]
+    roots = [_centred(pow(17, _bit_reversed(i, 7), 3329) << 16, 3329) for i in range(128)]
     return header(
         "mlkem/mlkem_table.h",
         array("2^16 17^BitRev7(i) mod 3329.", "int16_t lb_mlkem_roots[128]", roots),

@@ -1,4 +1,4 @@
-"""The constants of the Gaussian function in fixed point."""
+"""Generates the constants with which kernels evaluate the Gaussian function in fixed point."""
 
 import itertools
 import math
@@ -11,11 +11,11 @@ from leakbench.targets.tables.family import (
     Family,
     TailCut,
     array,
-    exact,
+    exact_decimal,
     header,
     limbs,
     macros,
-    reals,
+    mp_context,
 )
 
 # By precision: the published tail cut, and the degree at which the series is within 2 ulp.
@@ -43,7 +43,7 @@ class Gauss(Family):
 
     def headers(self) -> dict[str, str]:
         bits, degree = self.precision + 64, _DEGREES[self.precision]
-        mp = reals()
+        mp = mp_context()
         width = bits // 32 + 1
 
         def fixed(value: object) -> str:
@@ -71,7 +71,7 @@ class Gauss(Family):
             constant(
                 f"1 / (2 sigma^2), for sigma = {self.sigma}.",
                 "scale",
-                1 / (2 * exact(self.sigma) ** 2),
+                1 / (2 * exact_decimal(self.sigma) ** 2),
             ),
             constant("K = LB_GAUSS_PRECISION ln 2.", "k", self.precision * mp.ln2),
             constant("ln 2.", "ln2", mp.ln2),

@@ -1,4 +1,4 @@
-"""The probability matrix of the Knuth-Yao sampler, and the tables that shorten its walk."""
+"""Generates the Knuth-Yao sampler's probability matrix, and the tables that shorten its walk."""
 
 import itertools
 from typing import Annotated
@@ -10,11 +10,11 @@ from leakbench.targets.tables.family import (
     Batch,
     Family,
     array,
-    exact,
+    exact_decimal,
     header,
     limbs,
     macros,
-    reals,
+    mp_context,
 )
 
 _LOOKUP_BITS = 8
@@ -29,9 +29,11 @@ class _Matrix(Family):
         return self.precision // 8 + 1
 
     def rows(self) -> list[int]:
-        """Return floor(2^precision * P(magnitude = i)), as far as it is not zero."""
-        mp = reals()
-        sigma = exact(self.sigma) if self.sigma else exact(11.31) / mp.sqrt(2 * mp.pi)
+        """Return floor(2^precision * P(magnitude = i)) for each i, until that is zero."""
+        mp = mp_context()
+        sigma = (
+            exact_decimal(self.sigma) if self.sigma else exact_decimal(11.31) / mp.sqrt(2 * mp.pi)
+        )
         # Poisson's summation gives the sum over all integers in a few terms.
         total = sigma * mp.sqrt(2 * mp.pi) * mp.jtheta(3, 0, mp.exp(-2 * (mp.pi * sigma) ** 2))
         weights = ((2 if i else 1) * mp.exp(-(i**2) / (2 * sigma**2)) for i in itertools.count())
@@ -80,6 +82,7 @@ class _Matrix(Family):
 
 
 def _walk(columns: list[int], prefix: int, miss: int) -> int:
+    """Return the row at which the random bits `prefix` end the walk, or `miss` + its distance."""
     distance = 0
     for i, column in enumerate(columns[:_LOOKUP_BITS]):
         distance = 2 * distance + (prefix >> i & 1)

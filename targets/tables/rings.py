@@ -1,4 +1,4 @@
-"""The parameters of Saber and ML-KEM, which change sizes and no table."""
+"""Defines the parameters of Saber and ML-KEM, which change sizes but need no generated table."""
 
 from typing import Annotated, ClassVar, Literal, Self
 

@@ -1,4 +1,4 @@
-"""The rectangles of the discrete Ziggurat.
+"""Generates the rectangles of the discrete Ziggurat sampler.
 
 Rectangle r, from 1 at the top, covers the integers 0 to x[r] and the heights y[r] to y[r − 1]. All
 have one size, the smallest with which they reach the height 1.
@@ -12,11 +12,20 @@ from typing import Any, Literal, Self
 from pydantic import model_validator
 
 from leakbench.settings import Value
-from leakbench.targets.tables.family import Batch, array, exact, header, limbs, macros, reals
+from leakbench.targets.tables.family import (
+    Batch,
+    array,
+    exact_decimal,
+    header,
+    limbs,
+    macros,
+    mp_context,
+)
 from leakbench.targets.tables.gauss import Gauss
 from leakbench.tomlfile import BadKeyError
 
-_RUN_OUT = 2.0**-40  # the chance that a call needs more tape than it is given
+# The chance that a call needs more random bytes than its tape, the buffer of them, holds.
+_TAPE_EXHAUSTION_CHANCE = 2.0**-40
 
 
 @dataclass(frozen=True)
@@ -39,6 +48,7 @@ def _stack(context: Any, sigma: Any, largest: int, count: int, size: Any) -> Rec
 
 
 def _bisect(context: Any, sigma: Any, largest: int, count: int, steps: int) -> Rectangles | None:
+    """Return the smallest rectangles that reach the height 1, found by bisecting their size."""
     low, high = 0 * sigma, 0 * sigma + largest + 1  # in the precision of sigma
     for _ in range(steps):
         middle = (low + high) / 2
@@ -48,30 +58,32 @@ def _bisect(context: Any, sigma: Any, largest: int, count: int, steps: int) -> R
 
 
 @cache
-def _exactly(sigma: float, largest: int, count: int, precision: int) -> Rectangles | None:
-    context = reals(256)
-    return _bisect(context, context.mpf(exact(sigma)), largest, count, precision + 96)
+def _precise_rectangles(
+    sigma: float, largest: int, count: int, precision: int
+) -> Rectangles | None:
+    context = mp_context(256)
+    return _bisect(context, context.mpf(exact_decimal(sigma)), largest, count, precision + 96)
 
 
 class Ziggurat(Gauss):
     rectangles: Literal[4, 8, 16, 32, 64, 128, 256] = 64
     batch: Batch = 8
 
-    def _roughly(self) -> Rectangles | None:
+    def _approximate_rectangles(self) -> Rectangles | None:
         return _bisect(math, self.sigma, self.largest, self.rectangles, 56)
 
     @model_validator(mode="after")
     def _check(self) -> Self:
-        found = self._roughly()
+        found = self._approximate_rectangles()
         if not found or found.y[0] - found.y[1] >= 1:
             raise BadKeyError("rectangles", "so many do not fit under this curve: use fewer")
         return self
 
     def sizes(self) -> dict[str, Value]:
-        """The tape holds so many rounds that, by Chernoff's bound, it all but never runs out."""
-        found = self._roughly()
+        """Return a size of random tape that, by Chernoff's bound, almost never runs out."""
+        found = self._approximate_rectangles()
         assert found
-        # The area under the curve, but for the tail beyond the cut, over that of the rectangles.
+        # The acceptance rate is the area under the curve, up to the tail cut, over the rectangles'.
         area = self.sigma * math.sqrt(math.pi / 2) * math.erf(self.tail_cut / math.sqrt(2))
         rate, rounds = area / (self.rectangles * found.size), self.batch
         while True:
@@ -80,11 +92,11 @@ class Ziggurat(Gauss):
             distance = sum(
                 a * math.log(a / b) for a, b in ((share, rate), (1 - share, 1 - rate)) if a
             )
-            if share < rate and math.exp(-rounds * distance) < _RUN_OUT:
+            if share < rate and math.exp(-rounds * distance) < _TAPE_EXHAUSTION_CHANCE:
                 return {"tape_size": rounds * (2 + self.precision // 4)}
 
     def table(self) -> Rectangles:
-        found = _exactly(self.sigma, self.largest, self.rectangles, self.precision)
+        found = _precise_rectangles(self.sigma, self.largest, self.rectangles, self.precision)
         assert found
         return found
 
@@ -102,7 +114,7 @@ class Ziggurat(Gauss):
                 "The fraction of its lower edge. Entry 0 is the top, whose integer part is 1.",
                 f"uint32_t lb_ziggurat_heights[LB_ZIGGURAT_RECTANGLES + 1][{self.precision // 32}]",
                 (
-                    limbs(int(reals().ldexp(y, self.precision)), self.precision // 32)
+                    limbs(int(mp_context().ldexp(y, self.precision)), self.precision // 32)
                     for y in table.y
                 ),
             ),

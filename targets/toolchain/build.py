@@ -19,14 +19,14 @@ from leakbench.targets.manifests.manifest import Manifest
 from leakbench.targets.sources import SOURCE_ROOT
 from leakbench.targets.toolchain import harness
 from leakbench.targets.toolchain.compilers import BUNDLED, Compiler, find_compiler
-from leakbench.targets.toolchain.objects import Elsewhere
+from leakbench.targets.toolchain.objects import RemoteCompile
 from leakbench.targets.toolchain.places import Places
 
 T = TypeVar("T")
 
 
 class Capability(Enum):
-    """Something that a platform offers, and that a check may need."""
+    """Names something that a platform offers, and that a check may need."""
 
     NATIVE_EXECUTION = auto()  # it runs on this machine: under valgrind, or against the real clock
     EMULATION = auto()  # each instruction of a call can be followed
@@ -36,21 +36,21 @@ class Capability(Enum):
 
 @dataclass(frozen=True, kw_only=True)
 class Platform(ABC):
-    """Somewhere that a target runs. It builds targets, and says what it offers to the checks."""
+    """Describes where targets run: it builds them, and says what it offers to the checks."""
 
     name: str
     offers: frozenset[Capability]
     pointer_size: int
     simulated: bool  # whether its figures come from a model
-    core: str | None = None  # the name under which simulator/ knows what runs its builds
-    trace_source: str | None = None  # the name under which capture/ knows what yields its traces
+    core: str | None = None  # the name of the model in simulator/ that runs its builds
+    trace_source: str | None = None  # the name of the source in capture/ that yields its traces
     portable: bool = False  # whether a cluster's worker can run its builds
     settings_type: type[PlatformSettings] = PlatformSettings
-    packages: tuple[str, ...] = ()  # whose versions a run on it records
+    packages: tuple[str, ...] = ()  # the Python packages whose versions a run on it records
 
     @abstractmethod
     def runs(self, manifest: Manifest) -> bool:
-        """Return whether the target is of a kind that it runs, and its manifest allows that."""
+        """Return whether this platform runs this kind of target, and the manifest allows it."""
 
     @abstractmethod
     def toolchains(
@@ -67,28 +67,28 @@ class Platform(ABC):
         return get_args(Channel)
 
     def why_unusable(self, compiler: Compiler, level: str) -> str | None:
-        """Return a sentence if a compiler that a sweep has found can build nothing for it."""
+        """Return why a compiler that a sweep found cannot build for this platform, or None."""
         return None
 
 
 @dataclass(frozen=True)
 class Build:
-    """A linked program, and what it was made from."""
+    """Holds a linked program, and what it was made from."""
 
-    described: Manifest
-    manifest: Manifest  # the same, with this platform's sizes
+    described: Manifest  # the manifest as it was loaded
+    manifest: Manifest  # the manifest with each `ctype` sized for this platform
     platform: Platform
     compiler: Compiler
     opt: str
     flags: list[str]
-    function: str  # after macros: many libraries put a prefix on their names
-    window: str | None  # likewise
+    function: str  # its name after macro expansion, as many libraries prefix their names
+    window: str | None  # the name of the manifest's `window` function, after macro expansion
     path: Path
     builder: "Builder"
 
     @cached_property
     def harness(self) -> Program:
-        """What was linked here. Unless the manifest names firmware, that is the whole program."""
+        """Return the program that leakbench linked, which is `program` unless that is firmware."""
         return Program(self.path)
 
     @cached_property
@@ -101,18 +101,18 @@ class Build:
 
     @property
     def entry(self) -> int:
-        """The address of the function under test."""
+        """Return the address of the function under test, or of its wrapper if it has one."""
         return self.program.symbols[harness.entry_name(self.manifest)]
 
     @cached_property
     def code_hash(self) -> str:
-        """A hash of what is in memory when the program starts, less the linker's notes."""
+        """Return a hash of what is in memory when the program starts, less the linker's notes."""
         loaded = (s for s in self.program.sections if not s.name.startswith(".note"))
         return sha256(b"".join(s.start.to_bytes(8) + s.contents for s in loaded))
 
     @property
     def beside_program(self) -> dict[str, str]:
-        """Hashes of what else decides its traces, by name."""
+        """Return hashes, by name, of the inputs other than the program that decide its traces."""
         return {}
 
     @cached_property
@@ -145,21 +145,25 @@ class Build:
 
 
 class Builder:
-    """The builds of one run, for any thread. What it has once compiled, it does not read again."""
+    """Makes and memoises the builds of one run, from any thread.
 
-    def __init__(self, elsewhere: Elsewhere | None = None) -> None:
+    A source that it has compiled once is not read again.
+    """
+
+    def __init__(self, elsewhere: RemoteCompile | None = None) -> None:
         self.elsewhere = elsewhere
         self._made: dict[object, Any] = {}
         self._locks: dict[object, threading.Lock] = {}
 
     def once(self, key: object, make: Callable[[], T]) -> T:
+        """Return the result of `make`, which is called only the first time that `key` is seen."""
         with self._locks.setdefault(key, threading.Lock()):
             if key not in self._made:
                 self._made[key] = make()
         return cast(T, self._made[key])
 
     def build(self, manifest: Manifest, platform: Platform, compiler: Compiler, opt: str) -> Build:
-        """Return a build that is the caller's own: its program is not for two threads at once."""
+        """Return a fresh copy of the build, since its `Program` is not thread-safe."""
         key = manifest.path, manifest.name, platform.name, compiler, opt
         made = self.once(key, lambda: replace(platform.make(self, manifest, compiler, opt)))
         return replace(made)

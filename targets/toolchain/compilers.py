@@ -1,4 +1,4 @@
-"""The compilers that `--cc` can name: the bundled zig, and any gcc or clang on PATH."""
+"""Finds and runs the compilers that `--cc` can name: the bundled zig, or a gcc or clang on PATH."""
 
 import importlib.util
 import os
@@ -15,9 +15,9 @@ from leakbench.errors import BuildError, InputError
 
 BUNDLED = "zig"
 PREBUILT = "prebuilt"  # the level of a target of which only the harness is compiled
-_SECONDS = 600
+_TIMEOUT_SECONDS = 600
 _MESSAGE_LINES = 30
-_VARIABLES = "CCC_OVERRIDE_OPTIONS", "COMPILER_PATH", "GCC_EXEC_PREFIX", "LIBRARY_PATH"
+_ENVIRONMENT_VARIABLES = "CCC_OVERRIDE_OPTIONS", "COMPILER_PATH", "GCC_EXEC_PREFIX", "LIBRARY_PATH"
 
 
 @dataclass(frozen=True)
@@ -42,24 +42,26 @@ class Compiler:
 
     @property
     def keep_statics(self) -> list[str]:
-        """Flags that keep stores to static data which nothing in the same file reads."""
+        """Return flags that keep stores to static data which nothing in the same file reads."""
         if self.kind == "gcc":
             return ["-fno-ipa-reference-addressable"]
         major = re.search(r"version (\d+)", self.version)
         return ["-fkeep-persistent-storage-variables"] if major and int(major[1]) >= 17 else []
 
     def run(self, arguments: Sequence[str], directory: Path, doing: str) -> bytes:
-        """Return what the compiler prints, or raise an error with its complaint."""
+        """Return the compiler's output, or raise BuildError that it could not do `doing`."""
         try:
             done = subprocess.run(
                 [*self.command, *arguments],
                 cwd=directory,
                 stdin=subprocess.DEVNULL,
                 capture_output=True,
-                timeout=_SECONDS,
+                timeout=_TIMEOUT_SECONDS,
             )
         except subprocess.TimeoutExpired:
-            raise BuildError(f"{self.name} took over {_SECONDS} seconds to {doing}") from None
+            raise BuildError(
+                f"{self.name} took over {_TIMEOUT_SECONDS} seconds to {doing}"
+            ) from None
         if done.returncode:
             lines = done.stderr.decode(errors="replace").splitlines()
             # Many warnings must not push the first error out of sight.
@@ -97,7 +99,7 @@ def _identify(name: str, command: tuple[str, ...]) -> Compiler:
         changed = [(found.st_size, found.st_mtime_ns) for found in map(os.stat, files)]
     except (BuildError, OSError) as error:
         raise InputError(f"{name} is not a gcc or clang: {error}") from None
-    stamp = repr([changed, [os.environ.get(variable) for variable in _VARIABLES]])
+    stamp = repr([changed, [os.environ.get(variable) for variable in _ENVIRONMENT_VARIABLES]])
     if name == BUNDLED:
         return Compiler(name, command, "zig", version, machine, stamp)
     return Compiler(

@@ -39,7 +39,7 @@ _CPU_FLAG = re.compile(r"(?:^|[\s,])-mcpu=([\w-]+)")
 class _Core:
     names: str  # a pattern for what -mcpu may say
     architecture: str
-    older: tuple[str, ...] = ()  # whose code it also runs
+    older: tuple[str, ...] = ()  # the older architectures whose code it also runs
 
 
 _CORES = {
@@ -51,21 +51,21 @@ _CORES = {
 }
 
 
-def _refusal(manifest: Manifest, what: str, meant: str, platform: Platform) -> BuildError:
+def _wrong_core_error(manifest: Manifest, what: str, meant: str, platform: Platform) -> BuildError:
     own = [n for n, core in _CORES.items() if meant in (n, core.architecture)]
-    cure = (
+    advice = (
         f'Check it with --platform {own[0]}, and set platforms = ["{own[0]}"].'
         if own
         else "leakbench has no model of that core; its cores are " + ", ".join(_CORES) + "."
     )
     return BuildError(
         f"{manifest.path.name}: {what} is for {meant}, so a verdict with the timing of "
-        f"{platform.name} would not hold for it. {cure}"
+        f"{platform.name} would not hold for it. {advice}"
     )
 
 
 def _other_cpu(names: Iterable[str], core: _Core) -> str | None:
-    """Return the core that the last of these names stands for, unless it is this one."""
+    """Return the last of these CPU names, or None if there is none or it names `core`."""
     last = [name.lower().replace("_", "-") for name in names][-1:]
     return next((name for name in last if not re.fullmatch(core.names, name)), None)
 
@@ -74,7 +74,7 @@ def refuse_other_flags(manifest: Manifest, flags: Iterable[str], platform: Platf
     """Refuse the user's flags if their -mcpu names another core."""
     core = _CORES.get(platform.core or "")
     if core and (other := _other_cpu(_CPU_FLAG.findall(" ".join(flags)), core)):
-        raise _refusal(manifest, f"the flag -mcpu={other}", other, platform)
+        raise _wrong_core_error(manifest, f"the flag -mcpu={other}", other, platform)
 
 
 def _attributes(elf: Any) -> dict[str, Any]:
@@ -84,7 +84,7 @@ def _attributes(elf: Any) -> dict[str, Any]:
     return {each.tag: each.value for scope in scopes for each in scope.iter_attributes()}
 
 
-def _made_for(contents: bytes) -> tuple[str | None, list[str]]:
+def _architecture_and_cpus(contents: bytes) -> tuple[str | None, list[str]]:
     """Return an object's Arm architecture, and the names that it gives its core."""
     try:
         elf: Any = ELFFile(io.BytesIO(contents))
@@ -113,9 +113,9 @@ def refuse_other_objects(manifest: Manifest, objects: dict[str, Path], platform:
     intended = bool(manifest.platforms)
     for what, path in objects.items():
         for contents in members_of(path):
-            architecture, names = _made_for(contents)
+            architecture, names = _architecture_and_cpus(contents)
             if architecture in core.older and (intended or architecture == _ANY):
                 continue
             differs = architecture if architecture not in (None, core.architecture) else None
             if other := _other_cpu(names, core) or differs:
-                raise _refusal(manifest, what, other, platform)
+                raise _wrong_core_error(manifest, what, other, platform)

@@ -1,4 +1,7 @@
-"""A program that is already linked. The harness is linked apart, and calls into it by address."""
+"""Supports targets that are already linked firmware.
+
+The harness is linked separately, and calls into the firmware by address.
+"""
 
 from elftools.common.exceptions import ELFError
 
@@ -8,16 +11,19 @@ from leakbench.targets.manifests.manifest import Manifest
 from leakbench.targets.toolchain.build import Platform
 
 MAX_BYTES = 256 << 20
-_HARD_FLOAT = {"EM_ARM": 0x400, "EM_RISCV": 0x6}  # in the header's flags
+_HARD_FLOAT = {"EM_ARM": 0x400, "EM_RISCV": 0x6}  # the bits of e_flags for a hard-float ABI
 
 
-def moved_aside(script: str) -> str:
-    """Move a linker script's memory to where firmware seldom is."""
+def relocated_script(script: str) -> str:
+    """Return the linker script with its flash and RAM moved to where firmware seldom is."""
     return script.replace("0x08000000", "0x02000000").replace("0x20000000", "0x04000000")
 
 
 def addresses_in(manifest: Manifest, platform: Platform, machine: str | None) -> dict[str, int]:
-    """Return what to call for the manifest's functions, once the firmware is known to fit."""
+    """Return the addresses of the manifest's `function` and `prepare` in its firmware.
+
+    Raise BuildError if the firmware does not suit the platform, or they cannot be called.
+    """
     path = manifest.firmware
     assert path
     if path.stat().st_size > MAX_BYTES:

@@ -1,4 +1,4 @@
-"""What a manifest's `cflags` ask of the compiler, with their response files read."""
+"""Interprets a manifest's `cflags`, and expands their response files."""
 
 import re
 import shlex
@@ -7,7 +7,7 @@ from pathlib import Path
 
 from leakbench.errors import BuildError
 
-_DEEPEST = 16  # response files that name one another
+_MAX_NESTING = 16  # of response files that name one another
 # Flags that make the compiler read nothing but what the preprocessor's output shows. Any other
 # may name a file, as -Wa,@FILE, -specs, -B, -fplugin and -fprofile-use do.
 _SELF_CONTAINED = re.compile(
@@ -17,14 +17,14 @@ _SELF_CONTAINED = re.compile(
 )
 
 
-def expanded(flags: Iterable[str], directory: Path, depth: int = 0) -> list[str]:
+def expand_response_files(flags: Iterable[str], directory: Path, depth: int = 0) -> list[str]:
     """Return the flags with each `@FILE` replaced by the flags in that file."""
     whole = []
     for flag in flags:
         if not flag.startswith("@"):
             whole.append(flag)
             continue
-        if depth == _DEEPEST:
+        if depth == _MAX_NESTING:
             raise BuildError(f"`cflags`: the response file {flag[1:]} names itself")
         try:
             words = shlex.split((directory / flag[1:]).read_text(encoding="utf-8-sig"))
@@ -34,12 +34,12 @@ def expanded(flags: Iterable[str], directory: Path, depth: int = 0) -> list[str]
             ) from None
         for level in (word for word in words if word.startswith("-O")):
             raise BuildError(f"`cflags`: {level} in {flag[1:]} would mislabel results: use --opt")
-        whole += expanded(words, directory, depth + 1)
+        whole += expand_response_files(words, directory, depth + 1)
     return whole
 
 
 def are_self_contained(flags: Iterable[str]) -> bool:
-    """Return whether these flags and the preprocessed text decide all of an object."""
+    """Return whether these flags and the preprocessed text fully determine an object file."""
     return all(map(_SELF_CONTAINED.fullmatch, flags))
 
 

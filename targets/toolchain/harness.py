@@ -1,4 +1,4 @@
-"""The C that is generated from a manifest. C names are all the user's text in it."""
+"""Generates the C that calls a manifest's function. Its only user text is C names."""
 
 from collections.abc import Mapping, Sequence
 
@@ -65,6 +65,7 @@ def _arguments(manifest: Manifest) -> list[str]:
 
 
 def _seeding(manifest: Manifest, source: str) -> str:
+    """Return the C statement that points randombytes() at the slot `source`, if it is supplied."""
     return f"lb_randombytes_state = {_slots(manifest)[source]};" if manifest.randombytes else ""
 
 
@@ -72,8 +73,11 @@ def _callee(name: str, at: str | None) -> str:
     return f"((__typeof__(&{name})){at})" if at else name
 
 
-def _invoking(manifest: Manifest, name: str, at: str | None, first: str = "") -> str:
-    """Return a function that calls the one under test, or what is `at` in its place."""
+def _caller_source(manifest: Manifest, name: str, at: str | None, first: str = "") -> str:
+    """Return the C function `name`, which calls the function under test, or `at` in its place.
+
+    `first` is a statement to run before the call.
+    """
     keep = f"*({_c_type(manifest.returns)} *)slot[0] = " if manifest.returns else ""
     return (
         f"extern void *lb_randombytes_state;\n{_signature(manifest)};\n\n"
@@ -85,7 +89,7 @@ def _invoking(manifest: Manifest, name: str, at: str | None, first: str = "") ->
 
 
 def invoker(manifest: Manifest, addresses: Mapping[str, int] | None = None) -> str:
-    """Return lb_invoke() and lb_prepare(), which fetch the arguments and are no part of a trace.
+    """Return the C of lb_invoke() and lb_prepare(), which fetch the arguments outside a trace.
 
     `addresses` are those of the functions, if they are in another program.
     """
@@ -101,20 +105,20 @@ def invoker(manifest: Manifest, addresses: Mapping[str, int] | None = None) -> s
             f"{_seeding(manifest, SEED)}\n    {_callee(name, at.get(name))}({', '.join(given)});"
         )
     return (
-        f"{_INCLUDES}{_invoking(manifest, INVOKE, at.get(entry_name(manifest)))}\n{declared}"
+        f"{_INCLUDES}{_caller_source(manifest, INVOKE, at.get(entry_name(manifest)))}\n{declared}"
         f"void {PREPARE}(void *const *slot)\n{{\n    {preparing}\n}}\n"
     )
 
 
-def triggered(manifest: Manifest) -> str:
-    """Return lb_triggered(), which on a board makes the call between the edges of the trigger."""
-    aim = f"lb_bracketed.function = (void (*)(void)){entry_name(manifest)};\n    "
-    # Through a number, since a compiler may refuse to call a function as another type.
-    return _invoking(manifest, "lb_triggered", "(uintptr_t)lb_bracket", aim)
+def triggered_call(manifest: Manifest) -> str:
+    """Return the C of lb_triggered(), which on a board makes the call between trigger edges."""
+    set_callee = f"lb_bracketed.function = (void (*)(void)){entry_name(manifest)};\n    "
+    # Cast through an integer, since a compiler may refuse to call a function as another type.
+    return _caller_source(manifest, "lb_triggered", "(uintptr_t)lb_bracket", set_callee)
 
 
 def _converted(i: int, argument: Argument) -> str:
-    """An argument as its `ctype`: a pointer to it, or a value with the same bits."""
+    """Return C that converts argument i to its `ctype`: as a pointer, or with the same bits."""
     name, ctype = f"lb_arg{i}", argument.ctype
     if not ctype or argument.count:
         return f"({ctype} *){name}" if ctype else name
@@ -122,7 +126,7 @@ def _converted(i: int, argument: Argument) -> str:
 
 
 def wrapper(manifest: Manifest) -> str:
-    """Return the function that is built with the manifest's header, so macros resolve in it."""
+    """Return a C wrapper of the function, built with the manifest's header so macros resolve."""
     arguments = ", ".join(_converted(*pair) for pair in enumerate(manifest.args))
     call = f"{manifest.function}({arguments})"
     body = f"    return {call};\n" if manifest.returns else _KEEP_RESULT.format(call=call)
@@ -144,5 +148,5 @@ def name_probe(manifest: Manifest) -> str:
 
 
 def constants(expressions: Sequence[str]) -> str:
-    """Return a file whose object holds the value of each expression, in 64 bits."""
+    """Return C source whose object file holds the value of each expression, in 64 bits."""
     return f"{_INCLUDES}const uint64_t {CONSTANTS}[] = {{{', '.join(expressions)}}};\n"

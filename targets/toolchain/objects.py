@@ -1,4 +1,4 @@
-"""Compile one file or link one program, through the cache."""
+"""Compiles one file or links one program, through the cache."""
 
 import re
 import tempfile
@@ -11,17 +11,19 @@ from leakbench.targets.elf.archives import members_of
 from leakbench.targets.sources import BOARDS_DIR, HARNESS_DIR, INCLUDE_DIR, LIBC_DIR, SOURCE_ROOT
 from leakbench.targets.toolchain.compilers import Compiler
 
-# Given a compiler, its arguments, its folder and the preprocessed text, it may return the object.
-Elsewhere = Callable[[Compiler, list[str], Path, bytes], bytes | None]
+# Compiles on another machine, given a compiler, its arguments, its folder and the preprocessed
+# text. It returns the object, or None to have the file compiled here.
+RemoteCompile = Callable[[Compiler, list[str], Path, bytes], bytes | None]
 
-# Signs that the compiler reads more than this text: .include or .incbin for the assembler, in any
-# case and even across adjacent string literals, or GCC's note of a precompiled header.
-_JOIN = rb'(?:"(?:\s|#[^\n]*\n)*")*'
-_READS_MORE = re.compile(
+# Signs that the compiler reads more than the preprocessed text: the assembler's .include or
+# .incbin, in any case and even across adjacent string literals, or GCC's note of a precompiled
+# header.
+_LITERAL_BREAK = rb'(?:"(?:\s|#[^\n]*\n)*")*'
+_READS_OTHER_FILES = re.compile(
     b"|".join(
         [
             *(
-                _JOIN.join(re.escape(bytes([c])) for c in word)
+                _LITERAL_BREAK.join(re.escape(bytes([c])) for c in word)
                 for word in (b".include", b".incbin")
             ),
             b"pch_preprocess",
@@ -33,7 +35,7 @@ _READS_MORE = re.compile(
 
 @dataclass(frozen=True)
 class Link:
-    """A linker with its `flags`, which come before the objects, and `libraries`, which follow."""
+    """Holds a linker, its `flags`, which precede the objects, and `libraries`, which follow."""
 
     linker: Compiler
     flags: Sequence[str]
@@ -47,10 +49,14 @@ def compile_source(
     flags: Sequence[str],
     directory: Path,
     what: str,
-    elsewhere: Elsewhere | None = None,
+    elsewhere: RemoteCompile | None = None,
     self_contained: bool = True,
 ) -> Path:
-    """Return the object. Unless the flags are `self_contained`, it is compiled each time."""
+    """Compile a source and return the object file. It is cached only if `self_contained`.
+
+    `self_contained` says that the flags name no further file for the compiler to read. `what` names
+    the source in error messages.
+    """
     doing = f"compile {what}"
     is_c = source.suffix == ".c"
     arguments = [*flags, *([] if is_c else [f"-I{source.parent}"]), str(source)]
@@ -67,7 +73,7 @@ def compile_source(
     notes = ["-fpch-preprocess"] if compiler.kind == "gcc" else []
     cacheable = is_c and self_contained
     text = compiler.run([*arguments, *notes, "-E"], directory, doing) if cacheable else b""
-    if cacheable and not _READS_MORE.search(text):
+    if cacheable and not _READS_OTHER_FILES.search(text):
         return cached([compiler, arguments, directory, sha256(text)], ".o", obtain)
     with tempfile.TemporaryDirectory() as scratch:
         return stored(make(Path(scratch) / "object.o").read_bytes(), ".o")
@@ -80,7 +86,7 @@ def compile_object(
     return target
 
 
-def compile_own(compiler: Compiler, source: Path, flags: list[str]) -> Path:
+def compile_harness_source(compiler: Compiler, source: Path, flags: list[str]) -> Path:
     """Compile a file of the harness, whose headers are known without a run of the preprocessor."""
     arguments = [*flags, "-c", str(source)]
 
@@ -93,13 +99,13 @@ def compile_own(compiler: Compiler, source: Path, flags: list[str]) -> Path:
 
 
 def _output(compiler: Compiler, target: Path) -> list[str]:
-    """Name the output. A dependency file turns off zig's own cache, which misses `.include`."""
+    """Return the output flags. A dependency file turns off zig's cache, which misses `.include`."""
     depend = ["-MD", "-MF", str(target.with_suffix(".d"))] if compiler.kind == "zig" else []
     return [*depend, "-o", str(target)]
 
 
 def link(how: Link, inputs: list[Path], script: str | None, level: str = "O2") -> Path:
-    """`level` matters only to objects that are optimised at link time."""
+    """Link `inputs` and return the program. `level` matters only for link-time optimisation."""
     scripted = ["-T", str(stored(script.encode(), ".ld"))] if script else []
     flags = [*how.linker.level_flags(level), *how.flags, *scripted]
     arguments = [*flags, *map(str, inputs), *how.libraries]

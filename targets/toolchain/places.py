@@ -1,4 +1,4 @@
-"""Turn frames of a program into the places that a user is shown."""
+"""Turns a program's addresses and stack frames into the source locations that a user is shown."""
 
 import os
 from collections.abc import Iterable, Sequence
@@ -12,12 +12,15 @@ from leakbench.targets.sources import BOARDS_DIR, HARNESS_DIR, LIBC_DIR
 from leakbench.targets.toolchain.compilers import bundled_directory
 
 _SYSTEM = ("/usr/include/", "/usr/lib/gcc/", "/usr/lib/clang/", "/usr/lib/llvm")
-_LOOK_BACK = 16  # bytes
+_LOOK_BACK = 16  # the bytes before a branch that are searched for its comparison
 _LONGEST_LINE = 300
 
 
 class Places:
-    """Source lines of one build. The user's code is all but the harness and the libraries."""
+    """Maps one build's addresses to source lines.
+
+    All code counts as the user's, except the harness and the libraries.
+    """
 
     def __init__(self, manifest: Manifest, program: Program, function: str) -> None:
         self._manifest, self._program, self._function = manifest, program, function
@@ -62,20 +65,24 @@ class Places:
         return lines[line - 1].decode("utf-8-sig", "replace") if 0 < line <= len(lines) else None
 
     def stack_at(self, address: int, callers: Sequence[int]) -> list[Location]:
-        """As stack, for an instruction and the calls that led to it, the innermost first."""
+        """Return an instruction's `stack`, given the addresses of its calls, innermost first."""
         return self.stack(frame for each in (address, *callers) for frame in self.frames(each))
 
     def of_branch(self, address: int, callers: Sequence[int]) -> list[Location]:
-        """As stack_at, for a branch. A conditional return has the line of the function's closing
-        brace, and a merged branch has none. Each is given that of the comparison before it."""
+        """Return the stack of a branch, at the line of its comparison if its own is of no use.
+
+        A conditional return has the line of the function's closing brace, and a merged branch has
+        none. Each is given that of the comparison before it.
+        """
         stacks = (self.stack_at(address - back, callers) for back in range(0, _LOOK_BACK, 2))
         stacks = (stack for stack in stacks if blamed(stack).line)
         return next((s for s in stacks if blamed(s).source != "}"), self.stack_at(address, callers))
 
     def stack(self, frames: Iterable[Frame]) -> list[Location]:
-        """Return frames, innermost first, as far out as the harness; never an empty list.
+        """Return the frames' locations, innermost first, up to the harness; never an empty list.
 
-        If a macro or a tail call has left none in the user's code, the function's head is added.
+        If a macro or a tail call has left none in the user's code, the line that defines the
+        function under test is added.
         """
         kept = []
         for frame in frames:
@@ -90,11 +97,14 @@ class Places:
 
 
 def blamed(stack: list[Location]) -> Location:
-    """Return the innermost place of a stack that is in the user's code, with a line if any has."""
+    """Return the location to report for a stack: its innermost one in the user's code.
+
+    One that has a line number is preferred.
+    """
     own = [place for place in stack if place.file] or stack[:1]
     return next((place for place in own if place.line), own[0])
 
 
 def callers_in(stack: list[Location]) -> list[Location]:
-    """Return the user's calls that lead to the blamed place of a stack."""
+    """Return the calls in the user's code that lead to the location that `blamed` returns."""
     return [place for place in stack[stack.index(blamed(stack)) + 1 :] if place.file]

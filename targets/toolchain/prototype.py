@@ -1,4 +1,4 @@
-"""Compare a manifest's arguments with the prototype that the compiler recorded in DWARF.
+"""Compares a manifest's arguments with the prototype that the compiler recorded in DWARF.
 
 The linker checks no prototype, and a call with the wrong one would be tested on garbage.
 """
@@ -55,12 +55,15 @@ def _declared(name: TypeName, pointer_size: int) -> _Type:
 
 
 def _passed_alike(ours: _Type, theirs: _Type) -> bool:
-    """Integers of up to 32 bits all travel in one register."""
+    """Return whether two types are passed the same way, as all integers of up to 32 bits are."""
     return ours.kind == theirs.kind and max(ours.size, 4) == max(theirs.size, 4)
 
 
 def _mismatch(argument: Argument, actual: _Type, strict: bool, pointer_size: int) -> str | None:
-    """Return the key that is wrong, and the fix. `strict`: a header has converted the values."""
+    """Return the argument's wrong key and its fix, or None if it fits the parameter `actual`.
+
+    `strict` says that the call is compiled with a header, which converts the values.
+    """
     ours = _declared(argument.type, pointer_size)
     if actual.kind == "struct":
         return "type`: the function takes a struct by value: add its `ctype`, or test a wrapper"
@@ -113,7 +116,10 @@ def check_prototype(manifest: Manifest, function: Any | None, pointer_size: int)
 
 
 def check_prepare(manifest: Manifest, function: Any | None, pointer_size: int) -> None:
-    """Likewise for `prepare`, which takes the class, a seed and any masks before the arguments."""
+    """Raise an error if `function`, a DWARF entry, cannot be called as the manifest's `prepare`.
+
+    `prepare` takes the class, a seed and any masks before the arguments.
+    """
     if function is None:
         return
     parameters = _parameters_of(function)

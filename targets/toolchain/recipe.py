@@ -19,9 +19,13 @@ from leakbench.targets.toolchain import harness
 from leakbench.targets.toolchain.build import Build, Builder, Capability, Platform
 from leakbench.targets.toolchain.compilers import BUNDLED, PREBUILT, Compiler, find_compiler
 from leakbench.targets.toolchain.core_match import refuse_other_flags, refuse_other_objects
-from leakbench.targets.toolchain.firmware import addresses_in, moved_aside
-from leakbench.targets.toolchain.flags import are_self_contained, expanded, link_time_flags
-from leakbench.targets.toolchain.objects import Link, compile_own, compile_source, link
+from leakbench.targets.toolchain.firmware import addresses_in, relocated_script
+from leakbench.targets.toolchain.flags import (
+    are_self_contained,
+    expand_response_files,
+    link_time_flags,
+)
+from leakbench.targets.toolchain.objects import Link, compile_harness_source, compile_source, link
 from leakbench.targets.toolchain.prototype import check_prepare, check_prototype
 from leakbench.targets.toolchain.structs import with_sizes
 
@@ -36,14 +40,14 @@ void lb_invoke(void) {}
 
 @dataclass(frozen=True, kw_only=True)
 class CompiledPlatform(Platform):
-    """A platform that runs C and assembly. A subclass gives its flags, runtime and linker."""
+    """Builds targets from C and assembly. A subclass gives its flags, runtime and linker."""
 
-    usual_gcc: str
-    elf_machine: str | None = None  # that prebuilt firmware must have
+    usual_gcc: str  # the usual command name of the GCC for this platform
+    elf_machine: str | None = None  # the e_machine that prebuilt firmware must have
 
     @abstractmethod
     def accepts(self, compiler: Compiler) -> bool:
-        """Return whether a compiler builds for it."""
+        """Return whether the compiler can build for this platform."""
 
     @abstractmethod
     def flags(self, compiler: Compiler, fpu: bool) -> list[str]:
@@ -80,31 +84,33 @@ class CompiledPlatform(Platform):
         return _Recipe(builder, manifest, self, compiler, opt).make()
 
     @cached_property
-    def _complaints(self) -> dict[tuple[Compiler, str], str | None]:
+    def _empty_program_errors(self) -> dict[tuple[Compiler, str], str | None]:
         return {}
 
     def why_unusable(self, compiler: Compiler, level: str) -> str | None:
         if compiler.name == BUNDLED:
             return None
         for tried in ["O2", *([level] if level == "Oz" else [])]:  # every compiler has the others
-            if (compiler, tried) not in self._complaints:
-                self._complaints[compiler, tried] = _complaint(self, compiler, tried)
-            if complaint := self._complaints[compiler, tried]:
+            if (compiler, tried) not in self._empty_program_errors:
+                self._empty_program_errors[compiler, tried] = _empty_program_error(
+                    self, compiler, tried
+                )
+            if problem := self._empty_program_errors[compiler, tried]:
                 when = f" at {tried}" if tried == "Oz" else ""
                 return (
                     f"The sweep leaves out {compiler.name} on {self.name}{when}, where it cannot "
-                    f"build an empty program: {complaint.rstrip('.')}"
+                    f"build an empty program: {problem.rstrip('.')}"
                 )
         return None
 
 
-def _complaint(platform: CompiledPlatform, compiler: Compiler, level: str) -> str | None:
-    """Return what the compiler says if it cannot build the smallest program."""
+def _empty_program_error(platform: CompiledPlatform, compiler: Compiler, level: str) -> str | None:
+    """Return the compiler's error if it cannot build an empty program, and otherwise None."""
     flags = [*compiler.level_flags(level), *platform.flags(compiler, False)]
     how = platform.link(compiler, False)
     script = how.script.read_text(encoding="utf-8") if how.script else None
     try:
-        link(how, [compile_own(compiler, stored(_EMPTY_PROGRAM, ".c"), flags)], script)
+        link(how, [compile_harness_source(compiler, stored(_EMPTY_PROGRAM, ".c"), flags)], script)
     except BuildError as error:
         return " ".join(str(error).splitlines()[1:3]) or str(error)
     return None
@@ -118,7 +124,7 @@ def with_dudect_header(build: Build, header: Path) -> Build:
 
 @dataclass(frozen=True)
 class _Recipe:
-    """Makes one build."""
+    """Compiles and links one build: one manifest, platform, compiler and level."""
 
     builder: Builder
     manifest: Manifest
@@ -133,7 +139,7 @@ class _Recipe:
 
     @cached_property
     def _cflags(self) -> list[str]:
-        return expanded(self.manifest.cflags, self.manifest.directory)
+        return expand_response_files(self.manifest.cflags, self.manifest.directory)
 
     @cached_property
     def _flags(self) -> list[str]:
@@ -181,6 +187,7 @@ class _Recipe:
         return self._compile(source, self._flags, what)
 
     def _evaluate(self, expressions: Sequence[str]) -> list[int]:
+        """Return the values of C constant expressions, compiled after the manifest's header."""
         source = stored(harness.constants(expressions).encode(), ".c")
         what = f"the `ctype` and members that the manifest names, after {self.manifest.header}"
         made = self._compile(source, [*self._with_header, "-fno-lto"], what)
@@ -206,7 +213,7 @@ class _Recipe:
                 return compile_source(
                     self.compiler, source, with_header, SOURCE_ROOT, "the harness"
                 )
-            return compile_own(self.compiler, source, own)
+            return compile_harness_source(self.compiler, source, own)
 
         made = [(job[0].parent == LIBC_DIR, compiled(*job)) for job in jobs]
         return [each for libc, each in made if not libc], [each for libc, each in made if libc]
@@ -238,7 +245,7 @@ class _Recipe:
         path = self.platform.finished(self._link(objects + own, libc), manifest)
         made = self.platform, self.compiler, self.opt, self._flags, function, window, path
         built = Build(self.manifest, manifest, *made, self.builder)
-        _vet(built)
+        _check_build(built)
         return built
 
     def _link(self, objects: list[Path], libc: list[Path]) -> Path:
@@ -248,16 +255,16 @@ class _Recipe:
         how, level = replace(how, flags=[*how.flags, *optimising]), self.opt if optimising else "O2"
         try:
             if manifest.firmware and script:
-                return link(how, objects + libc, moved_aside(script))
+                return link(how, objects + libc, relocated_script(script))
             # Archives come before our C library, so that their own memcmp wins; and twice, since
-            # each gives only what has been asked for.
+            # each gives only the symbols that are undefined so far.
             archives = [path for path in manifest.prebuilt if path.suffix == ".a"]
             loose = [path for path in manifest.prebuilt if path not in archives]
             return link(how, [*objects, *loose, *archives, *archives, *libc], script, level)
         except BuildError as error:
-            said = f"{error}\n"
+            message = f"{error}\n"
             missing = {
-                manifest.function: _undefined(manifest),
+                manifest.function: _undefined_function_hint(manifest),
                 manifest.prepare: (
                     f"`prepare`: no source defines {manifest.prepare}, or it is static."
                 ),
@@ -267,7 +274,7 @@ class _Recipe:
             hints = [
                 hint
                 for name, hint in missing.items()
-                if f"undefined symbol: {name}\n" in said or f"reference to `{name}'" in said
+                if f"undefined symbol: {name}\n" in message or f"reference to `{name}'" in message
             ]
             if manifest.prebuilt:
                 hints.append(
@@ -282,10 +289,11 @@ _NO_RANDOMBYTES = (
 )
 
 
-def _vet(built: Build) -> None:
+def _check_build(built: Build) -> None:
+    """Raise BuildError unless the linked functions and their prototypes fit the manifest."""
     manifest, program = built.manifest, built.program
     if harness.entry_name(manifest) not in program.symbols:
-        raise BuildError(_undefined(manifest))
+        raise BuildError(_undefined_function_hint(manifest))
     check_prototype(manifest, program.function(built.function), built.platform.pointer_size)
     if manifest.prepare:
         check_prepare(manifest, program.function(manifest.prepare), built.platform.pointer_size)
@@ -296,7 +304,7 @@ def _vet(built: Build) -> None:
         )
 
 
-def _undefined(manifest: Manifest) -> str:
+def _undefined_function_hint(manifest: Manifest) -> str:
     return (
         f"{manifest.path.name}: `function`: no source defines {manifest.function}. Check its name "
         "and `sources`; if it is static or a macro, name the file that defines it as `header`."

@@ -1,4 +1,4 @@
-"""The sizes of arguments that are given as C types, which only the compiler knows."""
+"""Asks the compiler for the sizes and member offsets of arguments that are given as C types."""
 
 from collections.abc import Callable, Sequence
 
@@ -8,7 +8,8 @@ from leakbench.targets.manifests.manifest import MAX_ARGUMENT_BYTES, Manifest
 from leakbench.tomlfile import BadKeyError
 
 
-def _questions(argument: Argument) -> list[str]:
+def _layout_expressions(argument: Argument) -> list[str]:
+    """Return C expressions for the `ctype`'s size, then each secret member's offset and size."""
     members = [span for span in argument.secret_bytes or () if isinstance(span, str)]
     asked = [f"sizeof({argument.ctype})"]
     for member in members:
@@ -19,7 +20,8 @@ def _questions(argument: Argument) -> list[str]:
     return asked
 
 
-def _answered(argument: Argument, answers: list[int], pointer_size: int) -> Argument:
+def _with_layout(argument: Argument, answers: list[int], pointer_size: int) -> Argument:
+    """Return the argument sized by `answers`, the values of its `_layout_expressions`."""
     size, places = answers[0], zip(answers[1::2], answers[2::2], strict=True)
     count = (argument.count or 1) * size if argument.is_opaque else argument.count
     held = argument.shares * (count or 1) * dtype_of(argument.type, pointer_size).itemsize
@@ -38,14 +40,14 @@ def with_sizes(
     manifest: Manifest, evaluate: Callable[[Sequence[str]], list[int]], pointer_size: int
 ) -> Manifest:
     """Return the manifest with each `ctype` measured in bytes, and its members as spans."""
-    questions = [_questions(a) if a.ctype else [] for a in manifest.args]
+    questions = [_layout_expressions(a) if a.ctype else [] for a in manifest.args]
     if not any(questions):
         return manifest
     answers, args = iter(evaluate([each for asked in questions for each in asked])), []
     for i, (argument, asked) in enumerate(zip(manifest.args, questions, strict=True)):
         try:
             args.append(
-                _answered(argument, [next(answers) for _ in asked], pointer_size)
+                _with_layout(argument, [next(answers) for _ in asked], pointer_size)
                 if asked
                 else argument
             )

@@ -1,4 +1,4 @@
-"""Which of a design's signals each channel watches, and which none does."""
+"""Assigns a design's signals to the leakage channels that watch them."""
 
 import re
 from collections.abc import Mapping
@@ -11,13 +11,13 @@ from leakbench.targets.manifests.wiring import Watched
 from leakbench.targets.verilog.netlist import Declaration, Netlist
 from leakbench.tomlfile import suggest
 
-MAX_TOGGLES = 60_000  # in a cycle, of all channels together, since a sample has 16 bits
+MAX_TOGGLES = 60_000  # per cycle, over all channels together, since a sample has 16 bits
 
 
 @dataclass(frozen=True)
 class Signal:
     name: str
-    toggles: int  # the most in a cycle
+    toggles: int  # the most bits that it can toggle in one cycle
     is_array: bool
     declared: Declaration | None
 
@@ -31,14 +31,17 @@ class Signal:
 
 
 def unindexed(name: str) -> str:
-    """The netlist has one instance where the simulation has an array of them."""
+    """Return a signal's name without array indices.
+
+    The netlist has one instance where the simulation has an array of them.
+    """
     return re.sub(r"\[-?\d+\]", "", name)
 
 
-def share_out(
+def assign_channels(
     manifest: Manifest, signals: Mapping[str, Signal], netlist: Netlist
 ) -> tuple[dict[Watched, list[Signal]], list[str]]:
-    """Return each channel's signals, and the names of the rest, aliases aside.
+    """Return each channel's signals, and the names of the unwatched ones that are not aliases.
 
     A signal belongs to the first channel that names it.
     """
@@ -55,21 +58,22 @@ def share_out(
         watched[channel] = []
         for pattern in getattr(manifest.rtl, channel) or ():
             matches = re.compile(".*".join(map(re.escape, pattern.split("*")))).fullmatch
-            blame = f"{manifest.path.name}: `rtl.{channel}`:"
+            prefix = f"{manifest.path.name}: `rtl.{channel}`:"
             if unseen := [*filter(matches, hidden)]:
                 raise BuildError(
-                    f"{blame} Verilator cannot show {unseen[0]}: assign it to a packed wire, and "
+                    f"{prefix} Verilator cannot show {unseen[0]}: assign it to a packed wire, and "
                     "name that"
                 )
             if not any(map(matches, signals)):
                 raise BuildError(
-                    f"{blame} {manifest.function} has no signal {pattern}: "
+                    f"{prefix} {manifest.function} has no signal {pattern}: "
                     + suggest(pattern, signals)[:2000]
                 )
             watched[channel] += [left.pop(name) for name in [*left] if matches(name)]
     rest = [signal for signal in left.values() if not signal.is_alias]
     total = sum(signal.toggles for own in watched.values() for signal in own)
-    if manifest.rtl.data is None:  # all of the rest, but for the largest arrays if they do not fit
+    # By default `data` watches all the rest, except the largest arrays if they do not fit.
+    if manifest.rtl.data is None:
         for signal in sorted(rest, key=lambda signal: (signal.is_array, signal.toggles)):
             if not signal.is_array or total + signal.toggles <= MAX_TOGGLES:
                 watched["data"].append(left.pop(signal.name))

@@ -1,4 +1,4 @@
-"""Build a manifest's Verilog, and find the signals that it names."""
+"""Builds a manifest's Verilog into a simulation, and finds the signals that it names."""
 
 import os
 import subprocess
@@ -15,16 +15,19 @@ from leakbench.targets.tables import FAMILIES
 from leakbench.targets.toolchain.build import Build, Builder, Platform
 from leakbench.targets.toolchain.compilers import Compiler
 from leakbench.targets.toolchain.places import Places
-from leakbench.targets.verilog.channels import Signal, share_out, unindexed
+from leakbench.targets.verilog.channels import Signal, assign_channels, unindexed
 from leakbench.targets.verilog.netlist import Declaration, Netlist, read_netlist
 from leakbench.targets.verilog.ports import Pin, Port, connect
 from leakbench.targets.verilog.verilator import AS_WRITTEN, FLAGS, compile_design
 
-_SECONDS = 60
+_TIMEOUT_SECONDS = 60
 
 
-class _NoLibrary(Places):
-    """A trace's `fetch` is a digest, and no address of the simulation."""
+class _DesignPlaces(Places):
+    """Counts every address as the user's code.
+
+    The `fetch` of a design's trace is a digest, and not an address in the simulation.
+    """
 
     def in_users_code(self, address: int) -> bool:
         return True
@@ -32,18 +35,18 @@ class _NoLibrary(Places):
 
 @dataclass(frozen=True)
 class Design(Build):
-    """A build whose program is the simulation."""
+    """Holds the build of a Verilog design, whose program is its Verilator simulation."""
 
     ports: list[Port]
     watched: dict[Watched, list[Signal]]
     unwatched: list[str]
-    files: dict[str, str]  # that it reads at power-on, each with a hash
+    files: dict[str, str]  # the hash of each file that it reads at power-on, by name
     gates_clock: bool
-    head: Declaration
+    head: Declaration  # the top module's declaration
 
     @cached_property
     def places(self) -> Places:
-        return _NoLibrary(self.manifest, self.program, self.function)
+        return _DesignPlaces(self.manifest, self.program, self.function)
 
     @property
     def beside_program(self) -> dict[str, str]:
@@ -56,7 +59,7 @@ class Design(Build):
         return sum(signal.toggles for signals in self.watched.values() for signal in signals)
 
     def place_of(self, signal: Signal | None) -> Location:
-        """Return a signal's declaration, or without one the module's."""
+        """Return where a signal is declared, or where the top module is if `signal` is None."""
         name, declared = (signal.name, signal.declared) if signal else (self.function, self.head)
         # Verilator may cut a file's name at a space.
         if not (declared and declared.path.is_file()) or declared.path.is_relative_to(
@@ -72,7 +75,7 @@ class Design(Build):
 
 
 def include_folders(manifest: Manifest) -> list[Path]:
-    """Generated tables come first, and so take the place of the defaults."""
+    """Return the include path. Generated tables come first, and so replace the defaults."""
     own = [manifest.resolve(folder) for folder in (*manifest.include_dirs, ".")]
     if manifest.tables is None:
         return own
@@ -98,29 +101,36 @@ def make_design(
     arguments = [*flags, *(f"./{source}" for source in sources)]
     netlist = read_netlist(verilator, arguments, directory, top, manifest.rtl.clock)
     path = compile_design(verilator, arguments, directory, netlist.variables)
-    pins, signals, files = _survey(path, manifest, netlist)
-    ports, (watched, unwatched) = connect(manifest, pins), share_out(manifest, signals, netlist)
+    pins, signals, files = _query_simulation(path, manifest, netlist)
+    ports, (watched, unwatched) = (
+        connect(manifest, pins),
+        assign_channels(manifest, signals, netlist),
+    )
     made = platform, verilator, AS_WRITTEN, flags, top, None, path, builder
     own = ports, watched, unwatched, files, netlist.gates_clock, netlist.declared[""]
     return Design(manifest, manifest, *made, *own)
 
 
 def _literal(number: int) -> str:
-    """Verilator takes a bare number as 32 bits."""
+    """Return a Verilog literal, with a width if needed: Verilator takes a bare one as 32 bits."""
     return str(number) if -(2**31) <= number < 2**31 else f"64'h{number % 2**64:x}"
 
 
-def _survey(
+def _query_simulation(
     program: Path, manifest: Manifest, netlist: Netlist
 ) -> tuple[dict[str, Pin], dict[str, Signal], dict[str, str]]:
     """Ask the simulation for the top module's ports, all signals, and the files that it reads."""
     folder = manifest.directory
-    said = subprocess.run([program, "list"], capture_output=True, cwd=folder, timeout=_SECONDS)
-    if said.returncode:
-        raise BuildError(f"The simulation stopped: {said.stderr.decode(errors='replace')[:1000]}")
+    listing = subprocess.run(
+        [program, "list"], capture_output=True, cwd=folder, timeout=_TIMEOUT_SECONDS
+    )
+    if listing.returncode:
+        raise BuildError(
+            f"The simulation stopped: {listing.stderr.decode(errors='replace')[:1000]}"
+        )
     pins, signals, files = {}, {}, {}
     declared = {unindexed(name): each for name, each in netlist.declared.items()} | netlist.declared
-    for line in os.fsdecode(said.stdout).splitlines():
+    for line in os.fsdecode(listing.stdout).splitlines():
         if line.startswith("< "):
             files[line[2:]] = sha256((folder / line[2:]).read_bytes())[:16]
             continue

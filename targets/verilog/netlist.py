@@ -1,4 +1,4 @@
-"""Where a design's signals are declared, from the syntax tree that Verilator writes.
+"""Finds where a design's signals are declared, from the syntax tree that Verilator writes.
 
 Older versions write it only as XML, and newer ones only as JSON.
 """
@@ -25,7 +25,7 @@ class Declaration:
     line: int
     direction: str | None  # of a port: input, output or inout
     is_alias: bool  # an inner module's input that is wired straight to a whole signal
-    is_local: bool  # to a procedure
+    is_local: bool  # it is declared inside a procedure
 
 
 @dataclass(frozen=True)
@@ -41,13 +41,16 @@ class _Node(NamedTuple):
     original: str
     place: str  # a file's key, a comma, a line, and more
     direction: str | None
-    module: str | None  # of an instance
-    is_constant: bool  # or else no signal, as a reference to an interface is none
+    module: str | None  # the module that an instance instantiates
+    is_constant: bool  # also true of a reference to an interface, which is not a signal either
     children: list["_Node"]
 
 
 def _from_xml(element: ElementTree.Element, used: set[str | None]) -> _Node:
-    """XML does not mark a genvar. It is an integer that its module no longer `used`."""
+    """Convert an XML element to a node. `used` has the variables that its module refers to.
+
+    XML does not mark a genvar, so an integer that is no longer used is taken for one.
+    """
     get = element.get
     genvar = get("vartype") == "integer" and not get("dir") and get("name") not in used
     return _Node(
@@ -90,7 +93,7 @@ def _read(
             if as_json
             else ["--xml-only", "--xml-output", str(tree)]
         )
-        # Unless they are public, many wires have been folded away by then.
+        # Make all variables public, or many wires are folded away before the tree is written.
         output.append(str(write_public(Path(scratch), [("*", "*")])))
         verilator.run([*output, "--Mdir", scratch, *arguments], directory, "read the design")
         if as_json:
@@ -101,7 +104,7 @@ def _read(
                 [_from_json(module, names) for module in modules],
                 {key: file["filename"] for key, file in files.items()},
             )
-        # It writes a string's control characters, which XML does not allow.
+        # Verilator writes a string's control characters, which XML does not allow.
         root = ElementTree.fromstring(re.sub(rb"&#\d+;", b"?", tree.read_bytes()))
         return (
             [
@@ -112,14 +115,14 @@ def _read(
         )
 
 
-def _wired(pin: _Node) -> str | None:
-    """Return the signal that a pin is connected to by name, if that is all."""
+def _connected_signal(pin: _Node) -> str | None:
+    """Return the signal that a pin is connected to, if the connection is a bare name."""
     plain = pin.kind == "port" and [child.kind for child in pin.children] == ["varref"]
     return pin.children[0].name if plain and "__" not in pin.name + pin.children[0].name else None
 
 
 def _descendants(node: _Node) -> Iterator[tuple[_Node, _Node]]:
-    """Yield each with its parent."""
+    """Yield (descendant, its parent) for every descendant of `node`."""
     waiting = [node]
     while waiting:
         parent = waiting.pop()
@@ -127,15 +130,16 @@ def _descendants(node: _Node) -> Iterator[tuple[_Node, _Node]]:
         yield from ((child, parent) for child in parent.children)
 
 
-def _gates(clock: str, modules: Sequence[_Node]) -> bool:
+def _uses_clock_as_value(clock: str, modules: Sequence[_Node]) -> bool:
+    """Return whether the clock is read other than in a sensitivity list or a port connection."""
     nodes = [pair for module in modules for pair in _descendants(module)]
-    names, wires = {clock}, {(_wired(pin), pin.name) for pin, _ in nodes}
+    names, wires = {clock}, {(_connected_signal(pin), pin.name) for pin, _ in nodes}
     while more := {inner for outer, inner in wires if outer in names} - names:
         names |= more
     return any(
         node.kind in ("varref", "varxref") and node.name in names
         for node, parent in nodes
-        if parent.kind != "senitem" and not _wired(parent)
+        if parent.kind != "senitem" and not _connected_signal(parent)
     )
 
 
@@ -158,7 +162,7 @@ def read_netlist(
                 is_alias = child.direction == "input" and child.name in wired
                 yield prefix + child.name, declared(child, is_alias, is_local)
             elif child.kind == "instance" and (inner := modules.get(child.module or "")):
-                pins = {pin.name for pin in child.children if _wired(pin)}
+                pins = {pin.name for pin in child.children if _connected_signal(pin)}
                 yield from walk(inner, inner, f"{prefix}{child.name}.", pins)
             elif child.kind == "begin":
                 named = f"{prefix}{child.name}." if child.name else prefix
@@ -171,4 +175,4 @@ def read_netlist(
     for package in (module for module in found if module.kind == "package"):
         own = (each for each in package.children if each.kind == "var" and not each.is_constant)
         everything |= {f"{package.name}::{each.name}": declared(each) for each in own}
-    return Netlist(everything, sorted(variables), _gates(clock, found))
+    return Netlist(everything, sorted(variables), _uses_clock_as_value(clock, found))

@@ -1,4 +1,4 @@
-"""How a manifest's arguments pass through a design's ports."""
+"""Maps a manifest's arguments to a design's ports, and packs their values into port words."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -16,7 +16,7 @@ Bytes = NDArray[np.uint8]
 
 
 class Pin(NamedTuple):
-    """A port of the top module. `size` is the bytes that Verilator keeps it in."""
+    """Describes a port of the top module. `size` is the bytes that Verilator keeps it in."""
 
     direction: str | None
     bits: int
@@ -25,7 +25,7 @@ class Pin(NamedTuple):
 
 @dataclass(frozen=True)
 class Port:
-    """An argument, as `words` of a port. Each holds `packed` elements, in `field` bits each."""
+    """Carries an argument through a port, as `words` words of `packed` elements of `field` bits."""
 
     argument: Argument
     streams: bool
@@ -60,7 +60,7 @@ def _bits(data: Bytes) -> Bytes:
 
 
 def _resized(bits: Bytes, width: int, kind: str) -> Bytes:
-    """Cut or extend the last axis. The kind "i" has a sign."""
+    """Truncate or extend the last axis to `width` bits, with sign extension if `kind` is "i"."""
     more = [(0, 0), (0, 0), (0, max(width - bits.shape[-1], 0))]
     return np.pad(bits[..., :width], more, "edge" if kind == "i" else "constant")
 
@@ -71,17 +71,17 @@ def connect(manifest: Manifest, pins: Mapping[str, Pin]) -> list[Port]:
     used: set[str] = set()
 
     def take(key: str, name: str, direction: str, single: bool) -> Pin:
-        pin, blame = pins.get(name), f"{manifest.path.name}: `{key}`: "
+        pin, prefix = pins.get(name), f"{manifest.path.name}: `{key}`: "
         if pin is None:
             problem = f"{manifest.function} has no port {name}: {suggest(name, pins)}"
         elif pin.direction != direction or (single and pin.bits != 1):
-            problem = f"the port {name} must be an {direction}{' of one bit' * single}"
+            problem = f"the port {name} must be an {direction}{' of one bit' if single else ''}"
         elif name in used:
             problem = f"the port {name} is in use already, as part of a handshake"
         else:
             used.add(name)
             return pin
-        raise BuildError(blame + problem)
+        raise BuildError(prefix + problem)
 
     for key in ("clock", "reset", "start", "ready"):
         take(
@@ -113,9 +113,10 @@ def _port(argument: Argument, pin: Pin, streams: bool) -> Port:
     packed = argument.elements if not streams else 1 if pin.bits % own else pin.bits // own
     field, rest = divmod(pin.bits, packed)
     if rest or field > own:
+        or_stream = "" if streams else f", or give the module {argument.name}_valid and _ready"
         raise ValueError(
             f"{has}, and the argument has {argument.elements:,} of {own}: change its `count` or "
-            "`type`" + f", or give the module {argument.name}_valid and _ready" * (not streams)
+            f"`type`{or_stream}"
         )
     if argument.role != "output" and field < own:
         low = -(2 ** (field - 1)) * (dtype.kind == "i")
