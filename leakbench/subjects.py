@@ -1,4 +1,4 @@
-"""Parses the values that a study groups by, and the things that it observes (docs/studies.md)."""
+"""Parses the settings `by`, `observe` and `windows` of the studies. See docs/studies.md."""
 
 import re
 from collections.abc import Callable
@@ -21,7 +21,11 @@ _SPAN = re.compile(r"([0-9]{1,12}):([0-9]{1,12})")
 
 @dataclass(frozen=True)
 class Secret:
-    """One `part` of one element of an argument, or of a recording's field."""
+    """Names a value that a study groups calls by, as an item of `by` gives it.
+
+    The value is one `part`, such as the sign, of one element of an argument or of a recording's
+    field.
+    """
 
     text: str
     name: str
@@ -30,13 +34,14 @@ class Secret:
 
     @classmethod
     def of(cls, text: str) -> "Secret":
+        """Parse `NAME[ELEMENT]:PART`, in which the element and the part are optional."""
         if not (found := _VALUE.fullmatch(text)):
             raise ValueError("write NAME[ELEMENT]:PART, such as out[0]:zero")
         return cls(text, found[1], int(found[2] or 0), found[3] or "value")
 
 
 class ObservedLine(NamedTuple):
-    """The parts of `runs@FILE:LINE` or `address@FILE:LINE`."""
+    """Holds the parts of `runs@FILE:LINE` or `address@FILE:LINE`."""
 
     kind: str  # "runs" or "address"
     file: str
@@ -50,6 +55,7 @@ def line_of(observed: str) -> ObservedLine | None:
 
 
 def check_observed(text: str) -> str:
+    """Return an item of `observe` unchanged, or raise ValueError if it names nothing known."""
     if text not in (*CHANNELS, *COUNTS) and not line_of(text):
         known = ", ".join((*CHANNELS, *COUNTS))
         raise ValueError(
@@ -60,6 +66,7 @@ def check_observed(text: str) -> str:
 
 
 def span_of(text: str) -> range:
+    """Parse `FIRST:END` into a range of sample numbers."""
     found = _SPAN.fullmatch(text)
     if not found or int(found[1]) >= int(found[2]):
         raise ValueError("write FIRST:END, such as 0:500")

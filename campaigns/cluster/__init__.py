@@ -1,1 +1,1 @@
-"""Spread a run over a Dask cluster. Dask itself is imported only to connect."""
+"""Distributes a run over a Dask cluster. Dask itself is imported only to connect."""

@@ -1,7 +1,7 @@
-"""Compile a C file on a worker, into the code that this machine would make.
+"""Compiles a C file on a Dask worker, into the same code that the client would produce.
 
-The worker gets the files that the preprocessor read here, and lays them out under a folder of its
-own. It declines unless its compiler is the same, and makes the same text of them.
+The worker gets the files that the preprocessor read on the client, and recreates them under a
+temporary folder. It declines unless it has the same compiler and gets the same preprocessed text.
 """
 
 import os
@@ -16,12 +16,14 @@ from leakbench.targets.cache import sha256
 from leakbench.targets.toolchain.compilers import Compiler, bundled_directory, find_compiler
 from leakbench.targets.toolchain.objects import compile_object
 
-_MARKER = re.compile(rb'^# \d+ "(.*)"', re.MULTILINE)
+_LINE_MARKER = re.compile(rb'^# \d+ "(.*)"', re.MULTILINE)
 _BEFORE_PATH = re.compile(r"^(-I|-iquote|-isystem|-idirafter|-include|)(?=/)")
 
 
 @dataclass(frozen=True)
-class _Unit:
+class _TranslationUnit:
+    """Holds all that a worker needs to compile one C file."""
+
     compiler: Compiler
     arguments: list[str]
     directory: Path
@@ -37,13 +39,13 @@ def compile_on(
     if cluster.closed or any(argument.endswith("=native") for argument in arguments):
         return None
     bundled = bundled_directory()
-    named = {directory / os.fsdecode(name) for name in _MARKER.findall(text)}
+    named = {directory / os.fsdecode(name) for name in _LINE_MARKER.findall(text)}
     files = {p: p.read_bytes() for p in named if p.is_file() and not p.is_relative_to(bundled)}
-    unit = _Unit(compiler, arguments, directory, files, bundled, sha256(text))
+    unit = _TranslationUnit(compiler, arguments, directory, files, bundled, sha256(text))
     return cluster.call(_compile, unit)
 
 
-def _compile(unit: _Unit) -> bytes | None:
+def _compile(unit: _TranslationUnit) -> bytes | None:
     try:
         with tempfile.TemporaryDirectory(prefix="leakbench-") as scratch:
             return _compile_under(Path(scratch).resolve(), unit)
@@ -51,7 +53,8 @@ def _compile(unit: _Unit) -> bytes | None:
         return None  # the client tries, and reports an error with the user's own paths
 
 
-def _compile_under(scratch: Path, unit: _Unit) -> bytes | None:
+def _compile_under(scratch: Path, unit: _TranslationUnit) -> bytes | None:
+    """Recreate the files under `scratch`, and return their object code, or None to decline."""
     compiler, root = find_compiler(unit.compiler.name), scratch / "root"
     same_machine = compiler.machine == unit.compiler.machine or "-target" in unit.arguments
     if compiler.version != unit.compiler.version or not same_machine:

@@ -1,4 +1,4 @@
-"""A build as it is sent to a worker, which has none of the client's files."""
+"""Serialises a build for a Dask worker, which has none of the client's files."""
 
 import os
 from dataclasses import dataclass, fields
@@ -17,58 +17,63 @@ from leakbench.targets.platforms.host import HOST
 from leakbench.targets.toolchain.build import Build, Builder, Platform
 from leakbench.targets.toolchain.places import Places
 
-_PLAIN = {field.name for field in fields(Build)} - {"platform", "path", "builder"}
+_COPIED_FIELDS = {field.name for field in fields(Build)} - {"platform", "path", "builder"}
 
 
 @dataclass(frozen=True)
 class Parcel:
-    """Holds a build and its sources. Every path in it is the client's."""
+    """Holds a build's binary, sources and settings, to be pickled. Its paths are the client's."""
 
-    plain: dict[str, Any]
+    build_fields: dict[str, Any]
     platform: str
     record: BuildRecord
     binary: bytes
     firmware: bytes | None
     header: Path | None
-    links: dict[str, Path]  # where each path in the debugging information leads
+    resolved_paths: dict[str, Path]  # for each path in the debugging information
     sources: dict[Path, bytes]  # those that are the user's
     harness: tuple[str, str, str]
     host: "Parcel | None"
 
     @classmethod
     def of(cls, build: Build, with_host: bool = False) -> "Parcel":
-        manifest, links = build.manifest, {}
+        """Serialise a build, and with `with_host` also the same target's build for the host."""
+        manifest, resolved_paths = build.manifest, {}
 
-        def follow(path: Path) -> Path:
-            links[str(path)] = path.resolve()
-            return links[str(path)]
+        def resolve_path(path: Path) -> Path:
+            resolved_paths[str(path)] = path.resolve()
+            return resolved_paths[str(path)]
 
-        named = Program(manifest.firmware or build.path, follow).files | {manifest.header_path}
-        users = [path for path in named if path and build.places.is_users(Frame(None, path))]
+        named = Program(manifest.firmware or build.path, resolve_path).files | {
+            manifest.header_path
+        }
+        user_files = [path for path in named if path and build.places.is_users(Frame(None, path))]
         host = build.for_platform(HOST) if with_host else None
         return cls(
-            plain={name: getattr(build, name) for name in _PLAIN},
+            build_fields={name: getattr(build, name) for name in _COPIED_FIELDS},
             platform=build.platform.name,
             record=build.record,
             binary=build.path.read_bytes(),
             firmware=manifest.firmware.read_bytes() if manifest.firmware else None,
             header=manifest.header_path,
-            links=links,
-            sources={path: path.read_bytes() if path.is_file() else b"" for path in users},
+            resolved_paths=resolved_paths,
+            sources={path: path.read_bytes() if path.is_file() else b"" for path in user_files},
             harness=build.places.harness,
             host=cls.of(host) if host else None,
         )
 
-    def follow(self, path: Path) -> Path:
-        return self.links.get(str(path)) or Path(os.path.normpath(path))
+    def resolve_path(self, path: Path) -> Path:
+        """Resolve a path as the client did, without touching the worker's file system."""
+        return self.resolved_paths.get(str(path)) or Path(os.path.normpath(path))
 
     def opened(self) -> Build:
-        original: Manifest = self.plain["manifest"]
-        manifest = _Manifest.model_construct(original.model_fields_set, **dict(original))
+        """Return a Build that works on the worker, from the serialised contents alone."""
+        original: Manifest = self.build_fields["manifest"]
+        manifest = _WorkerManifest.model_construct(original.model_fields_set, **dict(original))
         manifest._path, manifest._parcel = original.path, self
-        plain: dict[str, Any] = self.plain | {"manifest": manifest}
-        return _Build(
-            **plain,
+        build_fields: dict[str, Any] = self.build_fields | {"manifest": manifest}
+        return _WorkerBuild(
+            **build_fields,
             platform=PLATFORMS[self.platform],
             path=_executable(self.binary),
             builder=Builder(),
@@ -77,6 +82,8 @@ class Parcel:
 
 
 def _executable(contents: bytes) -> Path:
+    """Write a binary to the worker's cache, and return its path."""
+
     def write(path: Path) -> None:
         path.write_bytes(contents)
         path.chmod(0o700)
@@ -84,19 +91,23 @@ def _executable(contents: bytes) -> Path:
     return cached(["sent", sha256(contents)], ".elf", write)
 
 
-class _Manifest(Manifest):
+class _WorkerManifest(Manifest):
+    """Stands for the manifest on a worker, and resolves paths as the client did."""
+
     _parcel: Parcel = PrivateAttr()
 
     def resolve(self, path: str) -> Path:
-        return self._parcel.follow(self.directory / path)
+        return self._parcel.resolve_path(self.directory / path)
 
     @property
     def header_path(self) -> Path | None:
         return self._parcel.header
 
 
-class _Places(Places):
-    def __init__(self, build: "_Build") -> None:
+class _WorkerPlaces(Places):
+    """Looks source lines up in the files that were sent, rather than on the worker's disk."""
+
+    def __init__(self, build: "_WorkerBuild") -> None:
         super().__init__(build.manifest, build.program, build.function)
         self.harness = build.parcel.harness
         self._texts = {path: text.splitlines() for path, text in build.parcel.sources.items()}
@@ -106,27 +117,31 @@ class _Places(Places):
 
 
 @dataclass(frozen=True)
-class _Build(Build):
+class _WorkerBuild(Build):
+    """Stands for the client's build on a worker."""
+
     parcel: Parcel
 
     @cached_property
     def harness(self) -> Program:
-        return Program(self.path, self.parcel.follow)
+        return Program(self.path, self.parcel.resolve_path)
 
     @cached_property
     def program(self) -> Program:
         firmware = self.parcel.firmware
-        return Program(_executable(firmware), self.parcel.follow) if firmware else self.harness
+        return (
+            Program(_executable(firmware), self.parcel.resolve_path) if firmware else self.harness
+        )
 
     @cached_property
     def places(self) -> Places:
-        return _Places(self)
+        return _WorkerPlaces(self)
 
     @cached_property
     def record(self) -> BuildRecord:
         return self.parcel.record
 
     def for_platform(self, platform: Platform) -> Build | None:
-        """A worker has no sources to build from, so it has only what was sent."""
+        """Return the build for another platform if it was sent. A worker cannot make one."""
         sent = self.parcel.host
         return sent.opened() if sent and sent.platform == platform.name else None

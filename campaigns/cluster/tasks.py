@@ -1,4 +1,4 @@
-"""What every task goes through on a worker."""
+"""Wraps each call on a Dask worker, to compare versions, return errors and notice cancellation."""
 
 import hashlib
 import pickle
@@ -19,7 +19,10 @@ _PACKAGES = "leakbench", "unicorn", "capstone", "numpy", "scipy"
 
 @cache
 def software() -> dict[str, str]:
-    """What must be the same on all machines. Two commits of leakbench can share a version."""
+    """Return the package versions that the client and every worker must share.
+
+    That of leakbench includes a hash of its code, since two commits can share a version.
+    """
     code = hashlib.sha256()
     for folder in _FOLDERS:
         home = Path(str(import_module(f"leakbench.{folder}").__file__)).parent
@@ -31,7 +34,7 @@ def software() -> dict[str, str]:
 
 @dataclass(frozen=True)
 class Task:
-    """A call that is made by unpickling it, so that the scheduler need not have leakbench."""
+    """Holds a call that unpickling performs, so that the scheduler need not have leakbench."""
 
     function: Callable[..., object]
     arguments: tuple[object, ...]
@@ -56,7 +59,7 @@ def serve(wanted: dict[str, str], call: bytes) -> bytes:
 
 
 def watch() -> Callable[..., None]:
-    """Return a function, for any thread, that raises once nobody waits for this task.
+    """Return a function that raises once the current task is cancelled. Any thread may call it.
 
     Dask cannot stop a task that has begun, so a long one calls this as it goes.
     """

@@ -1,4 +1,4 @@
-"""Runs a whole check on one worker."""
+"""Runs a check on a single Dask worker, without dividing its traces among several."""
 
 import platform
 from typing import Any
@@ -15,13 +15,17 @@ from leakbench.targets.toolchain.build import Build
 def check_on(
     cluster: Cluster, check: Check[Any], build: Build, settings: Settings, context: JobContext
 ) -> list[Outcome]:
-    """Return the outcomes, or none if the worker cannot run a host program as this machine does."""
+    """Return a check's outcomes from a worker, or none if the worker declines.
+
+    It declines a check that involves a host program if its system or tools are not the client's.
+    """
     parcel = Parcel.of(build, with_host=build.platform.simulated)
     system = _system(check) if parcel.host or not build.platform.simulated else None
     return cluster.call(_check, check, parcel, settings, context.platform_settings, system)
 
 
 def _system(check: Check[Any]) -> object:
+    """Return what must match for a host program to behave on a worker as on the client."""
     return platform.system(), platform.machine(), platform.libc_ver(), check.versions()
 
 

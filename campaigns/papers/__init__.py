@@ -1,1 +1,1 @@
-"""Judges the claims of the papers by the results of a run."""
+"""Judges the claims of the papers behind the built-in targets, from the results of a run."""

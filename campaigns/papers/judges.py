@@ -1,10 +1,10 @@
-"""One function for each claim: from results to a status, and the evidence in words."""
+"""Defines a function for each claim, which returns its status and the evidence in words."""
 
 import math
 from itertools import pairwise
 from typing import Literal
 
-from leakbench.campaigns.papers.evidence import CitedResults, MissingError
+from leakbench.campaigns.papers.evidence import CitedResults, MissingResultError
 from leakbench.figures import Curve
 from leakbench.results import Result
 from leakbench.targets.tables.cdt import Cdt
@@ -12,15 +12,16 @@ from leakbench.targets.tables.cdt import Cdt
 Judgement = tuple[Literal["held", "refuted", "not-testable"], str]
 
 _HARDENED = "ziggurat-hardened[batch=1]"
-# A call is far more often fast than slow. So many slow ones cannot pass all fast ones by chance.
-_BEYOND = 10
+# Fast calls far outnumber slow ones, so it cannot be chance if this many slow calls give a
+# magnitude outside the range of all the fast ones.
+_TOO_MANY_OUTSIDE = 10
 
 
 def _leaks(*results: Result) -> bool:
     return any(result.verdict == "leak" for result in results)
 
 
-def _by(held: bool, evidence: str) -> Judgement:
+def _judgement(held: bool, evidence: str) -> Judgement:
     return "held" if held else "refuted", evidence
 
 
@@ -33,27 +34,31 @@ def _calls(result: Result) -> str:
     return f"{result.metrics['calls']:,} simulated calls"
 
 
-def zeros_show(e: CitedResults) -> Judgement:
+def time_reveals_zeros(cited: CitedResults) -> Judgement:
+    """Judge whether the original Ziggurat's time reveals that a sample is zero."""
     original, isochronous = (
-        e.one(f"ziggurat-{name}[batch=1]", "grouped", subject="cycles by output:zero")
+        cited.one(f"ziggurat-{name}[batch=1]", "grouped", subject="cycles by output:zero")
         for name in ("original", "isochronous")
     )
-    return _by(
+    return _judgement(
         _leaks(original), f"{original.text} As a control, ziggurat-isochronous: {isochronous.text}"
     )
 
 
-def two_timings(e: CitedResults) -> Judgement:
-    """A call of two rounds takes longer than any of one, so the fastest calls are those of one."""
+def two_timings(cited: CitedResults) -> Judgement:
+    """Judge whether a hardened Ziggurat's round that accepts has only two timings.
+
+    A call of two rounds takes longer than any call of one, so the fastest calls are those of one.
+    """
     cycles, rounds = (
-        e.starting(_HARDENED, "information", start) for start in ("cycles by", "runs@")
+        cited.by_subject_prefix(_HARDENED, "information", start) for start in ("cycles by", "runs@")
     )
     left, times = rounds.groups[0].calls, list[str]()
     for group in cycles.groups:
         if left > 0:
             left, times = left - group.calls, [*times, f"{group.observed:,}"]
     more = "" if left == 0 else ", and further times"
-    return _by(
+    return _judgement(
         left == 0 and len(times) == 2,
         f"Of {_calls(cycles)}, the {rounds.groups[0].calls:,} that accept in their first "
         "round take "
@@ -62,15 +67,17 @@ def two_timings(e: CitedResults) -> Judgement:
     )
 
 
-def any_value(e: CitedResults) -> Judgement:
+def any_value_in_either_timing(cited: CitedResults) -> Judgement:
+    """Judge whether both timings of the hardened Ziggurat can yield any magnitude."""
     cycles, path = (
-        e.starting(_HARDENED, "information", start) for start in ("cycles by", "path by")
+        cited.by_subject_prefix(_HARDENED, "information", start)
+        for start in ("cycles by", "path by")
     )
     if len(cycles.groups) < 2:
-        raise MissingError(f"All of {_calls(cycles)} took one time.")
+        raise MissingResultError(f"All of {_calls(cycles)} took one time.")
     fast, slow = cycles.groups[:2]
-    return _by(
-        slow.beyond < _BEYOND,
+    return _judgement(
+        slow.beyond < _TOO_MANY_OUTSIDE,
         f"The {fast.calls:,} simulated calls on the fast path give magnitudes up to "
         f"{fast.highest:g}. "
         f"Of the {slow.calls:,} on the slow one, {slow.beyond:,} lie beyond that, up to "
@@ -78,17 +85,19 @@ def any_value(e: CitedResults) -> Judgement:
     )
 
 
-def table_reads(e: CitedResults) -> Judgement:
-    found = e.starting(_HARDENED, "information", "address@")
+def table_reads_reveal_nothing(cited: CitedResults) -> Judgement:
+    """Judge whether the hardened Ziggurat's table addresses are independent of its output."""
+    found = cited.by_subject_prefix(_HARDENED, "information", "address@")
     evidence = (
         f"The address of the rectangle's entry gives {_bits(found)} of the magnitude, "
         f"in {_calls(found)}."
     )
-    return _by(not _leaks(found), evidence)
+    return _judgement(not _leaks(found), evidence)
 
 
-def _timing(e: CitedResults, target: str, core: str) -> tuple[bool, str]:
-    taint, dudect = (e.one(target, check, platform=core) for check in ("taint", "dudect"))
+def _timing(cited: CitedResults, target: str, core: str) -> tuple[bool, str]:
+    """Return whether taint or dudect finds a leak on a core, and the evidence in words."""
+    taint, dudect = (cited.one(target, check, platform=core) for check in ("taint", "dudect"))
     where = (
         f" taint finds `{taint.findings[0].instruction}` in {taint.findings[0]}."
         if taint.findings
@@ -97,37 +106,43 @@ def _timing(e: CitedResults, target: str, core: str) -> tuple[bool, str]:
     return _leaks(taint, dudect), f"{dudect.text}{where}"
 
 
-def gaussian_function(core: str, e: CitedResults) -> Judgement:
-    leaks, evidence = _timing(e, "gauss-exp-published", core)
+def gaussian_function(core: str, cited: CitedResults) -> Judgement:
+    """Judge whether the published Gaussian function is constant-time on a core."""
+    leaks, evidence = _timing(cited, "gauss-exp-published", core)
     if leaks:
         evidence += (
             " With products of 16-bit halves, as in gauss-exp-ct: "
-            f"{_timing(e, 'gauss-exp-ct', core)[1]}"
+            f"{_timing(cited, 'gauss-exp-ct', core)[1]}"
         )
-    return _by(not leaks, evidence)
+    return _judgement(not leaks, evidence)
 
 
-def fixed_pattern(family: str, e: CitedResults) -> Judgement:
+def fixed_access_pattern(family: str, cited: CitedResults) -> Judgement:
+    """Judge whether binary search leaks through addresses and merge-exchange does not."""
     merge, search = (
-        e.one(f"{family}-{name}", "tvla", channel="address")
+        cited.one(f"{family}-{name}", "tvla", channel="address")
         for name in ("merge-exchange", "binary-search")
     )
-    return _by(
+    return _judgement(
         _leaks(search) and not _leaks(merge),
         f"Merge-exchange: {merge.text} Binary search: {search.text}",
     )
 
 
-def fixed_cycles(e: CitedResults) -> Judgement:
-    merge, search = (e.one(f"rtl-{name}", "dudect") for name in ("merge-exchange", "binary-search"))
-    return _by(
+def fixed_cycles(cited: CitedResults) -> Judgement:
+    """Judge whether both Verilog samplers take a fixed number of cycles."""
+    merge, search = (
+        cited.one(f"rtl-{name}", "dudect") for name in ("merge-exchange", "binary-search")
+    )
+    return _judgement(
         not _leaks(merge, search), f"Merge-exchange: {merge.text} Binary search: {search.text}"
     )
 
 
-def no_power(e: CitedResults) -> Judgement:
+def no_power_leakage(cited: CitedResults) -> Judgement:
+    """Judge whether the Verilog merge-exchange sampler is free of data and power leakage."""
     data, power, search = (
-        e.one(f"rtl-{name}", "tvla", channel=channel)
+        cited.one(f"rtl-{name}", "tvla", channel=channel)
         for name, channel in (
             ("merge-exchange", "data"),
             ("merge-exchange", "power"),
@@ -135,26 +150,32 @@ def no_power(e: CitedResults) -> Judgement:
         )
     )
     signals = ", ".join(finding.function or "" for finding in power.findings[:4])
-    return _by(
+    strongest = f" The strongest signals are {signals}." if signals else ""
+    return _judgement(
         not _leaks(data, power),
-        f"Merge-exchange on data: {data.text} On power: {power.text}"
-        + f" The strongest signals are {signals}." * bool(signals)
-        + f" Binary search on power: {search.text}",
+        f"Merge-exchange on data: {data.text} On power: {power.text}{strongest}"
+        f" Binary search on power: {search.text}",
     )
 
 
 def _curve(result: Result) -> Curve:
+    """Return a template attack's success rate against noise."""
     if not result.charts:
-        raise MissingError(f"{result.target} was tried at one noise alone.")
+        raise MissingResultError(f"{result.target} was tried at one noise alone.")
     return result.charts[0].curves[0]
 
 
 def _compared(first: Result, second: Result) -> tuple[bool, bool, str]:
-    """Whether templates do clearly better on the first at some noise; clearly worse; and how
-    well."""
+    """Compare the success of two template attacks, by their 95% intervals.
+
+    Return whether the first is clearly higher at some noise, whether it is clearly lower at some
+    noise, and the success rates in words.
+    """
     a, b = _curve(first), _curve(second)
     if a.x != b.x:
-        raise MissingError(f"{first.target} and {second.target} were tried at different noises.")
+        raise MissingResultError(
+            f"{first.target} and {second.target} were tried at different noises."
+        )
     noises, ours, theirs = (", ".join(f"{v:.0f}" for v in values) for values in (a.x, a.y, b.y))
     return (
         any(low > high for low, high in zip(a.low, b.high, strict=True)),
@@ -165,28 +186,33 @@ def _compared(first: Result, second: Result) -> tuple[bool, bool, str]:
     )
 
 
-def less_power(batch: str, e: CitedResults) -> Judgement:
+def less_power_leakage(batch: str, cited: CitedResults) -> Judgement:
+    """Judge whether templates do worse on merge-exchange than on binary search."""
     merge, search = (
-        e.one(f"cdt-{name}{batch}", "template", subject="power by output:value")
+        cited.one(f"cdt-{name}{batch}", "template", subject="power by output:value")
         for name in ("merge-exchange", "binary-search")
     )
     better, worse, evidence = _compared(merge, search)
     if not (better or worse):
         return "not-testable", f"{evidence} The 95% intervals overlap at every noise."
     if not better:
-        power = e.one("cdt-merge-exchange", "tvla", channel="power")
+        power = cited.one("cdt-merge-exchange", "tvla", channel="power")
         evidence += f" That is for linear templates, in software. tvla on power: {power.text}"
-    return _by(not better, evidence)
+    return _judgement(not better, evidence)
 
 
-def _signs(e: CitedResults) -> list[Result]:
+def _signs(cited: CitedResults) -> list[Result]:
+    """Return the template attacks on the sign: that of a reused key bit, then of a fresh bit."""
     names = ("cdt-merge-exchange[batch=2,sign=key]", "cdt-merge-exchange[batch=2]")
-    return [e.one(name, "template", subject="power by output:sign") for name in names]
+    return [cited.one(name, "template", subject="power by output:sign") for name in names]
 
 
-def sign_bias(e: CitedResults) -> Judgement:
-    """A magnitude whose keys are odd in number has one more of one sign."""
-    family = Cdt.model_validate(e.build(_signs(e)[0]).parameters)
+def sign_bias(cited: CitedResults) -> Judgement:
+    """Compute the bias from using the key's parity as the sign, which no sample could show.
+
+    A magnitude with an odd number of keys has one more key of one sign than of the other.
+    """
+    family = Cdt.model_validate(cited.build(_signs(cited)[0]).parameters)
     bounds = [*family.table(), 2**family.precision]
     odd = sum((high - low) % 2 for low, high in pairwise(bounds[1:]))
     distance = math.log2(odd) - family.precision - 1 if odd else -math.inf
@@ -197,24 +223,29 @@ def sign_bias(e: CitedResults) -> Judgement:
     )
 
 
-def sign_power(e: CitedResults) -> Judgement:
-    reused, fresh = _signs(e)
+def sign_power(cited: CitedResults) -> Judgement:
+    """Judge whether a reused key bit as the sign leaks no more power than a fresh one."""
+    reused, fresh = _signs(cited)
     better, _, evidence = _compared(reused, fresh)
     if not better and min(_curve(fresh).high) >= 100:
         return (
             "not-testable",
             f"{evidence} A fresh sign is always read too, so nothing can be worse.",
         )
-    return _by(not better, evidence + " Either way, the sign leaks." * _leaks(fresh))
-
-
-def shuffling(e: CitedResults) -> Judgement:
-    time = e.one("knuth-yao-shuffled", "grouped", subject="cycles by output:magnitude")
-    shuffled, plain = (e.one(f"knuth-yao-{name}", "template") for name in ("shuffled", "lut"))
-    columns, cycles = (
-        e.starting("knuth-yao[batch=1]", "information", start) for start in ("runs@", "cycles by")
+    return _judgement(
+        not better, evidence + (" Either way, the sign leaks." if _leaks(fresh) else "")
     )
-    return _by(
+
+
+def shuffling(cited: CitedResults) -> Judgement:
+    """Judge whether shuffling hides Knuth-Yao's samples from timing and from templates."""
+    time = cited.one("knuth-yao-shuffled", "grouped", subject="cycles by output:magnitude")
+    shuffled, plain = (cited.one(f"knuth-yao-{name}", "template") for name in ("shuffled", "lut"))
+    columns, cycles = (
+        cited.by_subject_prefix("knuth-yao[batch=1]", "information", start)
+        for start in ("runs@", "cycles by")
+    )
+    return _judgement(
         not _leaks(time, shuffled),
         f"A shuffle hides places, not values. For the first of 16 shuffled samples: {time.text} "
         f"One plain walk's columns give {_bits(columns)} of its magnitude, and its cycles "
@@ -222,12 +253,13 @@ def shuffling(e: CitedResults) -> Judgement:
     )
 
 
-def sams2(e: CitedResults) -> Judgement:
+def sams2(cited: CitedResults) -> Judgement:
+    """Judge whether the NTTs with the SAMS2 reduction are constant-time."""
     results = [
         r
         for name in ("ntt-sams2", "ntt-neon")
         for c in ("taint", "dudect")
-        for r in e.all(name, check=c)
+        for r in cited.all(name, check=c)
     ]
     if leaks := [r for r in results if _leaks(r)]:
         return "refuted", " ".join(f"{r.target} on {r.platform}: {r.text}" for r in leaks)
@@ -239,27 +271,29 @@ def sams2(e: CitedResults) -> Judgement:
     )
 
 
-def _cycles(e: CitedResults, target: str, core: str) -> int:
-    return e.cost(e.one(target, "dudect", platform=core)).cycles
+def _cycles(cited: CitedResults, target: str, core: str) -> int:
+    return cited.cost(cited.one(target, "dudect", platform=core)).cycles
 
 
-def saber_faster(core: str, e: CitedResults) -> Judgement:
-    ntt, toom = (_cycles(e, name, core) for name in ("saber-ntt", "saber-toom-cook"))
-    return _by(
+def saber_faster(core: str, cited: CitedResults) -> Judgement:
+    """Judge whether Saber's NTT takes fewer cycles than Toom-Cook on a core."""
+    ntt, toom = (_cycles(cited, name, core) for name in ("saber-ntt", "saber-toom-cook"))
+    return _judgement(
         ntt < toom,
         f"{ntt:,} modelled cycles against {toom:,} for Toom-Cook: a ratio of {toom / ntt:.2f}.",
     )
 
 
-def saber_price(e: CitedResults) -> Judgement:
+def saber_faster_without_leak(cited: CitedResults) -> Judgement:
+    """Judge whether Saber's NTT can beat Toom-Cook on the Cortex-M3 without a timing leak."""
     core = "cortex-m3"
     (leaks, evidence), (still, _) = (
-        _timing(e, name, core) for name in ("saber-ntt", "saber-ntt-m3")
+        _timing(cited, name, core) for name in ("saber-ntt", "saber-ntt-m3")
     )
     if not leaks:
         return "held", evidence
-    short, toom = (_cycles(e, name, core) for name in ("saber-ntt-m3", "saber-toom-cook"))
-    return _by(
+    short, toom = (_cycles(cited, name, core) for name in ("saber-ntt-m3", "saber-toom-cook"))
+    return _judgement(
         short < toom and not still,
         f"{evidence} Without long multiplications, "
         f"{'it still leaks' if still else 'no leak is found'}, "

@@ -1,4 +1,4 @@
-"""A baseline: findings that are accepted, each with a reason. docs/ci.md describes the file.
+"""Reads, applies and updates a baseline: a file of accepted findings, as in docs/ci.md.
 
 An entry names a line by its text and its function, so that it survives when the line moves.
 """
@@ -27,7 +27,7 @@ Key = tuple[str, Kind, str | None, str | None, str]
 
 
 class Entry(Table):
-    """An `[[accepted]]` table. A condition that is left out matches everything."""
+    """Holds one `[[accepted]]` table. A condition that is left out matches everything."""
 
     target: str = Field(description='the target\'s name, such as target = "my-ntt"')
     kind: Kind = Field(description='the finding\'s kind, such as kind = "branch"')
@@ -48,24 +48,27 @@ class Entry(Table):
     )
 
     def covers(self, result: Result) -> bool:
+        """Return whether a result meets the entry's conditions, such as check and platform."""
         allowed = ((getattr(self, key), getattr(result, key)) for key in _CONDITIONS)
         return all(choices is None or value in choices for choices, value in allowed)
 
     def admits(self, finding: Finding) -> bool:
-        """Return whether every secret and every caller of a finding on its line was reviewed."""
+        """Return whether the entry allows every secret and every caller of a finding."""
         secrets = self.secrets is None or {*finding.secrets} <= {*self.secrets}
-        reviewed = Counter(map(_unspaced, self.callers or ()))
-        callers = self.callers is None or Counter(map(_unspaced, _callers(finding))) <= reviewed
+        reviewed = Counter(map(_without_spaces, self.callers or ()))
+        callers = (
+            self.callers is None or Counter(map(_without_spaces, _callers(finding))) <= reviewed
+        )
         return secrets and callers
 
     @property
     def is_loose(self) -> bool:
-        """Whether it says nothing of secrets and callers, and so accepts any."""
+        """Return whether the entry lists neither secrets nor callers, and so accepts any."""
         return self.secrets is None and self.callers is None
 
 
-def _unspaced(text: str) -> str:
-    """Spaces do not count, so that a formatter changes nothing."""
+def _without_spaces(text: str) -> str:
+    """Return the text without white space, so that reformatted code still matches."""
     return "".join(text.split())
 
 
@@ -76,10 +79,12 @@ def _callers(finding: Finding) -> list[str]:
 
 
 def _key(target: str, place: Finding | Entry) -> Key:
-    return target, place.kind, place.file, place.function, _unspaced(place.source or "")
+    """Return what an entry and a finding must share to match. It has no line number."""
+    return target, place.kind, place.file, place.function, _without_spaces(place.source or "")
 
 
 def _lines(result: Result) -> dict[Key, set[int | None]]:
+    """Return the numbers of the lines on which a result has findings, by their key."""
     lines = defaultdict(set)
     for finding in result.findings:
         lines[_key(result.target, finding)].add(finding.line)
@@ -87,6 +92,8 @@ def _lines(result: Result) -> dict[Key, set[int | None]]:
 
 
 class Baseline(Table):
+    """Holds the entries of a baseline file, and matches findings against them."""
+
     format: Literal[1, 2] = Field(description="format = 2")
     accepted: list[Entry] = Field(default=[])
 
@@ -96,7 +103,8 @@ class Baseline(Table):
     def apply(self, result: Result) -> Result:
         """Return the result with the reason of each finding that is accepted.
 
-        If more lines with one text leak than are accepted, the new one cannot be told, so none is.
+        If more lines with the same text leak than the entry accepts, the new one cannot be told
+        from the others, so none of them is accepted.
         """
         lines = _lines(result)
 
@@ -108,7 +116,7 @@ class Baseline(Table):
         return Result(**result.model_dump(exclude={"findings"}), findings=findings)
 
     def matching(self, result: Result, finding: Finding, lines: int) -> list[Entry]:
-        """Return the entries that accept a finding, when so many lines with its text leak."""
+        """Return the entries that accept a finding, given that `lines` lines with its text leak."""
         entries = self._entries.get(_key(result.target, finding), ())
         return [e for e in entries if e.covers(result) and e.admits(finding) and e.lines >= lines]
 
@@ -122,19 +130,20 @@ class Baseline(Table):
         return [RunWarning(kind="baseline", text=text)] if loose else []
 
     def stale(self, results: Iterable[Result]) -> list[Stale]:
+        """Return the entries whose finding is absent from complete results that would show it."""
         by_target = defaultdict(list)
         for result in results:
             by_target[result.target].append((result, _lines(result)))
         found = []
         for entry in self.accepted:
             key = _key(entry.target, entry)
-            able = [
+            relevant = [
                 (result, lines)
                 for result, lines in by_target[entry.target]
                 if entry.covers(result) and _would_find(result.check, entry.kind)
             ]
-            whole = all(result.decided and not result.incomplete for result, _ in able)
-            if able and whole and all(key not in lines for _, lines in able):
+            complete = all(result.decided and not result.incomplete for result, _ in relevant)
+            if relevant and complete and all(key not in lines for _, lines in relevant):
                 found.append(
                     Stale(baseline=self._name, **entry.model_dump(include=set(Stale.model_fields)))
                 )
@@ -153,7 +162,7 @@ def load_baseline(path: Path) -> Baseline:
     return baseline
 
 
-def _reviewed(seen: list[tuple[Result, Finding, int]]) -> dict[str, Any]:
+def _entry_keys(seen: list[tuple[Result, Finding, int]]) -> dict[str, Any]:
     """Return the keys of an entry that accepts these findings of one line, and no more."""
     keys: dict[str, Any] = {}
     if (lines := max(count for _, _, count in seen)) > 1:
@@ -178,7 +187,10 @@ def accept_findings(run: Run, path: str | Path, reason: str) -> int:
 
 
 def update_baseline(run: Run, file: Path, reason: str) -> tuple[int, int]:
-    """As accept_findings, and return also how many entries were tightened to the run's findings."""
+    """Add a run's unexpected findings to a baseline, and tighten entries that accept too much.
+
+    Return the number of entries that were added, and the number that were tightened.
+    """
     if not reason.strip():
         raise InputError("the reason is empty: say why these findings are harmless")
     baseline = load_baseline(file) if file.exists() else None
@@ -202,24 +214,26 @@ def update_baseline(run: Run, file: Path, reason: str) -> tuple[int, int]:
         document.pop("accepted", None)
     entries = document.get("accepted", tomlkit.aot())
     for number, findings in loose.items():
-        tighter = _reviewed(findings)
+        tighter = _entry_keys(findings)
         for name in ("channel", "order", "secrets", "callers"):
             if name in tighter and name not in entries[number]:
                 entries[number][name] = tighter[name]
     for findings in new.values():
         result, finding, _ = findings[0]
         place = {key: text for key in _PLACE if (text := getattr(finding, key)) is not None}
-        entries.append({"target": result.target, **place, **_reviewed(findings), "reason": reason})
+        entries.append(
+            {"target": result.target, **place, **_entry_keys(findings), "reason": reason}
+        )
     if new or loose:
         document["format"] = 2
         document.setdefault("accepted", entries)
     if new or loose or not baseline:
-        _replace(file, tomlkit.dumps(document))
+        _replace_atomically(file, tomlkit.dumps(document))
     return len(new), len(loose)
 
 
-def _replace(file: Path, text: str) -> None:
-    """Write the file whole or not at all, so that a full disk loses no review."""
+def _replace_atomically(file: Path, text: str) -> None:
+    """Replace the file atomically, so that a full disk loses no entry."""
     target = file.resolve()
     with tempfile.TemporaryDirectory(dir=target.parent) as scratch:
         draft = Path(scratch, target.name)

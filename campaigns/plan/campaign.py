@@ -13,12 +13,12 @@ from leakbench.campaigns.plan import sweep
 from leakbench.campaigns.plan.baseline import Baseline, load_baseline
 from leakbench.campaigns.plan.job import Job, Selection, selection_type
 from leakbench.campaigns.plan.left_out import (
-    Planned,
+    PlannedRun,
     cells_left_out,
     left_out,
     notes_on,
     platforms_of,
-    refuse_idle_checks,
+    refuse_inapplicable_checks,
 )
 from leakbench.campaigns.plan.other_level import advisory_jobs
 from leakbench.campaigns.registry import checks_named, settings_types
@@ -35,23 +35,23 @@ from leakbench.tomlfile import Name, parse, read_toml, suggest
 _BUILT_IN = Path(__file__).resolve().parents[1] / "builtin"
 
 
-class _File(Selection):
-    """A campaign file. Its own keys are the defaults of its runs."""
+class _CampaignFile(Selection):
+    """Holds the top level of a campaign file, whose settings are the defaults of its runs."""
 
     name: Name | None = None
     report: About = About()
     claims: bool = False
 
 
-def _file_type(run: type[Selection]) -> type[_File]:
-    """Return the kind of file whose top and whose `runs` both have the keys of a run."""
+def _file_type(run: type[Selection]) -> type[_CampaignFile]:
+    """Return the model of a campaign file, whose top level and `runs` both have a run's keys."""
     runs: Any = GenericAlias(list, run), []
-    return create_model("File", __base__=with_keys_of(_File, settings_types()), runs=runs)
+    return create_model("File", __base__=with_keys_of(_CampaignFile, settings_types()), runs=runs)
 
 
 @dataclass(frozen=True)
 class Campaign:
-    """Jobs that are ready to run. `notes` says what was asked for and applies nowhere."""
+    """Holds the planned jobs of a campaign. `notes` says what was asked for and applies nowhere."""
 
     name: str
     seed: int
@@ -118,7 +118,7 @@ def campaign_from(
     source: str,
     directory: Path = Path(),
 ) -> Campaign:
-    """Return a campaign of one run. Errors blame `source`, and paths start at `directory`."""
+    """Return a campaign of one run. Errors name `source`, and paths start at `directory`."""
     names = [str(t) for t in ([targets] if isinstance(targets, str | Path) else targets)]
     settings = {key: str(v) if isinstance(v, Path) else v for key, v in settings.items()}
     return _plan(
@@ -141,12 +141,12 @@ def _with_paths(selection: Selection, directory: Path) -> Selection:
 def _plan(
     name: str, selections: list[Selection], directory: Path, shared: Sequence[str] = ()
 ) -> Campaign:
-    """Plan the runs. `shared` are the parameters that all are given, and that one must have."""
+    """Plan the jobs of all runs. Each `shared` parameter must belong to a target of some run."""
     selections = [_with_paths(selection, directory) for selection in selections]
     baselines: dict[str | None, Baseline] = {
         s.baseline: load_baseline(Path(s.baseline)) for s in selections if s.baseline
     }
-    runs: list[Planned] = []
+    runs: list[PlannedRun] = []
     unusable: dict[str, None] = {}
     for selection in selections:
         if not selection.targets:
@@ -159,7 +159,7 @@ def _plan(
         refuse_unknown([name for name in selection.parameters if name not in shared], manifests)
         found = _jobs(selection, manifests, baselines.get(selection.baseline), unusable)
         runs.append((selection, manifests, _sharing_budgets(list(found))))
-    refuse_idle_checks(runs)
+    refuse_inapplicable_checks(runs)
     refuse_unknown(shared, [manifest for _, manifests, _ in runs for manifest in manifests])
     jobs = [job for _, _, own in runs for job in own]
     _refuse_clashes(jobs)
@@ -187,7 +187,7 @@ def _jobs(
         for platform in (each for each in named if each.runs(manifest)):
             own = platform.settings_type.taken_from(selection)
             for compiler, opt in platform.toolchains(manifest, compilers, levels):
-                checks = _applying(selection, manifest, platform, own)
+                checks = _applicable_checks(selection, manifest, platform, own)
                 if checks and selection.sweep and (why := platform.why_unusable(compiler, opt)):
                     unusable[why] = None
                     continue
@@ -197,7 +197,7 @@ def _jobs(
                     )
 
 
-def _applying(
+def _applicable_checks(
     selection: Selection, manifest: Manifest, platform: Platform, own: PlatformSettings
 ) -> list[tuple[Check[Any], Settings]]:
     """Return the chosen checks that have something to test on a platform, with their settings."""
@@ -222,7 +222,7 @@ def _sharing_budgets(jobs: list[Job]) -> list[Job]:
 
 
 def _refuse_clashes(jobs: list[Job]) -> None:
-    """Two results with the same target, build, check, channel and order could not be told apart."""
+    """Refuse jobs whose results would have the same target, build, check, channel and order."""
     paths: dict[str, Path] = {}
     seen = set()
     for job in jobs:

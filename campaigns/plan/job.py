@@ -1,4 +1,4 @@
-"""Defines a run of a campaign as its file gives it, and the jobs that it is planned into."""
+"""Defines a campaign's `[[runs]]` table, and the jobs that are planned from it."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -25,6 +25,8 @@ def _known_check(name: str) -> str:
 
 
 def _spellings(name: str, known: Iterable[str]) -> list[str]:
+    """Return the known platforms that differ from `name` only in case, punctuation or "cortex"."""
+
     def plain(text: str) -> str:
         return "".join(filter(str.isalnum, text.lower())).removeprefix("cortex")
 
@@ -32,7 +34,10 @@ def _spellings(name: str, known: Iterable[str]) -> list[str]:
 
 
 def _known_platform(name: str) -> str:
-    """A near name is another core, with other timing, so only another spelling is suggested."""
+    """Return a platform's name, or raise ValueError if there is no such platform.
+
+    A similar name is another core, with other timing, so only another spelling is suggested.
+    """
     if name in PLATFORMS:
         return name
     if same := _spellings(name, PLATFORMS):
@@ -44,7 +49,10 @@ def _known_platform(name: str) -> str:
 
 
 class Selection(SeededSettings):
-    """A `[[runs]]` table, which says what to test. `selection_type` adds the keys that say how."""
+    """Holds a `[[runs]]` table: which targets, checks, platforms, compilers and levels to test.
+
+    `selection_type` adds the settings of the checks and platforms.
+    """
 
     targets: Choices[str] | None = None
     checks: Choices[Annotated[str, AfterValidator(_known_check)]] | None = None
@@ -76,19 +84,19 @@ class Selection(SeededSettings):
 
     @property
     def groups(self) -> set[str | None]:
-        """The groups of settings that its checks and platforms use."""
+        """Return the groups of settings that the run's checks and platforms use."""
         checks = {check.settings_type.group for check in checks_named(self.checks)}
         return checks | {PLATFORMS[name].settings_type.group for name in self.platforms}
 
 
 def selection_type() -> type[Selection]:
-    """Return the kind of table that has the settings of every check and platform too."""
+    """Return a subclass of Selection that also has the settings of every check and platform."""
     return with_keys_of(Selection, settings_types())
 
 
 @dataclass(frozen=True, eq=False)
 class Job:
-    """One check of one build. An `advisory` one gives warnings, and no results."""
+    """Describes one check of one build. An `advisory` job gives warnings, and no results."""
 
     manifest: Manifest
     platform: Platform
@@ -107,12 +115,14 @@ class Job:
 
     @property
     def cell(self) -> Cell:
+        """Return the target, platform, compiler, level and check that identify its results."""
         target, platform, compiler, opt = self.build_key
         check = self.check.name
         return Cell(target=target, platform=platform, compiler=compiler, opt=opt, check=check)
 
     @property
     def slots(self) -> list[Slot]:
+        """Return the channel, order and subject of each result that the job will give."""
         return self.check.slots(self.settings)
 
     @property

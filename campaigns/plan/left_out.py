@@ -1,4 +1,4 @@
-"""Says what a campaign asked for, or could be thought to cover, and does not check."""
+"""Reports what a campaign asked for, or could be thought to cover, but does not check."""
 
 from collections.abc import Iterator, Sequence
 
@@ -10,10 +10,11 @@ from leakbench.targets.manifests.manifest import Manifest
 from leakbench.targets.platforms import PLATFORMS
 
 # A run of a campaign: its selection, its targets and its jobs.
-Planned = tuple[Selection, list[Manifest], list[Job]]
+PlannedRun = tuple[Selection, list[Manifest], list[Job]]
 
 
 def left_out(text: str, target: str | None = None) -> RunWarning:
+    """Return a warning that something is not checked."""
     return RunWarning(kind="left-out", text=f"{text}.", target=target)
 
 
@@ -31,23 +32,24 @@ def _default_checks() -> list[str]:
     return [*dict.fromkeys(check.name for check in checks_named(None))]
 
 
-def refuse_idle_checks(runs: Sequence[Planned]) -> None:
+def refuse_inapplicable_checks(runs: Sequence[PlannedRun]) -> None:
     """Refuse a campaign in which a check that is named runs nowhere, or in which nothing does."""
     running = {job.check.name for _, _, jobs in runs for job in jobs}
     for selection, manifests, _ in runs:
-        idle = [name for name in selection.checks or () if name not in running]
-        if idle or not running:
+        inapplicable = [name for name in selection.checks or () if name not in running]
+        if inapplicable or not running:
             where = "; ".join(
                 f"{name} runs on {', '.join(_platforms_for(name))}"
-                for name in idle[:1] or _default_checks()
+                for name in inapplicable[:1] or _default_checks()
             )
             platforms = dict.fromkeys(p for m in manifests for p in platforms_of(selection, m))
+            named = inapplicable[0] if inapplicable else "the default checks"
             raise InputError(
-                f"nothing to run for {idle[0] if idle else 'the default checks'}, with the "
-                f"platforms {', '.join(platforms)} and the compilers "
-                f"{', '.join(selection.compilers)}: {where}. A platform also needs a compiler that "
-                "builds for it, and a manifest whose `platforms` allow it. A board has only the "
-                "channel power. `analyze` runs the studies on its store, or on a design's"
+                f"nothing to run for {named}, with the platforms {', '.join(platforms)} and the "
+                f"compilers {', '.join(selection.compilers)}: {where}. A platform also needs a "
+                "compiler that builds for it, and a manifest whose `platforms` allow it. A board "
+                "has only the channel power. `analyze` runs the studies on its store, or on a "
+                "design's"
             )
 
 
@@ -83,7 +85,7 @@ def notes_on(selection: Selection, manifests: list[Manifest], jobs: list[Job]) -
 def cells_left_out(
     selection: Selection, manifests: list[Manifest], jobs: list[Job]
 ) -> Iterator[RunWarning]:
-    """Yield a warning for each target that a platform's checks were not run on."""
+    """Yield a warning for each target that is not checked on some of the run's platforms."""
     wanted = {
         name for check in selection.checks or _default_checks() for name in _platforms_for(check)
     }

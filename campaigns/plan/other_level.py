@@ -1,4 +1,4 @@
-"""The further level that ctgrind and taint try when none is named, and its warnings.
+"""Plans the extra build at Oz that ctgrind and taint check when no level is named.
 
 A compiler that builds for size turns more constant divisors into divisions, and more masks into
 jumps. Its findings are warnings, so that a gate on the default level keeps its status.
@@ -14,37 +14,37 @@ LEVEL: Level = "Oz"
 
 
 def advisory_jobs(jobs: list[Job]) -> list[Job]:
-    """Return a job at the further level for each that has the default level and no such twin."""
+    """Return a copy at Oz of each job at the default level, unless that is planned already."""
     planned = {job.cell for job in jobs}
-    further = (
+    extra = (
         replace(job, opt=LEVEL, advisory=True)
         for job in jobs
         if job.check.tries_other_level and job.manifest.is_compiled
         if not (job.selection.names_levels or job.selection.sweep)
     )
-    return [job for job in further if job.cell not in planned]
+    return [job for job in extra if job.cell not in planned]
 
 
 def _line(finding: Finding) -> object:
     return finding.kind, finding.file, finding.line, finding.function
 
 
-def warning_of(further: Result, own: Result) -> RunWarning | None:
-    """Return what a result at the further level adds to that at the default level, if anything."""
-    where = f"{further.check} on {further.platform}, {further.compiler}"
-    command = shlex.join(further.command)
-    known = {_line(finding) for finding in own.findings}
-    findings = [f for f in further.findings if _line(f) not in known and not f.accepted]
-    if findings and (own.verdict != "leak" or own.expected.verdict == "no-leak-found"):
+def warning_of(extra: Result, default: Result) -> RunWarning | None:
+    """Return a warning of what the result at Oz adds to that at the default level, if anything."""
+    where = f"{extra.check} on {extra.platform}, {extra.compiler}"
+    command = shlex.join(extra.command)
+    known = {_line(finding) for finding in default.findings}
+    findings = [f for f in extra.findings if _line(f) not in known and not f.accepted]
+    if findings and (default.verdict != "leak" or default.expected.verdict == "no-leak-found"):
         first, more = findings[0], len(findings) - 1
         text = (
-            f"{further.target} leaks when built at {further.opt} ({where}): {first.kind} in {first}"
+            f"{extra.target} leaks when built at {extra.opt} ({where}): {first.kind} in {first}"
             + (f", and {counted(more, 'more finding')}" if more else "")
             + f". To see it as a result, run: {command}"
         )
-    elif own.verdict == "no-leak-found" and not further.decided:
+    elif default.verdict == "no-leak-found" and not extra.decided:
         text = (
-            f"{further.target} could not be checked at {further.opt} ({where}). "
+            f"{extra.target} could not be checked at {extra.opt} ({where}). "
             f"To see why, run: {command}"
         )
     else:
@@ -52,7 +52,7 @@ def warning_of(further: Result, own: Result) -> RunWarning | None:
     return RunWarning(
         kind="other-level",
         text=text,
-        target=further.target,
+        target=extra.target,
         findings=findings,
-        command=further.command,
+        command=extra.command,
     )

@@ -1,4 +1,4 @@
-"""The compilers and levels of `--sweep`, and which of its builds have the same code."""
+"""Chooses the compilers and levels of `--sweep`, and finds builds that have the same code."""
 
 import os
 import re
@@ -40,6 +40,7 @@ def compilers_of(selection: Selection) -> list[Compiler]:
 
 
 def levels_of(selection: Selection) -> list[Level]:
+    """Return the optimisation levels of a run; in a sweep that names none, all of them."""
     return [*get_args(Level)] if selection.sweep and not selection.names_levels else selection.opts
 
 

@@ -1,1 +1,1 @@
-"""The checks that say what leaks, how much, and whether it can be used."""
+"""Implements the studies: checks that say what leaks, how much, and whether it can be exploited."""

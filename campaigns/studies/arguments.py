@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from leakbench.campaigns.studies.evidence import Array
+from leakbench.campaigns.studies.calls import Array
 from leakbench.targets.inputs import RETURN, Frames
 from leakbench.targets.manifests.arguments import Argument
 from leakbench.targets.manifests.manifest import Manifest
@@ -10,12 +10,15 @@ from leakbench.targets.manifests.manifest import Manifest
 
 def with_fresh_public_buffers(manifest: Manifest) -> Manifest:
     """Return the manifest, with fresh contents in each call for public buffers without a value."""
-    args = [a.model_copy(update={"vary": "always"}) if _is_free(a) else a for a in manifest.args]
+    args = [
+        a.model_copy(update={"vary": "always"}) if _is_unconstrained(a) else a
+        for a in manifest.args
+    ]
     return manifest.model_copy(update={"args": args})
 
 
-def _is_free(argument: Argument) -> bool:
-    """Whether a public value may be anything: a buffer, for which the manifest gives none."""
+def _is_unconstrained(argument: Argument) -> bool:
+    """Return whether an argument is a public buffer whose contents the manifest leaves open."""
     return (
         argument.role == "public"
         and bool(argument.count)
@@ -24,7 +27,7 @@ def _is_free(argument: Argument) -> bool:
 
 
 def unshared(argument: Argument | None, frames: Frames) -> Array:
-    """Return an argument with its shares put together, or with None the return value."""
+    """Return an argument's values with their shares recombined; for None, the return values."""
     if argument is None:
         return frames[RETURN][:, None]
     shares: Array = frames[argument.name].reshape(len(frames), argument.shares, -1)

@@ -1,4 +1,4 @@
-"""The study `bivariate`: do the classes differ in two samples taken together?"""
+"""Implements `bivariate`, a second-order t-test on the centred products of pairs of samples."""
 
 from typing import Annotated
 
@@ -11,7 +11,7 @@ from leakbench.analysis.moments import Floats
 from leakbench.analysis.sequence import detectable_effect
 from leakbench.analysis.significance import FEWEST
 from leakbench.campaigns.studies import verdicts
-from leakbench.campaigns.studies.evidence import Calls, Evidence, Traces
+from leakbench.campaigns.studies.calls import Calls, CallSource, Traces
 from leakbench.campaigns.studies.settings import StudySettings
 from leakbench.campaigns.studies.study import StudyCheck
 from leakbench.campaigns.tvla.assessment import Peak
@@ -24,9 +24,9 @@ from leakbench.subjects import Span, span_of
 from leakbench.targets.toolchain.places import blamed
 from leakbench.verdicts import worst
 
-_PILOT, _AROUND = 512, 128
-_WHOLE = 1024  # samples: a trace this short is both windows
-_CELLS = 128  # of the heat map, each way
+_PILOT_CALLS, _WINDOW_SAMPLES = 512, 128
+_ALL_PAIRS_WIDTH = 1024  # samples: a trace this short is both windows
+_HEAT_MAP_CELLS = 128  # along each axis
 _MOST_FINDINGS, _PAIRS_SEARCHED = 16, 4096
 
 
@@ -35,6 +35,8 @@ class BivariateSettings(StudySettings):
 
 
 class BivariateStudy(StudyCheck[BivariateSettings]):
+    """Tests whether the fixed and the random class differ in two samples taken together."""
+
     name = "bivariate"
     settings_type = BivariateSettings
     metrics_type = BivariateMetrics
@@ -43,15 +45,15 @@ class BivariateStudy(StudyCheck[BivariateSettings]):
     def slots(self, settings: BivariateSettings) -> list[Slot]:
         return [Slot(channel, 2) for channel in verdicts.channels_of(settings)]
 
-    def study(self, evidence: Evidence, settings: BivariateSettings) -> list[Outcome]:
-        cases, channels = evidence.calls("classes"), verdicts.channels_of(settings)
+    def study(self, call_source: CallSource, settings: BivariateSettings) -> list[Outcome]:
+        cases, channels = call_source.calls("classes"), verdicts.channels_of(settings)
         by_case = []
         for calls in cases:
-            (labels, even), traces = calls.classes(), calls.traces(by_visit=True)
-            windows = _windows(evidence, traces, settings)
+            (labels, balanced), traces = calls.classes(), calls.traces(by_visit=True)
+            windows = _windows(call_source, traces, settings)
             first, second = (slice(window.start, window.stop) for window in windows)
             tests = {channel: BivariateTest() for channel in channels}
-            for rows, block in traces.blocks(channels, even):
+            for rows, block in traces.blocks(channels, balanced):
                 for channel, test in tests.items():
                     test.update(block[channel][:, first], block[channel][:, second], labels[rows])
             alpha = settings.alpha / len(cases)
@@ -61,18 +63,21 @@ class BivariateStudy(StudyCheck[BivariateSettings]):
         return [worst(each) for each in zip(*by_case, strict=True)]
 
 
-def _windows(evidence: Evidence, traces: Traces, settings: BivariateSettings) -> list[range]:
-    whole = range(traces.start, traces.start + traces.width)
+def _windows(call_source: CallSource, traces: Traces, settings: BivariateSettings) -> list[range]:
+    """Return the two ranges of samples to pair: those given, all, or those around two shares."""
+    available = range(traces.start, traces.start + traces.width)
     if settings.windows:
         spans = [span_of(text) for text in settings.windows]
-        if any(span.start < whole.start or span.stop > whole.stop for span in spans):
-            raise InputError(f"`windows` must lie within the samples {whole.start}:{whole.stop}")
+        if any(span.start < available.start or span.stop > available.stop for span in spans):
+            raise InputError(
+                f"`windows` must lie within the samples {available.start}:{available.stop}"
+            )
         if (pairs := len(spans[0]) * len(spans[1])) > MOST_PAIRS:
             raise InputError(f"`windows` make {pairs:,} pairs, and the limit is {MOST_PAIRS:,}")
-        return [range(span.start - whole.start, span.stop - whole.start) for span in spans]
-    if traces.width <= _WHOLE:
+        return [range(span.start - available.start, span.stop - available.start) for span in spans]
+    if traces.width <= _ALL_PAIRS_WIDTH:
         return [range(traces.width)] * 2
-    pilot = evidence.pilot("classes", _PILOT) if evidence.tunable else None
+    pilot = call_source.pilot("classes", _PILOT_CALLS) if call_source.can_acquire else None
     if not pilot or len(shares := pilot.shares()) < 2:
         raise InputError(
             f"the traces have {traces.width:,} samples, too many for every pair: choose two "
@@ -83,8 +88,11 @@ def _windows(evidence: Evidence, traces: Traces, settings: BivariateSettings) ->
     sums = Sums(2, np.zeros(own.width))
     for rows, block in own.blocks(["data"]):
         sums.add(block["data"], weights[:, rows].__getitem__)
-    peaks = np.abs(sums.r[:, : traces.width]).argmax(axis=1) - _AROUND // 2
-    return [range(at, at + _AROUND) for at in peaks.clip(0, traces.width - _AROUND).tolist()]
+    peaks = np.abs(sums.r[:, : traces.width]).argmax(axis=1) - _WINDOW_SAMPLES // 2
+    return [
+        range(at, at + _WINDOW_SAMPLES)
+        for at in peaks.clip(0, traces.width - _WINDOW_SAMPLES).tolist()
+    ]
 
 
 def _outcome(
@@ -116,21 +124,23 @@ def _outcome(
         "pairs": t.size,
         "leaking_pairs": len(found.leaking),
     }
-    charts, made = [_heat_map(t, windows, traces.start, limit)], verdicts.noun(calls, total, slot)
+    charts = [_heat_map(t, windows, traces.start, limit)]
+    amount = verdicts.counted_calls(calls, total, slot)
     among = f"{counted(t.size, 'pair')} from the samples {named[0]} and {named[1]}"
     if found.leaking.size:
-        summary = f"Leak in {made}: {len(found.leaking):,} of {among} differ ({peak})."
+        summary = f"Leak in {amount}: {len(found.leaking):,} of {among} differ ({peak})."
         findings = _findings(traces, t, windows, limit)
         summary += _both_lines(findings[0])
         return verdicts.leak(calls, slot, summary, metrics, findings=findings, charts=charts)
     metrics["detectable_effect"] = effect = detectable_effect(limit, test.counts)
-    summary = f"No leak found in {made}, in {among} ({peak}). Other pairs were not tested."
-    return verdicts.clean(
+    summary = f"No leak found in {amount}, in {among} ({peak}). Other pairs were not tested."
+    return verdicts.no_leak_found(
         calls, slot, summary, metrics, gap(effect, "a pair's product"), charts=charts
     )
 
 
 def _both_lines(finding: Finding) -> str:
+    """Return a sentence that names the source lines of both samples of a finding."""
     if not finding.partner:
         return ""
     first, second = blamed(finding.stack), blamed(finding.partner.stack)
@@ -143,8 +153,8 @@ def _both_lines(finding: Finding) -> str:
 
 
 def _heat_map(t: Floats, windows: list[range], start: int, limit: float) -> Chart:
-    """Each cell has the largest |t| of its pairs."""
-    edges = [np.arange(0, len(window), -(-len(window) // _CELLS)) for window in windows]
+    """Return a chart of |t| over the two windows, with the largest of its pairs in each cell."""
+    edges = [np.arange(0, len(window), -(-len(window) // _HEAT_MAP_CELLS)) for window in windows]
     cells = np.maximum.reduceat(np.maximum.reduceat(np.abs(t), edges[0]), edges[1], axis=1)
     y, x = ((start + w.start + at).tolist() for w, at in zip(windows, edges, strict=True))
     heat = HeatMap(x=x, y=y, z=cells.round(1).tolist(), label="|t|", threshold=limit)
@@ -157,6 +167,7 @@ def _heat_map(t: Floats, windows: list[range], start: int, limit: float) -> Char
 
 
 def _findings(traces: Traces, t: Floats, windows: list[range], limit: float) -> list[Finding]:
+    """Return a finding for each pair of source lines that leaks, the strongest first."""
     sizes = np.abs(t).ravel()
     findings: dict[object, Finding] = {}
     for pair in np.argsort(-sizes, kind="stable")[

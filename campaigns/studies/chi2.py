@@ -1,4 +1,4 @@
-"""The study `chi2`: do the fixed and the random class differ in any way, sample by sample?"""
+"""Implements `chi2`, Pearson's χ² test of each sample."""
 
 import numpy as np
 
@@ -7,7 +7,7 @@ from leakbench.analysis.sequence import POWER
 from leakbench.analysis.significance import FEWEST
 from leakbench.analysis.thinning import thin
 from leakbench.campaigns.studies import verdicts
-from leakbench.campaigns.studies.evidence import Calls, Evidence, Traces
+from leakbench.campaigns.studies.calls import Calls, CallSource, Traces
 from leakbench.campaigns.studies.settings import StudySettings
 from leakbench.campaigns.studies.study import StudyCheck
 from leakbench.figures import Chart, Curve
@@ -17,6 +17,8 @@ from leakbench.verdicts import worst
 
 
 class Chi2Study(StudyCheck[StudySettings]):
+    """Tests whether the histograms of the fixed and the random class differ at any sample."""
+
     name = "chi2"
     settings_type = StudySettings
     metrics_type = Chi2Metrics
@@ -25,18 +27,19 @@ class Chi2Study(StudyCheck[StudySettings]):
     def slots(self, settings: StudySettings) -> list[Slot]:
         return [Slot(channel) for channel in verdicts.channels_of(settings, every=True)]
 
-    def study(self, evidence: Evidence, settings: StudySettings) -> list[Outcome]:
-        cases, channels = evidence.calls("classes"), verdicts.channels_of(settings, every=True)
+    def study(self, call_source: CallSource, settings: StudySettings) -> list[Outcome]:
+        cases, channels = call_source.calls("classes"), verdicts.channels_of(settings, every=True)
         by_case = []
         for calls in cases:
-            (labels, even), traces = calls.classes(), calls.traces(by_visit=True)
+            (labels, balanced), traces = calls.classes(), calls.traces(by_visit=True)
             tests = {channel: ChiSquared() for channel in channels}
-            for rows, block in traces.blocks(channels, even):
+            for rows, block in traces.blocks(channels, balanced):
                 for channel, test in tests.items():
                     test.update(block[channel], labels[rows])
             alpha = settings.alpha / len(cases) / 2
             others = {
-                c: verdicts.outline_leaks(traces, c, even, labels[even], alpha) for c in channels
+                c: verdicts.call_feature_leaks(traces, c, balanced, labels[balanced], alpha)
+                for c in channels
             }
             by_case.append(
                 [
@@ -70,23 +73,21 @@ def _outcome(
         Curve(name="threshold", x=x, y=limits[shown].round(1).tolist(), limit=True),
     ]
     charts = [Chart(title="χ² of each sample", x_label="sample", y_label="χ²", curves=curves)]
-    made, largest = (
-        verdicts.noun(calls, total, slot),
-        f"largest χ² {size:,.1f}, threshold {limit:.1f}",
-    )
+    amount = verdicts.counted_calls(calls, total, slot)
+    largest = f"largest χ² {size:,.1f}, threshold {limit:.1f}"
     if found.leaking.size and slot.channel:
         detail = "Whether this runs, or what it handles, is spread differently in the two classes."
         findings = verdicts.findings_at(traces, slot.channel, found.leaking, found.t, detail)
         differ = f"{len(found.leaking):,} of {counted(traces.width, 'sample')} differ"
-        summary = f"Leak in {made}: the histograms of {differ} ({largest})."
+        summary = f"Leak in {amount}: the histograms of {differ} ({largest})."
         return verdicts.leak(calls, slot, summary, metrics, findings=findings, charts=charts)
     if others:
-        summary = f"Leak in {made}, between the classes. {others[0].detail}"
+        summary = f"Leak in {amount}, between the classes. {others[0].detail}"
         return verdicts.leak(calls, slot, summary, metrics, findings=others, charts=charts)
     widest = int(found.threshold.argmax())
     shift = chndtrinc(found.threshold[widest], max(test.freedom[widest], 1), 1 - POWER)
     metrics["detectable_effect"] = effect = float(np.sqrt(shift / total))
     caught = f"histograms that differ by Cohen's w = {effect:.2g}"
-    return verdicts.clean(
-        calls, slot, f"No leak found in {made} ({largest}).", metrics, caught, charts=charts
+    return verdicts.no_leak_found(
+        calls, slot, f"No leak found in {amount} ({largest}).", metrics, caught, charts=charts
     )

@@ -1,4 +1,4 @@
-"""The study `cpa`: can a held secret be recovered by correlation with a model?"""
+"""Implements `cpa`, correlation power analysis."""
 
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
@@ -27,7 +27,7 @@ from leakbench.analysis.moments import Counts, Floats
 from leakbench.analysis.sequence import POWER, checkpoints
 from leakbench.analysis.significance import sign_sum_limit
 from leakbench.campaigns.studies import verdicts
-from leakbench.campaigns.studies.evidence import Array, Calls, Evidence, Key, Traces
+from leakbench.campaigns.studies.calls import Array, Calls, CallSource, Key, Traces
 from leakbench.campaigns.studies.models import file_of, load_model
 from leakbench.campaigns.studies.settings import StudySettings
 from leakbench.campaigns.studies.study import StudyCheck
@@ -40,8 +40,8 @@ from leakbench.targets.toolchain.build import Platform
 from leakbench.tomlfile import Name
 
 MOST_GUESSES = 1 << 16
-_PILOT, _BLOCKS_AT_ONCE = 512, 3
-_POINTS = 2  # for each element
+_PILOT_CALLS, _BLOCKS_AT_ONCE = 512, 3
+_POINTS_OF_INTEREST = 2  # for each element
 _WORKERS = 2
 
 
@@ -59,19 +59,21 @@ class CpaSettings(StudySettings):
 
 
 class CpaStudy(StudyCheck[CpaSettings]):
+    """Tries to recover a fixed secret by correlating traces with a leakage model."""
+
     name = "cpa"
     settings_type = CpaSettings
     metrics_type = CpaMetrics
 
     def is_portable(self, settings: CpaSettings, platform: Platform) -> bool:
-        """The user's own model may import or open anything on this machine."""
+        """Return whether a worker may run it. A user's model may need any file of this machine."""
         return platform.portable and ".py:" not in (settings.model or "")
 
     def slots(self, settings: CpaSettings) -> list[Slot]:
         return [Slot(channel) for channel in verdicts.channels_of(settings)]
 
-    def study(self, evidence: Evidence, settings: CpaSettings) -> list[Outcome]:
-        (calls,), model = evidence.calls("held"), load_model(settings.model)
+    def study(self, call_source: CallSource, settings: CpaSettings) -> list[Outcome]:
+        (calls,), model = call_source.calls("held"), load_model(settings.model)
         key = calls.key(settings.secret)
         low, high = settings.guesses or key.guesses or (0, -1)
         if not 1 < high - low + 1 <= MOST_GUESSES:
@@ -92,10 +94,12 @@ class CpaStudy(StudyCheck[CpaSettings]):
                 outcomes.append(verdicts.too_few(calls, Slot(channel), calls.count, {}))
                 continue
             traces = calls.traces(by_visit=False)
-            profile = _profile(evidence, channel, model, settings) if evidence.tunable else None
+            profile = (
+                _profile(call_source, channel, model, settings) if call_source.can_acquire else None
+            )
             attack = _attack(calls, traces, channel, key, model, guesses, profile, settings.alpha)
             tests = (
-                max(len(guesses) * _POINTS, traces.width)
+                max(len(guesses) * _POINTS_OF_INTEREST, traces.width)
                 if profile
                 else len(guesses) * traces.width
             )
@@ -107,19 +111,24 @@ class CpaStudy(StudyCheck[CpaSettings]):
 
 @dataclass(frozen=True)
 class _Profile:
-    """By element: its own samples, the best |r| there, and whether chance could not give that."""
+    """Holds the points of interest of each element of the secret.
+
+    `r` is the largest |correlation| at those points, and `fits` says whether it is significant.
+    """
 
     points: Counts
     r: Floats
     fits: Mask
 
 
-def _profile(evidence: Evidence, channel: Channel, model: Model, settings: CpaSettings) -> _Profile:
-    """Find the samples that fit the model best, in as many calls again, with other keys.
+def _profile(
+    call_source: CallSource, channel: Channel, model: Model, settings: CpaSettings
+) -> _Profile:
+    """Find the samples that fit the model best, in as many further calls with other keys.
 
-    Elsewhere, a public input's own leakage makes a guess such as 0 or 1 win.
+    At other samples, a public input's own leakage makes a guess such as 0 or 1 win.
     """
-    pilot = evidence.pilot("held", max(settings.traces, _PILOT))
+    pilot = call_source.pilot("held", max(settings.traces, _PILOT_CALLS))
     key, traces = pilot.key(settings.secret), pilot.traces(by_visit=False)
     assert key.truth is not None
     if key.parts * traces.width > MOST_CELLS:
@@ -137,7 +146,7 @@ def _profile(evidence: Evidence, channel: Channel, model: Model, settings: CpaSe
         sums.add(np.concatenate([block[channel] for _, block in some]), predicted.__getitem__)
     sizes = sums.r
     np.abs(sizes, out=sizes)
-    points = np.stack([np.argsort(-row, kind="stable")[:_POINTS] for row in sizes])
+    points = np.stack([np.argsort(-row, kind="stable")[:_POINTS_OF_INTEREST] for row in sizes])
     limit = sign_sum_limit(settings.alpha / 2, sizes.size) / np.sqrt(pilot.count)
     return _Profile(points, sizes.max(axis=1), sizes.max(axis=1) > limit)
 
@@ -152,6 +161,7 @@ def _attack(
     profile: _Profile | None,
     alpha: float,
 ) -> Attack:
+    """Attack each element of the secret, at its points of interest or else at every sample."""
     stops = checkpoints(calls.count, FEWEST)
 
     def attack(part: int, blocks: Iterable[Array], usual: float = 0) -> Part:
@@ -161,10 +171,10 @@ def _attack(
         )
 
     if not profile:
-        whole = (
+        all_samples = (
             (block[channel] for _, block in traces.blocks([channel])) for _ in range(key.parts)
         )
-        return Attack(stops, [attack(part, blocks) for part, blocks in enumerate(whole)])
+        return Attack(stops, [attack(part, blocks) for part, blocks in enumerate(all_samples)])
     own = np.concatenate(
         [block[channel][:, profile.points] for _, block in traces.blocks([channel])]
     )
@@ -181,7 +191,8 @@ def _attack(
         return Attack(stops, [*pool.map(at_its_points, range(key.parts))])
 
 
-def _ranks(attack: Attack, guesses: int) -> Chart:
+def _rank_chart(attack: Attack, guesses: int) -> Chart:
+    """Return a chart of the true value's rank against the number of traces."""
     ranks, x = np.array([part.ranks for part in attack.parts]), [*map(float, attack.traces)]
     curves = [
         Curve(name="worst element", x=x, y=ranks.max(axis=0).tolist()),
@@ -206,27 +217,32 @@ def _outcome(
 ) -> Outcome:
     from scipy.special import bdtrc
 
-    slot, made = Slot(channel), verdicts.noun(calls, calls.count, Slot(channel))
-    elements, sure = counted(key.parts, "element"), sum(part.significant for part in attack.parts)
+    slot, amount = Slot(channel), verdicts.counted_calls(calls, calls.count, Slot(channel))
+    elements = counted(key.parts, "element")
+    significant_parts = sum(part.significant for part in attack.parts)
     metrics: Metrics = {"traces": calls.count, "parts": key.parts, "guesses": len(guesses)}
-    metrics |= {"significant_parts": sure, "max_r": max(abs(part.r) for part in attack.parts)}
+    metrics |= {
+        "significant_parts": significant_parts,
+        "max_r": max(abs(part.r) for part in attack.parts),
+    }
     if key.truth is None:
         reason = (
-            f"In {made}, the best guess stands out for {sure:,} of {elements}. The file has no key "
-            "to score them by: `recovered` has them, to try."
+            f"In {amount}, the best guess stands out for {significant_parts:,} of {elements}. "
+            "The file has no key to score them by: `recovered` has them, to try."
         )
-        return verdicts.undecided(calls, slot, reason, metrics, recovered=attack.secret)
+        return verdicts.inconclusive(calls, slot, reason, metrics, recovered=attack.secret)
     right = [part for part in attack.parts if part.ranks[-1] == 1]
     metrics |= {"recovered_parts": len(right), "traces_to_recovery": attack.traces_to_recovery}
-    more = {"charts": [_ranks(attack, len(guesses))], "recovered": attack.secret}
-    told = f"correlation recovers {len(right):,} of the {elements} of {key.name}"
+    more = {"charts": [_rank_chart(attack, len(guesses))], "recovered": attack.secret}
+    statement = f"correlation recovers {len(right):,} of the {elements} of {key.name}"
     # A guess that wins whatever the key is right as often as it fits the other elements.
     same = np.equal.outer(key.truth[0], attack.secret)
-    luck = (same.sum() - same.trace()) / max(same.size - key.parts, 1)
+    chance_rate = (same.sum() - same.trace()) / max(same.size - key.parts, 1)
     unlikely = (
-        bool(right) and bdtrc(len(right) - 1, key.parts, max(1 / len(guesses), luck)) < alpha / 2
+        bool(right)
+        and bdtrc(len(right) - 1, key.parts, max(1 / len(guesses), chance_rate)) < alpha / 2
     )
-    if unlikely or (len(right) == sure == key.parts and luck < 1):
+    if unlikely or (len(right) == significant_parts == key.parts and chance_rate < 1):
         sizes = np.zeros(traces.width)
         np.maximum.at(sizes, [part.sample for part in right], [abs(part.r) for part in right])
         detail = f"What is handled here gives elements of {key.name} away."
@@ -237,17 +253,22 @@ def _outcome(
             else ""
         )
         return verdicts.leak(
-            calls, slot, f"Leak in {made}: {told}{enough}.", metrics, findings=findings, **more
+            calls,
+            slot,
+            f"Leak in {amount}: {statement}{enough}.",
+            metrics,
+            findings=findings,
+            **more,
         )
-    if sure:
+    if significant_parts:
         reason = (
-            f"In {made}, {told}, which chance allows. Yet a guess stands out for {sure:,}: "
-            "a public "
-            "input may leak in those samples, or the model may be nearly right."
+            f"In {amount}, {statement}, which chance allows. Yet a guess stands out for "
+            f"{significant_parts:,}: a public input may leak in those samples, or the model may be "
+            "nearly right."
         )
-        return verdicts.undecided(calls, slot, reason, metrics, **more)
+        return verdicts.inconclusive(calls, slot, reason, metrics, **more)
     if key.truth.min() < guesses[0] or key.truth.max() > guesses[-1]:
-        return verdicts.undecided(
+        return verdicts.inconclusive(
             calls, slot, f"`guesses` leaves out values that {key.name} has.", metrics, **more
         )
     limit = sign_sum_limit(alpha / 2 / key.parts, tests) + NormalDist().inv_cdf(POWER)
@@ -257,12 +278,12 @@ def _outcome(
             "or the traces do not vary: "
             "vary a public input."
         )
-        return verdicts.undecided(calls, slot, reason, metrics)
+        return verdicts.inconclusive(calls, slot, reason, metrics)
     if (effect := float(limit / np.sqrt(calls.count))) >= 1:
-        reason = f"In {made}, {told}. So few traces cannot rule a leak out: take more."
-        return verdicts.undecided(calls, slot, reason, metrics, **more)
-    summary = f"No leak found in {made}, with this model: {told}, which chance allows."
+        reason = f"In {amount}, {statement}. So few traces cannot rule a leak out: take more."
+        return verdicts.inconclusive(calls, slot, reason, metrics, **more)
+    summary = f"No leak found in {amount}, with this model: {statement}, which chance allows."
     caught = f"a correlation of {effect:.2g} with the model"
-    return verdicts.clean(
+    return verdicts.no_leak_found(
         calls, slot, summary, metrics | {"detectable_effect": effect}, caught, **more
     )

@@ -1,4 +1,4 @@
-"""A study's calls, in the emulator."""
+"""Makes the calls of a study in the emulator."""
 
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
@@ -12,17 +12,17 @@ from numpy.typing import NDArray
 from leakbench.analysis.grouping import Mask
 from leakbench.analysis.moments import Counts
 from leakbench.campaigns.studies.arguments import unshared, with_fresh_public_buffers
-from leakbench.campaigns.studies.columns import Columns
-from leakbench.campaigns.studies.evidence import (
+from leakbench.campaigns.studies.calls import (
     BLOCK_SAMPLES,
     MOST_CALLS,
     OUTPUT,
     Array,
-    Draw,
+    InputMode,
     Key,
     Notes,
     Site,
 )
+from leakbench.campaigns.studies.columns import TraceMatrix
 from leakbench.campaigns.studies.observers import code_at, observer_of
 from leakbench.campaigns.studies.settings import StudySettings
 from leakbench.capture.checkpoint import Acquisition, CaptureSettings
@@ -54,8 +54,10 @@ _MOST_REFERENCES, _REFERENCE_SAMPLES = 400, 1 << 22
 _MOST_INPUT_BYTES = 1 << 30
 
 
-class Emulated:
-    tunable = True
+class EmulatedCallSource:
+    """Implements CallSource by running a build in the emulator, on a pool of threads."""
+
+    can_acquire = True
 
     def __init__(
         self,
@@ -78,7 +80,7 @@ class Emulated:
         emulator_settings = self._emulator_settings.model_copy(update={"noise": noise})
         return EmulatedSource(Acquisition(self.build, inputs, wanted, emulator_settings))
 
-    def calls(self, draw: Draw) -> list["EmulatedCalls"]:
+    def calls(self, draw: InputMode) -> list["EmulatedCalls"]:
         cases = cases_of(self.build.manifest)
         chosen = cases if draw == "classes" else cases[:1]
         return [
@@ -86,12 +88,12 @@ class Emulated:
             for case in chosen
         ]
 
-    def pilot(self, draw: Draw, count: int) -> "EmulatedCalls":
+    def pilot(self, draw: InputMode, count: int) -> "EmulatedCalls":
         case = cases_of(self.build.manifest)[0]
         return EmulatedCalls(self, draw, case, range(_FIRST_PILOT, _FIRST_PILOT + count), 1)
 
-    def spread(self, work: Callable[[Numbers], T], rows: Numbers, size: int) -> Iterator[T]:
-        """Yield the work on each run of `rows` in order, with no more under way than cores."""
+    def map_blocks(self, work: Callable[[Numbers], T], rows: Numbers, size: int) -> Iterator[T]:
+        """Yield `work` of each block of `size` rows in order, with at most a block a core ahead."""
         pending: deque[Future[T]] = deque()
         for first in range(0, len(rows), size):
             pending.append(self._pool.submit(work, rows[first : first + size]))
@@ -103,9 +105,13 @@ class Emulated:
 
 
 class EmulatedCalls:
+    """Implements Calls for numbered emulated calls, which are run again for each question."""
+
     simulated = True
 
-    def __init__(self, owner: Emulated, draw: Draw, case: Case, numbers: range, cases: int) -> None:
+    def __init__(
+        self, owner: EmulatedCallSource, draw: InputMode, case: Case, numbers: range, cases: int
+    ) -> None:
         build, settings = owner.build, owner.settings
         self.owner, self.count, self._first = owner, len(numbers), numbers.start
         self._draw, self._manifest = "fresh" if numbers.start else draw, build.manifest
@@ -119,7 +125,7 @@ class EmulatedCalls:
                 "fixed_values": cases,
             }
         if build.window:
-            self.notes.aside = (
+            self.notes.summary_suffix = (
                 f" Traces cover call {build.manifest.window_call} of {build.manifest.window} alone."
             )
 
@@ -135,8 +141,8 @@ class EmulatedCalls:
         return numbers, numbers if self._draw == "fresh" else np.full(len(rows), HELD)
 
     def in_blocks(self, work: Callable[[Numbers], T], rows: Numbers, samples: int) -> Iterator[T]:
-        """Yield the work on each block of `rows`, in order. A row has so many `samples`."""
-        return self.owner.spread(work, rows, self._size_for(samples))
+        """Yield `work` of each block of `rows` in order. `samples`, a row's width, sizes blocks."""
+        return self.owner.map_blocks(work, rows, self._size_for(samples))
 
     def _size_for(self, samples: int) -> int:
         fitting = min(BLOCK_SAMPLES // samples, _FRAME_BYTES // self.inputs.dtype.itemsize)
@@ -155,10 +161,13 @@ class EmulatedCalls:
             self.count, np.bool_
         )
 
-    def _survey(
+    def _collect(
         self, read: Callable[[Frames, Frames, Numbers], list[Array]], call: bool
     ) -> list[Array]:
-        """Join what is read from the frames before and after each call, and from its cycles."""
+        """Return what `read` takes from the arguments before and after each call, and its cycles.
+
+        Unless `call` is true, the function is not run, and only the arguments before it are valid.
+        """
         emulator = self.source.emulator
 
         def work(rows: Numbers) -> list[Array]:
@@ -188,33 +197,38 @@ class EmulatedCalls:
             )
         return args[name], args[name].role == "output"
 
-    def _whole(self, names: Sequence[str], elements: Sequence[int | slice]) -> list[Array]:
-        """Return these elements of these arguments, with shares put together."""
+    def _unshared_elements(
+        self, names: Sequence[str], elements: Sequence[int | slice]
+    ) -> list[Array]:
+        """Return these elements of these arguments in every call, with shares recombined."""
         found = [self._argument(name) for name in names]
 
         def read(before: Frames, after: Frames, cycles: Numbers) -> list[Array]:
-            whole = (unshared(a, after if late else before) for a, late in found)
-            return [cycles, *(values[:, at] for values, at in zip(whole, elements, strict=True))]
+            recombined = (unshared(a, after if is_output else before) for a, is_output in found)
+            return [
+                cycles,
+                *(values[:, at] for values, at in zip(recombined, elements, strict=True)),
+            ]
 
-        call = any(late for _, late in found)
-        cycles, *values = self._survey(read, call)
+        call = any(is_output for _, is_output in found)
+        cycles, *values = self._collect(read, call)
         if call:
             self._cycles = cycles
         return values
 
     @cached_property
     def _cycles(self) -> Counts:
-        return self._survey(lambda before, after, cycles: [cycles], True)[0]
+        return self._collect(lambda before, after, cycles: [cycles], True)[0]
 
     def check_order(self, values: Array) -> None:
-        """These calls do not drift."""
+        """Do nothing, since emulated calls do not drift."""
 
     def elements(self, secrets: Sequence[Secret]) -> list[Array]:
         for secret in secrets:
             argument, _ = self._argument(secret.name)
             if secret.element >= (count := (argument and argument.count) or 1):
                 raise InputError(f"there is no `{secret.text}`: the last element is {count - 1}")
-        return self._whole([s.name for s in secrets], [s.element for s in secrets])
+        return self._unshared_elements([s.name for s in secrets], [s.element for s in secrets])
 
     def observed(self, names: Sequence[str]) -> list[Counts]:
         traced = [name for name in names if name != "cycles"]
@@ -222,7 +236,8 @@ class EmulatedCalls:
 
         def work(rows: Numbers) -> list[list[Counts]]:
             return [
-                [see(batch) for see in observers] for batch in self.source.capture(*self.draw(rows))
+                [observer(batch) for observer in observers]
+                for batch in self.source.capture(*self.draw(rows))
             ]
 
         found = {}
@@ -244,9 +259,9 @@ class EmulatedCalls:
         site = int((accesses if accesses.size and observed.startswith("address") else sites)[0])
         return Site(reference.whole_stack_at(site), reference.address_at(site))
 
-    def traces(self, by_visit: bool, noiseless: bool = False) -> Columns:
+    def traces(self, by_visit: bool, noiseless: bool = False) -> TraceMatrix:
         source = self.owner.source(self.inputs, 0.0) if noiseless else self.source
-        return Columns(self, source, by_visit)
+        return TraceMatrix(self, source, by_visit)
 
     def key(self, name: str | None) -> Key:
         manifest = self._manifest
@@ -256,7 +271,9 @@ class EmulatedCalls:
         known = [a.name for a in manifest.args if a.role in ("public", "output")]
         if self.count * self.inputs.dtype.itemsize > _MOST_INPUT_BYTES:
             raise InputError("the arguments of so many calls pass 1 GiB: lower `traces`")
-        truth, *inputs = self._whole([secret.name, *known], [slice(None)] * (1 + len(known)))
+        truth, *inputs = self._unshared_elements(
+            [secret.name, *known], [slice(None)] * (1 + len(known))
+        )
         low, high = (0, secret.modulus - 1) if secret.modulus else secret.bounds
         return Key(
             secret.name,
@@ -271,4 +288,6 @@ class EmulatedCalls:
         if not shared:
             return []
         firsts = range(0, shared.elements, shared.count or 1)
-        return self._survey(lambda before, *_: [before[shared.name][:, at] for at in firsts], False)
+        return self._collect(
+            lambda before, *_: [before[shared.name][:, at] for at in firsts], False
+        )

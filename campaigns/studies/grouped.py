@@ -1,4 +1,4 @@
-"""The study `grouped`: do calls differ by what they put out, or by a part of an argument?"""
+"""Implements `grouped`, a t-test between groups of calls that a value separates."""
 
 import numpy as np
 
@@ -6,7 +6,7 @@ from leakbench.analysis.grouping import GroupedTest, Mask, Split, grouped_test
 from leakbench.analysis.sequence import detectable_effect
 from leakbench.analysis.significance import FEWEST
 from leakbench.campaigns.studies import verdicts
-from leakbench.campaigns.studies.evidence import Array, Calls, Evidence, Traces, values_of
+from leakbench.campaigns.studies.calls import Array, Calls, CallSource, Traces, values_of
 from leakbench.campaigns.studies.settings import GroupingSettings
 from leakbench.campaigns.studies.study import StudyCheck
 from leakbench.campaigns.tvla.assessment import Peak
@@ -18,6 +18,8 @@ from leakbench.subjects import CHANNELS, Secret
 
 
 class GroupedStudy(StudyCheck[GroupingSettings]):
+    """Tests whether counts or traces depend on the output, or on a part of an argument."""
+
     name = "grouped"
     settings_type = GroupingSettings
     metrics_type = GroupedMetrics
@@ -29,8 +31,8 @@ class GroupedStudy(StudyCheck[GroupingSettings]):
         observed, secrets = _plan(settings)
         return [verdicts.slot_of(name, secret) for name in observed for secret in secrets]
 
-    def study(self, evidence: Evidence, settings: GroupingSettings) -> list[Outcome]:
-        (calls,), (observed, secrets) = evidence.calls("fresh"), _plan(settings)
+    def study(self, call_source: CallSource, settings: GroupingSettings) -> list[Outcome]:
+        (calls,), (observed, secrets) = call_source.calls("fresh"), _plan(settings)
         outcomes = {
             verdicts.slot_of(n, s): verdicts.one_valued(calls, verdicts.slot_of(n, s), s)
             for n in observed
@@ -58,6 +60,7 @@ class GroupedStudy(StudyCheck[GroupingSettings]):
 
 
 def _plan(settings: GroupingSettings) -> tuple[list[str], list[Secret]]:
+    """Return what to observe and the values to group by, with the defaults filled in."""
     observed = settings.observe or ["cycles", *settings.channels]
     return observed, verdicts.secrets_of(settings, "zero", "sign", "magnitude")
 
@@ -86,12 +89,13 @@ def _on_traces(
             (values, kept), alpha = varied[secret], settings.alpha / 2
             read = kept.copy()
             read[kept] = test.wanted
-            others = verdicts.outline_leaks(traces, channel, read, values[read], alpha)
+            others = verdicts.call_feature_leaks(traces, channel, read, values[read], alpha)
             outcomes[slot] = _outcome(calls, slot, secret, test.assess(alpha), used, traces, others)
     return outcomes
 
 
 def _sides(secret: Secret, cut: float) -> str:
+    """Return words for the two groups into which a cut divides the values."""
     named = {"zero": "zeros and other values", "sign": "positive and negative values"}
     return named.get(secret.part, f"values up to {cut:,g} and those above")
 
@@ -106,18 +110,20 @@ def _outcome(
     others: list[Finding],
 ) -> Outcome:
     judged = [s for s in splits if s.traces >= FEWEST and np.isfinite(s.assessment.threshold[0])]
-    made, observed = verdicts.noun(calls, used, slot), str(slot.subject).partition(" by ")[0]
+    amount = verdicts.counted_calls(calls, used, slot)
+    observed = str(slot.subject).partition(" by ")[0]
     metrics = verdicts.count_metric(slot, used)
     leaking = [split for split in splits if split.leaks]
     if others and not any(split.assessment.leaking.size for split in leaking):
-        summary = f"Leak in {made}, by {secret.text}. {others[0].detail}"
+        summary = f"Leak in {amount}, by {secret.text}. {others[0].detail}"
         return verdicts.leak(calls, slot, summary, metrics, findings=others)
     if not (candidates := leaking or judged):
         reason = (
-            f"Of {verdicts.noun(calls, calls.count, slot)}, only {max(s.traces for s in splits):,} "
-            f"are in the smaller group of {secret.text}, and no leak could stand out: take more."
+            f"Of {verdicts.counted_calls(calls, calls.count, slot)}, only "
+            f"{max(s.traces for s in splits):,} are in the smaller group of {secret.text}, and no "
+            "leak could stand out: take more."
         )
-        return verdicts.undecided(calls, slot, reason, metrics)
+        return verdicts.inconclusive(calls, slot, reason, metrics)
     split = max(candidates, key=lambda s: abs(s.assessment.t[s.assessment.peak]))
     found, peak = split.assessment, Peak.of(split.assessment)
     metrics = {**metrics, **capped_t(peak.size)}
@@ -127,14 +133,14 @@ def _outcome(
     if not split.leaks:
         best = min(judged, key=lambda split: split.traces)
         effect = detectable_effect(best.assessment.threshold[0], [best.traces] * 2)
-        summary = f"No dependence of {observed} on {secret.text} found in {made} ({peak})."
+        summary = f"No dependence of {observed} on {secret.text} found in {amount} ({peak})."
         caught = gap(effect, "a sample that every trace has" if traces else f"the {observed}")
         if small := [f"{s.cut:,g}" for s in splits if s.traces < best.traces]:
             caught += (
                 f", but not at the cuts with under {FEWEST} calls on a side ({', '.join(small)})"
             )
             summary += f" Too few values lie past {' and '.join(small)} to test those cuts."
-        return verdicts.clean(
+        return verdicts.no_leak_found(
             calls, slot, summary, metrics | {"detectable_effect": effect}, caught, **more
         )
     how = str(peak) if found.leaking.size else "by Fisher's exact test"
@@ -150,13 +156,14 @@ def _outcome(
     else:
         findings = [count_finding(calls, observed, secret)]
     summary = (
-        f"Leak in {made}: by {secret.text}, {_sides(secret, split.cut)} differ in {observed} "
+        f"Leak in {amount}: by {secret.text}, {_sides(secret, split.cut)} differ in {observed} "
         f"({how})."
     )
     return verdicts.leak(calls, slot, summary, metrics, findings=findings, **more)
 
 
 def count_finding(calls: Calls, observed: str, secret: Secret) -> Finding:
+    """Return the finding that a count, such as the cycles, depends on a value."""
     kind: Kind = (
         "timing"
         if observed == "cycles"

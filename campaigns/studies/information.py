@@ -1,4 +1,4 @@
-"""The study `information`: the bits of a value that a call's time, path or addresses give away."""
+"""Implements `information`, an estimate of mutual information."""
 
 import numpy as np
 
@@ -6,7 +6,7 @@ from leakbench.analysis.information import CONFIDENCE, mutual_information
 from leakbench.analysis.moments import Counts
 from leakbench.analysis.significance import FEWEST
 from leakbench.campaigns.studies import verdicts
-from leakbench.campaigns.studies.evidence import Array, Calls, Evidence, values_of
+from leakbench.campaigns.studies.calls import Array, Calls, CallSource, values_of
 from leakbench.campaigns.studies.grouped import count_finding
 from leakbench.campaigns.studies.settings import GroupingSettings
 from leakbench.campaigns.studies.study import StudyCheck
@@ -21,6 +21,8 @@ _MOST_GROUPS = 16
 
 
 class InformationStudy(StudyCheck[GroupingSettings]):
+    """Estimates how many bits of a value a call's time, path or addresses reveal."""
+
     name = "information"
     settings_type = GroupingSettings
     metrics_type = InformationMetrics
@@ -32,8 +34,8 @@ class InformationStudy(StudyCheck[GroupingSettings]):
         observed, secrets = _plan(settings)
         return [verdicts.slot_of(name, secret) for secret in secrets for name in observed]
 
-    def study(self, evidence: Evidence, settings: GroupingSettings) -> list[Outcome]:
-        (calls,), (observed, secrets) = evidence.calls("fresh"), _plan(settings)
+    def study(self, call_source: CallSource, settings: GroupingSettings) -> list[Outcome]:
+        (calls,), (observed, secrets) = call_source.calls("fresh"), _plan(settings)
         values, counts = values_of(calls, secrets), calls.observed(observed)
         return [
             _outcome(calls, name, secret, seen[kept], known[kept], settings.alpha)
@@ -43,6 +45,7 @@ class InformationStudy(StudyCheck[GroupingSettings]):
 
 
 def _plan(settings: GroupingSettings) -> tuple[list[str], list[Secret]]:
+    """Return the counts to observe and the values to estimate, with the defaults filled in."""
     if not (observed := [name for name in settings.observe or COUNTS if name not in CHANNELS]):
         raise InputError(
             "information needs one number for each call: `observe` cycles, "
@@ -52,7 +55,7 @@ def _plan(settings: GroupingSettings) -> tuple[list[str], list[Secret]]:
 
 
 def _groups(seen: Counts, values: Array) -> list[Group]:
-    """Return the commonest, in order."""
+    """Summarise the calls that have each of the commonest counts, in ascending order of count."""
     kinds, counts = np.unique(seen, return_counts=True)
     usual = values[seen == kinds[counts.argmax()]]
     beyond = (values < usual.min()) | (values > usual.max())
@@ -77,14 +80,10 @@ def _outcome(
     slot, sizes = verdicts.slot_of(name, secret), np.unique(values, return_counts=True)[1]
     if len(sizes) < 2:
         return verdicts.one_valued(calls, slot, secret)
-    found, has_size = (
-        mutual_information(seen, values, alpha),
-        name == "cycles" or name.startswith("runs"),
-    )
-    binned, made = (
-        found.binned_observed or found.binned_values,
-        verdicts.noun(calls, len(seen), slot),
-    )
+    found = mutual_information(seen, values, alpha)
+    has_size = name == "cycles" or name.startswith("runs")
+    binned = found.binned_observed or found.binned_values
+    amount = verdicts.counted_calls(calls, len(seen), slot)
     metrics: Metrics = {
         "calls": len(seen),
         "bits": found.bits,
@@ -98,7 +97,7 @@ def _outcome(
         interval = "a lower bound: more calls would tell more values apart"
     if found.dependent:
         summary = (
-            f"Leak in {made}: observing {name} gives {found.bits:.4f} of the {found.entropy:.3g} "
+            f"Leak in {amount}: observing {name} gives {found.bits:.4f} of the {found.entropy:.3g} "
             f"bits of {secret.text} ({interval})."
         )
         return verdicts.leak(
@@ -106,24 +105,24 @@ def _outcome(
         )
     if binned:
         reason = (
-            f"Too many of {made} are alone in their {name} and {secret.text}, so neighbours were "
+            f"Too many of {amount} are alone in their {name} and {secret.text}, so neighbours were "
             "joined, which can hide a leak. Take more, a smaller batch, or a part such as a bit."
         )
-        return verdicts.undecided(calls, slot, reason, metrics)
+        return verdicts.inconclusive(calls, slot, reason, metrics)
     if found.low > 0:
         reason = (
-            f"In {made}, {name} seems to give {found.bits:.4f} bits ({interval}), "
+            f"In {amount}, {name} seems to give {found.bits:.4f} bits ({interval}), "
             "which chance may explain: take more."
         )
-        return verdicts.undecided(calls, slot, reason, metrics, **more)
+        return verdicts.inconclusive(calls, slot, reason, metrics, **more)
     if len(seen) - sizes.max() < 4 * FEWEST:
-        reason = f"Too few of {made} differ in {secret.text} for a leak to stand out: take more."
-        return verdicts.undecided(calls, slot, reason, metrics, **more)
+        reason = f"Too few of {amount} differ in {secret.text} for a leak to stand out: take more."
+        return verdicts.inconclusive(calls, slot, reason, metrics, **more)
     summary = (
-        f"No dependence of {name} on {secret.text} found in {made}: "
+        f"No dependence of {name} on {secret.text} found in {amount}: "
         f"{found.bits:.4f} bits ({interval})."
     )
     metrics["detectable_effect"] = found.detectable
-    return verdicts.clean(
+    return verdicts.no_leak_found(
         calls, slot, summary, metrics, f"about {found.detectable:.2g} bits", **more
     )

@@ -1,4 +1,4 @@
-"""The models of `cpa`: two of our own, or a function in the user's file."""
+"""Provides the leakage models of `cpa`: two built-in ones, or a function in a user's file."""
 
 import runpy
 from functools import cache
@@ -17,7 +17,7 @@ _RLWE_Q = 7681
 
 @cache
 def _sbox() -> NDArray[np.uint8]:
-    """FIPS 197, 5.1.1: the inverse in GF(2⁸), then an affine map."""
+    """Return the AES S-box: the inverse in GF(2⁸), then an affine map (FIPS 197, 5.1.1)."""
     powers = [1]
     for _ in range(254):  # of the generator x + 1
         powers.append(powers[-1] ^ powers[-1] << 1 ^ 0x11B * (powers[-1] >> 7))
@@ -28,11 +28,12 @@ def _sbox() -> NDArray[np.uint8]:
 
 
 def aes_sbox(inputs: Known, part: int, guess: Counts) -> ArrayLike:
+    """Return the Hamming weight of the first round's S-box output, for a guess of a key byte."""
     return weight(_sbox()[inputs["input"][:, part] ^ guess])
 
 
 def rlwe_product(inputs: Known, part: int, guess: Counts) -> ArrayLike:
-    """The weight of r2 c1 + c2, reduced."""
+    """Return the Hamming weight of (r2 c1 + c2) mod q, for a guess of a coefficient of r2."""
     c1, c2, r2 = (
         v.astype(np.uint32) for v in (inputs["c1"][:, part], inputs["c2"][:, part], guess % _RLWE_Q)
     )
@@ -44,7 +45,7 @@ BUILT_IN: dict[str, Model] = {"aes-sbox": aes_sbox, "rlwe-product": rlwe_product
 
 
 def file_of(model: str | None, directory: Path = Path()) -> tuple[Path, str] | None:
-    """Return the file and the function that `model` names, unless it is one of ours."""
+    """Return the file and the function that `model` names, or None for a built-in model."""
     if model in BUILT_IN:
         return None
     name, _, function = (model or "").rpartition(":")
@@ -56,6 +57,7 @@ def file_of(model: str | None, directory: Path = Path()) -> tuple[Path, str] | N
 
 
 def load_model(model: str | None) -> Model:
+    """Return the model of this name. A user's file is executed to find its function."""
     if not (named := file_of(model)):
         return BUILT_IN[str(model)]
     file, function = named

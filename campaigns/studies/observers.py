@@ -1,4 +1,4 @@
-"""One number for each call, from the instructions that it ran and the addresses that it used."""
+"""Reduces each emulated call to one number, from its instructions or its data addresses."""
 
 import re
 from collections.abc import Callable, Iterator
@@ -24,13 +24,16 @@ _MARK = re.compile(r"(?://|/\*)\s*@([\w-]+)\s*(?:\*/|$)")
 
 
 def observer_of(name: str, build: Build) -> Observer:
+    """Return the function that computes an item of `observe` for each call of a batch."""
     if not (at := line_of(name)):
         return path_of if name == "path" else addresses_of
-    return partial(_runs if at.kind == "runs" else _last_address, code_at(name, build))
+    return partial(
+        _instruction_counts if at.kind == "runs" else _last_address, code_at(name, build)
+    )
 
 
 def code_at(name: str, build: Build) -> Addresses:
-    """Return every address in the code of the line that `name` observes, if it names one."""
+    """Return the code addresses of the source line that `name` observes, if it names one."""
     if not (at := line_of(name)):
         return np.zeros(0, np.uint32)
     ending = tuple(part for part in PurePath(at.file).parts if part != "..")
@@ -51,7 +54,7 @@ def code_at(name: str, build: Build) -> Addresses:
 
 
 def _marked_line(name: str, mark: str, paths: list[Path], build: Build) -> tuple[Path, int]:
-    """Return the file and number of the one line in `paths` with this mark. Errors cite `name`."""
+    """Return the file and number of the one line in `paths` with a mark. Errors cite `name`."""
     # A worker of a cluster is sent the user's sources, and no others.
     sources = [path for path in paths if build.places.is_users(Frame(None, path))]
     if not any(build.places.text_of(path, 1) is not None for path in sources):
@@ -76,7 +79,7 @@ def _marked_line(name: str, mark: str, paths: list[Path], build: Build) -> tuple
 
 
 def _marks_in(path: Path, build: Build) -> Iterator[tuple[str, int]]:
-    """Yield each mark's name and line. A mark that is alone on its line is that of the next."""
+    """Yield each mark's name and line. A mark that is alone on its line marks the next."""
     number = 1
     while (text := build.places.text_of(path, number)) is not None:
         for mark in _MARK.finditer(text):
@@ -84,29 +87,33 @@ def _marks_in(path: Path, build: Build) -> Iterator[tuple[str, int]]:
         number += 1
 
 
-def _mixed(high: NDArray[np.integer], low: Addresses) -> NDArray[np.uint64]:
+def _hash_pairs(high: NDArray[np.integer], low: Addresses) -> NDArray[np.uint64]:
+    """Return a 64-bit hash of each pair of 32-bit numbers."""
     x = (high.astype(np.uint64) << np.uint64(32) | low) * np.uint64(0x9E3779B97F4A7C15)
     x = (x ^ x >> np.uint64(31)) * np.uint64(0xBF58476D1CE4E5B9)
     return np.asarray(x ^ x >> np.uint64(29), np.uint64)
 
 
-def _sequence(words: Addresses, starts: Counts) -> Counts:
+def _hash_sequences(words: Addresses, starts: Counts) -> Counts:
     """Return a hash of each call's words, in their order."""
     places = np.arange(len(words)) - np.repeat(starts[:-1], np.diff(starts))
-    sums = np.concatenate([np.zeros(1, np.uint64), _mixed(places, words).cumsum()])
+    sums = np.concatenate([np.zeros(1, np.uint64), _hash_pairs(places, words).cumsum()])
     return np.diff(sums[starts]).view(np.int64)
 
 
 def path_of(batch: CallBatch) -> Counts:
-    return _sequence(batch.fetch, batch.starts)
+    """Return a hash of the sequence of instructions that each call ran."""
+    return _hash_sequences(batch.fetch, batch.starts)
 
 
 def addresses_of(batch: CallBatch) -> Counts:
+    """Return a hash of the sequence of data addresses that each call accessed."""
     accesses = np.flatnonzero(batch.bus)
-    return _sequence(batch.bus[accesses], np.searchsorted(accesses, batch.starts))
+    return _hash_sequences(batch.bus[accesses], np.searchsorted(accesses, batch.starts))
 
 
-def _runs(code: Addresses, batch: CallBatch) -> Counts:
+def _instruction_counts(code: Addresses, batch: CallBatch) -> Counts:
+    """Return how many instructions at the addresses `code` each call ran."""
     return np.diff(np.searchsorted(np.flatnonzero(np.isin(batch.fetch, code)), batch.starts))
 
 
@@ -116,5 +123,7 @@ def _last_address(code: Addresses, batch: CallBatch) -> Counts:
     calls = np.searchsorted(batch.starts, accesses, "right") - 1
     _, last = np.unique(calls << 32 | batch.fetch[accesses], return_index=True)
     hashes = np.zeros(len(batch.traces), np.uint64)
-    np.add.at(hashes, calls[last], _mixed(batch.fetch[accesses[last]], batch.bus[accesses[last]]))
+    np.add.at(
+        hashes, calls[last], _hash_pairs(batch.fetch[accesses[last]], batch.bus[accesses[last]])
+    )
     return hashes.view(np.int64)

@@ -1,4 +1,4 @@
-"""A study's calls, from a recording."""
+"""Presents a recording of traces as the calls of a study."""
 
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
@@ -8,7 +8,15 @@ from numpy.typing import NDArray
 
 from leakbench.analysis.grouping import Mask
 from leakbench.analysis.moments import Counts
-from leakbench.campaigns.studies.evidence import MOST_CALLS, OUTPUT, Array, Block, Draw, Key, Notes
+from leakbench.campaigns.studies.calls import (
+    MOST_CALLS,
+    OUTPUT,
+    Array,
+    Block,
+    InputMode,
+    Key,
+    Notes,
+)
 from leakbench.capture.recordings.labels import label_table
 from leakbench.capture.recordings.layout import order_of
 from leakbench.capture.recordings.recording import Recording
@@ -25,18 +33,18 @@ _NOT_INTERLEAVED = (
 )
 
 
-def _among(recording: Recording, kept: Mask) -> Recording:
+def _select_traces(recording: Recording, kept: Mask) -> Recording:
     """Return a recording of the samples alone, of the traces that are `kept`."""
     return Recording(recording.path, recording.samples.where(kept))
 
 
 class Recorded:
-    """Presents a recorded source as the evidence, as its one set of calls, and as their traces.
+    """Implements CallSource, Calls and Traces for a recording, which is a single set of calls.
 
     If the source keeps only some of its traces, they are numbered from 0.
     """
 
-    tunable, noise = False, 0.0
+    can_acquire, noise = False, 0.0
 
     def __init__(
         self,
@@ -49,30 +57,30 @@ class Recorded:
         self._source, self._recording, self._window = source, recording, window
         self._labels, self._interleaved, self._taken = labels, interleaved, taken
         self._kept = np.ones(recording.samples.rows, np.bool_) if kept is None else kept
-        self._samples = recording if kept is None else _among(recording, kept)
+        self._samples = recording if kept is None else _select_traces(recording, kept)
         lengths = source.lengths
         self._lengths = None if lengths is None else lengths[self._kept]
         self._cycles = None if recording.cycles is None else recording.cycles[self._kept]
-        self._absent: Array | None = None
+        self._padding: Array | None = None
         self.count, self.simulated = self._samples.samples.rows, recording.simulated
         self.width, self.start = len(window), window.start
         if self.count > MOST_CALLS:
             raise InputError(f"a study takes at most {MOST_CALLS:,} traces")
-        aside = "".join(f" {note}" for note in source.notes("used"))
-        self.notes = Notes(aside=aside, blind=recording.doubt)
+        suffix = "".join(f" {note}" for note in source.notes("used"))
+        self.notes = Notes(summary_suffix=suffix, undetectable=recording.doubt)
 
-    def calls(self, draw: Draw) -> list["Recorded"]:
+    def calls(self, draw: InputMode) -> list["Recorded"]:
         return [self]
 
-    def pilot(self, draw: Draw, count: int) -> "Recorded":
+    def pilot(self, draw: InputMode, count: int) -> "Recorded":
         raise InputError("a recording has no further calls")
 
     def classes(self) -> tuple[NDArray[np.uint8], Mask]:
         layout = self._source.layout
         if layout.order in ("runs", "sorted"):
             self.notes.confounded = _NOT_INTERLEAVED
-        even = layout.groups.get("balanced")
-        members = even.members[self._kept] if even else np.ones(self.count, np.bool_)
+        balanced = layout.groups.get("balanced")
+        members = balanced.members[self._kept] if balanced else np.ones(self.count, np.bool_)
         return layout.labels[self._kept], members
 
     def check_order(self, values: Array) -> None:
@@ -81,7 +89,7 @@ class Recorded:
             if order_of((values > cut).astype(np.uint8)) in ("runs", "sorted"):
                 self.notes.confounded = _NOT_INTERLEAVED
 
-    def outline(self, channel: Channel) -> dict[str, Array]:
+    def call_features(self, channel: Channel) -> dict[str, Array]:
         lengths = self._cycles if self._lengths is None else self._lengths
         return {} if lengths is None else {"length": lengths}
 
@@ -123,29 +131,31 @@ class Recorded:
             rows, done = np.arange(done, done + len(block)), done + len(block)
             first = block[0].copy() if first is None else first
             varies = varies or bool((block != first).any())
-            block = self._filled(block, rows)
+            block = self._padded(block, rows)
             if wanted is not None:
                 rows, block = rows[wanted[rows]], block[wanted[rows]]
             if rows.size:
                 yield rows, dict.fromkeys(channels, block)
             self._taken(done)
         if not varies:
-            self.notes.blind = "All traces are the same, so no leak could stand out."
+            self.notes.undetectable = "All traces are the same, so no leak could stand out."
 
-    def _filled(self, block: Array, rows: Counts) -> Array:
-        """Past a trace's end, put the first block's mean, which adds no noise."""
+    def _padded(self, block: Array, rows: Counts) -> Array:
+        """Pad short traces with the first block's mean, which adds no noise."""
         if self._lengths is None:
             return block
-        there = np.arange(self._window.start, self._window.stop) < self._lengths[rows, None]
-        if self._absent is None:
-            means = np.where(there, block, 0).sum(axis=0, dtype=np.float64)
+        present = np.arange(self._window.start, self._window.stop) < self._lengths[rows, None]
+        if self._padding is None:
+            means = np.where(present, block, 0).sum(axis=0, dtype=np.float64)
             means = np.where(
-                there.any(axis=0),
-                means / there.sum(axis=0).clip(1),
-                means.sum() / max(there.sum(), 1),
+                present.any(axis=0),
+                means / present.sum(axis=0).clip(1),
+                means.sum() / max(present.sum(), 1),
             )
-            self._absent = (means if block.dtype.kind == "f" else means.round()).astype(block.dtype)
-        return np.where(there, block, self._absent)
+            self._padding = (means if block.dtype.kind == "f" else means.round()).astype(
+                block.dtype
+            )
+        return np.where(present, block, self._padding)
 
     def site(self, sample: int) -> None:
         return None

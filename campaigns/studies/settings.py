@@ -1,4 +1,4 @@
-"""The settings of the studies. docs/studies.md gives each one's meaning."""
+"""Defines the settings that the studies share. docs/studies.md gives each one's meaning."""
 
 from typing import Annotated
 
@@ -8,7 +8,7 @@ from leakbench.tomlfile import Choices, Name
 
 
 class StudySettings(SamplingSettings):
-    """The settings that every study has."""
+    """Holds the settings that every study has."""
 
     group = "studies"
 
@@ -17,6 +17,6 @@ class StudySettings(SamplingSettings):
 
 
 class GroupingSettings(StudySettings):
-    """The settings of a study that sorts the calls by a value."""
+    """Holds the settings of a study that groups the calls by a value."""
 
     by: Choices[Annotated[Name, accepted_by(Secret.of)]] | None = None

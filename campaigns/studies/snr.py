@@ -1,4 +1,4 @@
-"""The study `snr`: how much of each sample's variance a value explains."""
+"""Implements `snr`, the signal-to-noise ratio of each sample."""
 
 import numpy as np
 
@@ -10,7 +10,7 @@ from leakbench.analysis.significance import FEWEST, sign_sum_limit
 from leakbench.analysis.snr import SNR
 from leakbench.analysis.thinning import thin
 from leakbench.campaigns.studies import verdicts
-from leakbench.campaigns.studies.evidence import Array, Calls, Evidence, Traces, values_of
+from leakbench.campaigns.studies.calls import Array, Calls, CallSource, Traces, values_of
 from leakbench.campaigns.studies.settings import GroupingSettings
 from leakbench.campaigns.studies.study import StudyCheck
 from leakbench.figures import Chart, Curve
@@ -20,6 +20,8 @@ from leakbench.subjects import Secret
 
 
 class SnrStudy(StudyCheck[GroupingSettings]):
+    """Measures how much of each sample's variance a value explains."""
+
     name = "snr"
     settings_type = GroupingSettings
     metrics_type = SnrMetrics
@@ -27,8 +29,8 @@ class SnrStudy(StudyCheck[GroupingSettings]):
     def slots(self, settings: GroupingSettings) -> list[Slot]:
         return verdicts.slots_by_value(settings)
 
-    def study(self, evidence: Evidence, settings: GroupingSettings) -> list[Outcome]:
-        (calls,), secrets = evidence.calls("fresh"), verdicts.secrets_of(settings, "value")
+    def study(self, call_source: CallSource, settings: GroupingSettings) -> list[Outcome]:
+        (calls,), secrets = call_source.calls("fresh"), verdicts.secrets_of(settings, "value")
         traces = calls.traces(by_visit=False)
         return [
             _outcome(calls, traces, channel, secret, values, kept, settings)
@@ -38,7 +40,7 @@ class SnrStudy(StudyCheck[GroupingSettings]):
 
 
 def halves_of(kept: Mask, seed: int) -> tuple[Mask, Mask]:
-    """Split calls at random, since a recording may be sorted."""
+    """Split the kept calls into two halves, at random since a recording may be sorted."""
     first = kept.copy()
     first[kept] = np.random.default_rng([seed, 1]).permutation(kept.sum()) % 2 == 0
     return first, kept & ~first
@@ -47,7 +49,7 @@ def halves_of(kept: Mask, seed: int) -> tuple[Mask, Mask]:
 def _measure(
     traces: Traces, channel: Channel, values: Array, kept: Mask, seed: int
 ) -> tuple[SNR, Floats, int]:
-    """Return the sums, each sample's `swap_gain`, and the pairs that can add to it.
+    """Return the SNR's sums, each sample's `swap_gain`, and how many pairs can add to that.
 
     Half of the traces give each value its mean, and random pairs of the others are scored by those.
     A pair's two traces are not at hand together, so its (a + b)² is bounded by 2 (a² + b²).
@@ -56,10 +58,8 @@ def _measure(
     for rows, block in traces.blocks([channel], first):
         sums.update(block[channel], values[rows])
     means, centre, known = sums.departures, sums.mean, sums.counts > 0
-    order, partners = (
-        np.random.default_rng([seed, 3]).permutation(np.flatnonzero(second)),
-        np.arange(len(kept)),
-    )
+    order = np.random.default_rng([seed, 3]).permutation(np.flatnonzero(second))
+    partners = np.arange(len(kept))
     a, b = order[: len(order) // 2 * 2].reshape(2, -1)
     partners[a], partners[b] = b, a
     gains, squares = np.zeros((2, traces.width))
@@ -68,8 +68,10 @@ def _measure(
         own, other = sums.index(values[rows]), sums.index(values[partners[rows]])
         gain = (means[own] - means[other]) * (block[channel] - centre)
         gains, squares = gains + gain.sum(axis=0), squares + np.einsum("ij,ij->j", gain, gain)
-    telling = (values[a] != values[b]) & known[sums.index(values[a])] & known[sums.index(values[b])]
-    return sums, ratio(gains, np.sqrt(2 * squares)), int(telling.sum())
+    informative = (
+        (values[a] != values[b]) & known[sums.index(values[a])] & known[sums.index(values[b])]
+    )
+    return sums, ratio(gains, np.sqrt(2 * squares)), int(informative.sum())
 
 
 def _outcome(
@@ -100,15 +102,16 @@ def _outcome(
         Curve(name="by chance", x=ends, y=[sums.floor] * 2, limit=True),
     ]
     charts = [Chart(title=f"SNR of {secret.text}", x_label="sample", y_label="SNR", curves=curves)]
-    made = verdicts.noun(calls, total, slot)
+    amount = verdicts.counted_calls(calls, total, slot)
     largest = (
-        f"largest SNR {verdicts.figure(snr[at])}, by chance about {verdicts.figure(sums.floor)}"
+        f"largest SNR {verdicts.format_ratio(snr[at])}, "
+        f"by chance about {verdicts.format_ratio(sums.floor)}"
     )
     if leaking.size:
         detail = f"What is handled here depends on {secret.text}."
         findings = verdicts.findings_at(traces, channel, leaking, snr, detail)
         summary = (
-            f"Leak in {made}: {len(leaking):,} of {counted(traces.width, 'sample')} depend on "
+            f"Leak in {amount}: {len(leaking):,} of {counted(traces.width, 'sample')} depend on "
             f"{secret.text} ({largest})."
         )
         return verdicts.leak(calls, slot, summary, metrics, findings=findings, charts=charts)
@@ -116,15 +119,15 @@ def _outcome(
     chance = sums.floor * (1 + limit * np.sqrt(2 / (len(sums.classes) - 1))) ** 2
     if pairs < max(2 * FEWEST, 4 * limit**2) or snr[at] > chance or 8 * len(sums.classes) > total:
         reason = (
-            f"In {made}, the {len(sums.classes):,} values of {secret.text} are too many or "
+            f"In {amount}, the {len(sums.classes):,} values of {secret.text} are too many or "
             "too rare "
             f"for a verdict ({largest}): take more, or a part such as its weight."
         )
-        return verdicts.undecided(calls, slot, reason, metrics, charts=charts)
+        return verdicts.inconclusive(calls, slot, reason, metrics, charts=charts)
     metrics["detectable_effect"] = effect = detectable_snr(
         limit * np.sqrt(2), total, len(sums.classes) - 1
     )
-    summary = f"No dependence on {secret.text} found in {made} ({largest})."
-    return verdicts.clean(
+    summary = f"No dependence on {secret.text} found in {amount} ({largest})."
+    return verdicts.no_leak_found(
         calls, slot, summary, metrics, f"an SNR of about {effect:.2g}", charts=charts
     )

@@ -1,12 +1,12 @@
-"""The base of the studies, which work alike on emulated calls and on a recording."""
+"""Defines the base class of the studies."""
 
 from abc import abstractmethod
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from typing import TypeVar, cast
 
-from leakbench.campaigns.studies.emulated import Emulated
-from leakbench.campaigns.studies.evidence import Evidence
+from leakbench.campaigns.studies.calls import CallSource
+from leakbench.campaigns.studies.emulated import EmulatedCallSource
 from leakbench.campaigns.studies.settings import StudySettings
 from leakbench.capture.recordings.recording import Recording
 from leakbench.ctcheck.check import Check, JobContext
@@ -22,15 +22,17 @@ S = TypeVar("S", bound=StudySettings)
 
 
 class StudyCheck(Check[S]):
+    """Runs a study as a check of an emulated build. `analyze` calls `study` on a recording."""
+
     needs = Capability.EMULATION
     exclusive = compares_classes = True
 
     @abstractmethod
-    def study(self, evidence: Evidence, settings: S) -> list[Outcome]:
-        """Return an outcome for each slot."""
+    def study(self, call_source: CallSource, settings: S) -> list[Outcome]:
+        """Run the study on calls from a source, and return an outcome for each of its slots."""
 
     def observed_by_default(self, recording: Recording) -> list[str]:
-        """Return what it observes of a recording, unless it is told."""
+        """Return what the study observes in a recording if `observe` is not given."""
         return [recording.channel]
 
     def estimate(self, build: Build, settings: S, context: JobContext) -> Estimate:
@@ -44,9 +46,9 @@ class StudyCheck(Check[S]):
     def run(self, build: Build, settings: S, context: JobContext) -> list[Outcome]:
         emulator_settings = cast(EmulatorSettings, context.platform_settings)
         with ThreadPoolExecutor(context.cores) as pool:
-            evidence = Emulated(build, settings, emulator_settings, pool, context)
-            outcomes = self.study(evidence, settings)
-        source = evidence.calls("fresh")[0].source
+            call_source = EmulatedCallSource(build, settings, emulator_settings, pool, context)
+            outcomes = self.study(call_source, settings)
+        source = call_source.calls("fresh")[0].source
         reader = build.window if source.window_misses_all_secrets else None
         unread, known = source.unread_secrets(), source.metrics()
         shared = {
@@ -54,7 +56,7 @@ class StudyCheck(Check[S]):
             "cross_checked": known["cross_checked"],
             "engine": known["engine"],
         }
-        noisy = shared | {"noise": evidence.noise}
+        noisy = shared | {"noise": call_source.noise}
         return [
             unless_unread(
                 outcome.with_metrics(noisy if outcome.channel == "power" else shared),

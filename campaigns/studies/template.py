@@ -1,4 +1,4 @@
-"""The study `template`: can a value be read from a single trace, after profiling on others?"""
+"""Implements `template`, a profiled attack with Gaussian templates and a pooled covariance."""
 
 from typing import Annotated
 
@@ -12,7 +12,7 @@ from leakbench.analysis.significance import FEWEST, sign_sum_limit
 from leakbench.analysis.snr import SNR
 from leakbench.analysis.templates import Score, Templates, candidates
 from leakbench.campaigns.studies import verdicts
-from leakbench.campaigns.studies.evidence import Array, Calls, Evidence, values_of
+from leakbench.campaigns.studies.calls import Array, Calls, CallSource, values_of
 from leakbench.campaigns.studies.settings import GroupingSettings
 from leakbench.campaigns.studies.snr import halves_of
 from leakbench.campaigns.studies.study import StudyCheck
@@ -35,6 +35,8 @@ class TemplateSettings(GroupingSettings):
 
 
 class TemplateStudy(StudyCheck[TemplateSettings]):
+    """Tests whether a value can be read from a single trace, after profiling on others."""
+
     name = "template"
     settings_type = TemplateSettings
     metrics_type = TemplateMetrics
@@ -42,8 +44,8 @@ class TemplateStudy(StudyCheck[TemplateSettings]):
     def slots(self, settings: TemplateSettings) -> list[Slot]:
         return verdicts.slots_by_value(settings)
 
-    def study(self, evidence: Evidence, settings: TemplateSettings) -> list[Outcome]:
-        (calls,), secrets = evidence.calls("fresh"), verdicts.secrets_of(settings, "value")
+    def study(self, call_source: CallSource, settings: TemplateSettings) -> list[Outcome]:
+        (calls,), secrets = call_source.calls("fresh"), verdicts.secrets_of(settings, "value")
         return [
             _outcome(
                 calls,
@@ -52,7 +54,7 @@ class TemplateStudy(StudyCheck[TemplateSettings]):
                 values,
                 kept,
                 settings,
-                evidence.noise if evidence.tunable and channel == "power" else None,
+                call_source.noise if call_source.can_acquire and channel == "power" else None,
             )
             for secret, (values, kept) in zip(secrets, values_of(calls, secrets), strict=True)
             for channel in verdicts.channels_of(settings)
@@ -68,17 +70,19 @@ def _outcome(
     settings: TemplateSettings,
     own_noise: float | None,
 ) -> Outcome:
-    """Score the templates. Given the run's `own_noise`, it takes noiseless traces and adds each."""
+    """Build templates on half of the traces, and score them on the other half.
+
+    Given `own_noise`, the run's noise, it takes noiseless traces, and adds that and each of
+    `noises` in turn.
+    """
     slot, (profile, held_out) = verdicts.slot_of(channel, secret), halves_of(kept, settings.seed)
     if len(np.unique(values[kept])) < 2:
         return verdicts.one_valued(calls, slot, secret)
     profiled, scored = int(profile.sum()), int(held_out.sum())
     if not 1 < len(np.unique(values[profile])) <= profiled // 2:
         return verdicts.too_few(calls, slot, profiled + scored, {})
-    traces, sums = (
-        calls.traces(by_visit=False, noiseless=own_noise is not None),
-        SNR(values[profile]),
-    )
+    traces = calls.traces(by_visit=False, noiseless=own_noise is not None)
+    sums = SNR(values[profile])
     for rows, block in traces.blocks([channel], profile):
         sums.update(block[channel], values[rows])
     own = own_noise or 0.0
@@ -107,7 +111,7 @@ def _outcome(
         if noise == own:
             points = chosen[templates.points]
         scores[noise] = templates.score(seen[held_out[kept]], values[held_out], settings.alpha)
-    score, made = scores[own], verdicts.noun(calls, scored, slot)
+    score, amount = scores[own], verdicts.counted_calls(calls, scored, slot)
     metrics: Metrics = {"traces": profiled + scored, "held_out": scored, "points": len(points)}
     metrics |= {
         "success": score.success,
@@ -116,7 +120,7 @@ def _outcome(
         "baseline": score.baseline,
     }
     charts = [_against_noise(scores, secret)] if scores.keys() - {own} else []
-    told = (
+    statement = (
         f"templates from {profiled:,} others read {secret.text} from {score.success:.1%} of "
         "them, one "
         f"trace each (95% interval {score.low:.1%} to {score.high:.1%}; "
@@ -124,33 +128,34 @@ def _outcome(
         f"gives {score.baseline:.1%})"
     )
     if score.dependent:
-        snr, detail = (
-            ratio(signal, rest + (CODES_PER_BIT * own) ** 2),
-            f"The templates read {secret.text} here.",
-        )
+        snr = ratio(signal, rest + (CODES_PER_BIT * own) ** 2)
+        detail = f"The templates read {secret.text} here."
         findings = verdicts.findings_at(traces, channel, points, snr, detail)
         return verdicts.leak(
-            calls, slot, f"Leak in {made}: {told}.", metrics, findings=findings, charts=charts
+            calls,
+            slot,
+            f"Leak in {amount}: {statement}.",
+            metrics,
+            findings=findings,
+            charts=charts,
         )
     if scored * (1 - score.baseline) < 2 * FEWEST:
-        reason = f"In {made}, {told}. That is too few to tell from chance: take more."
-        return verdicts.undecided(calls, slot, reason, metrics, charts=charts)
+        reason = f"In {amount}, {statement}. That is too few to tell from chance: take more."
+        return verdicts.inconclusive(calls, slot, reason, metrics, charts=charts)
     freedom = len(points) * (len(sums.classes) - 1)
     effect = detectable_snr(sign_sum_limit(settings.alpha), profiled + scored, freedom)
     caught = f"an SNR of about {effect:.2g} in its {len(points):,} samples together"
     metrics["detectable_effect"] = effect
-    return verdicts.clean(
-        calls, slot, f"No leak found in {made}: {told}.", metrics, caught, charts=charts
+    return verdicts.no_leak_found(
+        calls, slot, f"No leak found in {amount}: {statement}.", metrics, caught, charts=charts
     )
 
 
 def _against_noise(scores: dict[float, Score], secret: Secret) -> Chart:
-    x, (y, low, high, baseline) = (
-        [*scores],
-        (
-            [round(100 * getattr(s, key), 2) for s in scores.values()]
-            for key in ("success", "low", "high", "baseline")
-        ),
+    x = [*scores]
+    y, low, high, baseline = (
+        [round(100 * getattr(s, key), 2) for s in scores.values()]
+        for key in ("success", "low", "high", "baseline")
     )
     return Chart(
         title=f"Success of templates for {secret.text} against noise",

@@ -1,4 +1,4 @@
-"""What the studies share: their slots, their outcomes and their findings."""
+"""Builds the outcomes and findings of the studies, and applies their default settings."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -9,7 +9,7 @@ import numpy as np
 from leakbench.analysis.grouping import Mask, grouped_test
 from leakbench.analysis.moments import Counts, Floats
 from leakbench.analysis.ttest import Assessment
-from leakbench.campaigns.studies.evidence import OUTPUT, Array, Calls, Site, Traces
+from leakbench.campaigns.studies.calls import OUTPUT, Array, Calls, Site, Traces
 from leakbench.campaigns.studies.settings import GroupingSettings, StudySettings
 from leakbench.campaigns.tvla.attribution import KINDS, plot_of
 from leakbench.ctcheck.sensitivity import would_catch
@@ -23,16 +23,21 @@ from leakbench.verdicts import in_doubt
 
 
 def secrets_of(settings: GroupingSettings, *parts: str) -> list[Secret]:
-    """`parts` are those of the first output, for a study that is told none."""
+    """Return the values that `by` names, or by default these `parts` of the first output."""
     return [Secret.of(text) for text in settings.by or [f"{OUTPUT}:{part}" for part in parts]]
 
 
 def as_channels(observed: Sequence[str]) -> list[Channel]:
+    """Return those items of `observed` that are channels."""
     return [channel for name in observed for channel in CHANNELS if channel == name]
 
 
 def channels_of(settings: StudySettings, every: bool = False) -> list[Channel]:
-    """Those that `observe` names. By default `every` one of `channels`, or else power alone."""
+    """Return the channels that `observe` names.
+
+    Without `observe`, return power alone, or all of `channels` if `every` is true or power is not
+    among them.
+    """
     if not settings.observe:
         return settings.channels if every or "power" not in settings.channels else ["power"]
     if not (channels := as_channels(settings.observe)):
@@ -41,6 +46,7 @@ def channels_of(settings: StudySettings, every: bool = False) -> list[Channel]:
 
 
 def slot_of(observed: str, secret: Secret) -> Slot:
+    """Return the identity of the result for one observed thing against one value."""
     return Slot(next(iter(as_channels([observed])), None), None, f"{observed} by {secret.text}")
 
 
@@ -53,7 +59,8 @@ def slots_by_value(settings: GroupingSettings) -> list[Slot]:
     ]
 
 
-def noun(calls: Calls, count: int, slot: Slot) -> str:
+def counted_calls(calls: Calls, count: int, slot: Slot) -> str:
+    """Return a count with its noun, such as "2,000 simulated traces"."""
     what = "trace" if slot.channel else "call"
     return counted(count, f"simulated {what}" if calls.simulated else what)
 
@@ -63,39 +70,50 @@ def count_metric(slot: Slot, count: int) -> Metrics:
 
 
 def leak(calls: Calls, slot: Slot, summary: str, metrics: Metrics, **more: Any) -> Outcome:
+    """Return a `leak` outcome, or an `inconclusive` one if drift could explain the difference."""
     if doubt := calls.notes.confounded:
         reason = f"{summary.replace('Leak', 'A difference', 1)} {doubt}"
-        return undecided(calls, slot, reason, metrics, charts=more.get("charts", []))
+        return inconclusive(calls, slot, reason, metrics, charts=more.get("charts", []))
     return _outcome(
-        calls, slot, metrics, verdict="leak", summary=summary + calls.notes.aside, **more
+        calls, slot, metrics, verdict="leak", summary=summary + calls.notes.summary_suffix, **more
     )
 
 
-def clean(
+def no_leak_found(
     calls: Calls, slot: Slot, summary: str, metrics: Metrics, caught: str, **more: Any
 ) -> Outcome:
-    more |= {"summary": summary + calls.notes.aside, "detectable": would_catch(caught)}
+    """Return a `no-leak-found` outcome, or an `inconclusive` one if no leak could have shown.
+
+    `caught` describes the smallest leak that the test would have detected.
+    """
+    more |= {"summary": summary + calls.notes.summary_suffix, "detectable": would_catch(caught)}
     outcome = _outcome(calls, slot, metrics, verdict="no-leak-found", **more)
-    return in_doubt(outcome, calls.notes.blind) if calls.notes.blind else outcome
+    return in_doubt(outcome, calls.notes.undetectable) if calls.notes.undetectable else outcome
 
 
-def undecided(calls: Calls, slot: Slot, reason: str, metrics: Metrics, **more: Any) -> Outcome:
+def inconclusive(calls: Calls, slot: Slot, reason: str, metrics: Metrics, **more: Any) -> Outcome:
     return _outcome(
-        calls, slot, metrics, verdict="inconclusive", reason=reason + calls.notes.aside, **more
+        calls,
+        slot,
+        metrics,
+        verdict="inconclusive",
+        reason=reason + calls.notes.summary_suffix,
+        **more,
     )
 
 
 def too_few(calls: Calls, slot: Slot, count: int, metrics: Metrics) -> Outcome:
-    reason = f"No leak could stand out in {noun(calls, count, slot)}: take more."
-    return undecided(calls, slot, reason, metrics)
+    reason = f"No leak could stand out in {counted_calls(calls, count, slot)}: take more."
+    return inconclusive(calls, slot, reason, metrics)
 
 
 def one_valued(calls: Calls, slot: Slot, secret: Secret) -> Outcome:
+    """Return the `inconclusive` outcome for a value that is the same in every call."""
     reason = (
-        f"{secret.text} is the same in all of {noun(calls, calls.count, slot)}, so there is "
-        "nothing to compare: take more, or choose another `by`."
+        f"{secret.text} is the same in all of {counted_calls(calls, calls.count, slot)}, so "
+        "there is nothing to compare: take more, or choose another `by`."
     )
-    return undecided(calls, slot, reason, count_metric(slot, calls.count))
+    return inconclusive(calls, slot, reason, count_metric(slot, calls.count))
 
 
 def _outcome(calls: Calls, slot: Slot, metrics: Metrics, **more: Any) -> Outcome:
@@ -135,6 +153,8 @@ def findings_at(
 
 
 def t_plot(traces: Traces, assessment: Assessment) -> TracePlot:
+    """Return the plot of t against the samples, with their source lines."""
+
     def place_at(sample: int) -> Location | None:
         site = traces.site(sample)
         return blamed(site.stack) if site else None
@@ -143,25 +163,29 @@ def t_plot(traces: Traces, assessment: Assessment) -> TracePlot:
 
 
 def by_rarity(hashes: Array) -> Array:
-    """A hash has no size, so number them from the commonest."""
+    """Replace each hash by its rank in frequency, since hashes have no meaningful order."""
     _, kinds, counts = np.unique(hashes, return_inverse=True, return_counts=True)
     return np.argsort(np.argsort(-counts, kind="stable"))[kinds]
 
 
-def outline_leaks(
+def call_feature_leaks(
     traces: Traces, channel: Channel, read: Mask, values: Array, alpha: float
 ) -> list[Finding]:
-    """Test what columns cannot show: the lengths, paths or addresses of the calls read."""
-    outline = traces.outline(channel)
+    """Return a finding for each of length, path and addresses that depends on `values`.
+
+    Aligned columns cannot show these. `read` is a mask of the calls whose traces were read.
+    """
+    features = traces.call_features(channel)
     kinds: dict[str, Kind] = {"length": "timing", "path": "branch"}
     return [
         Finding(kind=kinds.get(name, "address"), detail=f"The calls differ in their {name}.")
-        for name, counts in outline.items()
+        for name, counts in features.items()
         if np.ptp(counts[read]) and len(np.unique(values)) > 1
         for seen in [counts[read] if name == "length" else by_rarity(counts[read])]
-        if any(split.leaks for split in grouped_test(seen, values, alpha / len(outline)))
+        if any(split.leaks for split in grouped_test(seen, values, alpha / len(features)))
     ]
 
 
-def figure(size: float) -> str:
+def format_ratio(size: float) -> str:
+    """Format a ratio for a summary."""
     return "infinite" if size >= T_CAP else f"{size:,.1f}" if size >= 1 else f"{size:.2g}"

@@ -1,4 +1,4 @@
-"""One `[[args]]` table of a manifest: an argument's type, role and values."""
+"""Defines and validates a manifest's `[[args]]` table: an argument's type, role and values."""
 
 import math
 import re
@@ -29,16 +29,16 @@ def _number(value: Any) -> int | float:
     raise ValueError("give a number, without quotes")
 
 
-def _held(value: Any) -> int | float | list[int | float]:
+def _fixed_value(value: Any) -> int | float | list[int | float]:
     return [_number(item) for item in value] if isinstance(value, list) else _number(value)
 
 
-def _held_or_drawn(value: Any) -> int | float | list[int | float] | str:
-    return DRAWN if value == DRAWN else _held(value)
+def _fixed_value_or_drawn(value: Any) -> int | float | list[int | float] | str:
+    return DRAWN if value == DRAWN else _fixed_value(value)
 
 
 def _spans(value: Any) -> Any:
-    """One span may stand for the list."""
+    """Validate `secret_bytes` as a list of byte ranges or members. One may stand for the list."""
     bare = isinstance(value, str) or (isinstance(value, list) and value and type(value[0]) is int)
     spans = [value] if bare else value
     if not isinstance(spans, list) or not all(
@@ -52,10 +52,11 @@ def _spans(value: Any) -> Any:
 Span = list[int]
 Number = Annotated[int | float, PlainValidator(_number)]
 # One number for all elements, or a list of them.
-Held = Annotated[int | float | list[int | float], PlainValidator(_held)]
+Held = Annotated[int | float | list[int | float], PlainValidator(_fixed_value)]
 
 
 def dtype_of(name: TypeName, pointer_size: int) -> np.dtype[Any]:
+    """Return the little-endian NumPy type of a manifest's type. `pointer_size` is in bytes."""
     size = pointer_size if name == "usize" else int(name[1:]) // 8
     return np.dtype(f"<{name[0]}{size}")
 
@@ -69,6 +70,8 @@ def limits_of(name: TypeName) -> tuple[int | float, int | float]:
 
 
 class Argument(Table):
+    """Describes one argument of the function under test. docs/manifest.md explains the keys."""
+
     name: Name = Field(description='a name, such as name = "key"')
     role: Literal["secret", "public", "random", "output"] = Field(
         description='role = "secret", "public", "random" or "output"'
@@ -79,7 +82,9 @@ class Argument(Table):
     inout: bool = False
     fixed: Held | None = None
     fixed_values: (
-        Annotated[list[Annotated[Held | str, PlainValidator(_held_or_drawn)]], Field(min_length=1)]
+        Annotated[
+            list[Annotated[Held | str, PlainValidator(_fixed_value_or_drawn)]], Field(min_length=1)
+        ]
         | None
     ) = None
     shares: Annotated[int, Field(ge=1, le=64)] = 1
@@ -98,16 +103,20 @@ class Argument(Table):
 
     @property
     def is_opaque(self) -> bool:
-        """Whether it has only a `ctype`, and so a size that each build must find out."""
+        """Return whether it has a `ctype` and no `type`, so that each build must find its size."""
         return self._opaque
 
     @property
     def variation(self) -> Variation:
+        """Return when its value is drawn anew: never, in the random class only, or always."""
         return self.vary or _VARIATIONS[self.role]
 
     @property
     def spans(self) -> list[tuple[int, int]]:
-        """The runs of secret bytes, ascending and apart, without members; none if all are."""
+        """Return the numeric ranges of `secret_bytes`, sorted and merged.
+
+        Struct members that it names are left out. The list is empty if all bytes are secret.
+        """
         merged: list[tuple[int, int]] = []
         for start, end in sorted(
             span for span in self.secret_bytes or () if isinstance(span, list)
@@ -123,30 +132,31 @@ class Argument(Table):
 
     @property
     def elements(self) -> int:
-        """The number of elements in all shares together."""
+        """Return the number of elements in all shares together."""
         return (self.count or 1) * self.shares
 
     @property
     def size(self) -> int:
-        """The bytes of all its elements, on a platform with 64-bit pointers."""
+        """Return the size of all its elements in bytes, on a platform with 64-bit pointers."""
         return self.elements * dtype_of(self.type, 8).itemsize
 
     @property
     def bounds(self) -> tuple[int | float, int | float]:
-        """The inclusive range that values are drawn from."""
+        """Return the lowest and the highest value that may be drawn."""
         if self.range:
             return self.range[0], self.range[1]
         return (0, self.modulus - 1) if self.modulus else limits_of(self.type)
 
     @property
     def is_fresh(self) -> bool:
-        """Whether its bytes change from call to call in the fixed class too."""
+        """Return whether its bytes change from call to call even in the fixed class."""
         masked = self.shares > 1 and not self.zero_masks and self.role != "output"
         return masked or self.variation == "always"
 
     @model_validator(mode="wrap")
     @classmethod
     def _from_ctype(cls, data: Any, handler: Callable[[Any], Self]) -> Self:
+        """Treat an argument that has a `ctype` and no `type` as bytes, of a size not yet known."""
         if not (isinstance(data, dict) and "ctype" in data and "type" not in data):
             return handler(data)
         if clash := data.keys() & {"range", "shares"}:
@@ -177,6 +187,7 @@ class Argument(Table):
         return self
 
     def check_spans(self) -> None:
+        """Raise an error unless each range of `secret_bytes` covers whole elements."""
         each = dtype_of(self.type, 8).itemsize
         size = self.size
         for start, end in (span for span in self.secret_bytes or () if isinstance(span, list)):
@@ -227,7 +238,7 @@ class Argument(Table):
 
     @property
     def held_values(self) -> list[Held | str]:
-        """The values that the manifest gives for the fixed class; none if it leaves them open."""
+        """Return the values that the manifest gives for the fixed class, which may be none."""
         return self.fixed_values or ([] if self.fixed is None else [self.fixed])
 
     def _check_numbers(self, key: str, numbers: list[int | float]) -> None:

@@ -1,4 +1,4 @@
-"""The built-in targets, which are ordinary manifests that ship with the package."""
+"""Finds and loads targets: a user's manifests, and the built-in ones that ship with the package."""
 
 import fnmatch
 from collections.abc import Iterable, Mapping
@@ -21,6 +21,7 @@ _HIGHER_ORDERS = {
 
 
 def _built_in() -> dict[str, Path]:
+    """Return the path of each built-in manifest, by the target's name."""
     paths = *SOURCE_ROOT.glob("*/*.toml"), *RTL_ROOT.glob("*.toml")
     return {path.stem: path for path in sorted(paths, key=lambda path: path.stem)}
 
@@ -41,7 +42,7 @@ def list_targets() -> list[Manifest]:
 
 
 def expand(targets: Iterable[str], directory: Path) -> list[str]:
-    """Replace each name that has a `*` by the built-in targets that match, or else the files."""
+    """Replace each name that has a `*` by the built-in targets that match, or else by the files."""
     expanded = []
     for target in targets:
         matches = [target]
@@ -91,6 +92,7 @@ def write_tables(
 
 
 def refuse_unknown(parameters: Iterable[str], manifests: Iterable[Manifest]) -> None:
+    """Raise InputError for a parameter that none of the manifests has."""
     known = dict.fromkeys(name for m in manifests for name in settable(m.parameters, m.tables))
     for name in parameters:
         if name not in known:

@@ -1,4 +1,4 @@
-"""A manifest: the one description of a function that every check works from."""
+"""Defines and validates a manifest, which describes the function under test to every check."""
 
 import re
 from collections.abc import Mapping
@@ -25,7 +25,7 @@ MAX_ARGUMENTS = 32
 MAX_ARGUMENT_BYTES = 16 << 20
 MAX_CASES = 64
 PREBUILT = (".a", ".o", ".elf")
-# The names of the slots that are no arguments.
+# The names of the inputs that the harness adds to the function's arguments.
 RANDOMBYTES, CLASS, SEED, MASKS = "randombytes", "(class)", "(seed)", "(masks)"
 MAX_SLOTS = MAX_ARGUMENTS + 3  # lb_plan.h has room for these and the return value
 
@@ -47,7 +47,10 @@ def _definitions(value: Any) -> Any:
 
 
 class Expectation(Table):
-    """An `[[expect]]` table. A key that is left out matches everything."""
+    """Holds an `[[expect]]` table: the verdict that the matching results should have, and why.
+
+    A condition that is left out matches everything.
+    """
 
     verdict: Literal["leak", "no-leak-found", "any"] = Field(description='verdict = "leak"')
     reason: Annotated[str, Field(min_length=1, description='why, as reason = "…"')]
@@ -64,7 +67,7 @@ class Expectation(Table):
 
 
 class Manifest(Table):
-    """A parsed manifest. docs/manifest.md gives each key's meaning."""
+    """Describes one function or design under test. docs/manifest.md gives each key's meaning."""
 
     name: Name = Field(description='a name, such as name = "my-ntt"')
     function: str = Field(description='the C function to test, such as function = "ntt"')
@@ -103,11 +106,12 @@ class Manifest(Table):
         return self._path.parent
 
     def resolve(self, path: str) -> Path:
+        """Return the absolute form of a path that is relative to the manifest."""
         return (self.directory / path).resolve()
 
     @property
     def header_path(self) -> Path | None:
-        """The header, beside the manifest or else in an include directory."""
+        """Return the path of `header`, beside the manifest or else in an include directory."""
         folders = [".", *self.include_dirs] if self.header else []
         places = (self.resolve(f"{folder}/{self.header}") for folder in folders)
         absolute = [Path(self.header)] if self.header and Path(self.header).is_absolute() else []
@@ -115,7 +119,10 @@ class Manifest(Table):
 
     @property
     def slots(self) -> list[Argument]:
-        """The arguments, then what the harness takes for randombytes and for `prepare`."""
+        """Return the arguments, then the inputs that the harness adds.
+
+        Those are the seed of `randombytes`, and the class, seed and masks that `prepare` is given.
+        """
         more = []
         if self.randombytes:
             more.append(Argument(name=RANDOMBYTES, role=self.randombytes, type="u32", count=4))
@@ -133,12 +140,15 @@ class Manifest(Table):
 
     @property
     def varied(self) -> list[Argument]:
-        """What is held in one class and fresh in the other."""
+        """Return the inputs that are held in the fixed class and drawn in the random class."""
         return [argument for argument in self.slots if argument.variation == "by-class"]
 
     @property
     def tested(self) -> list[str]:
-        """What the function must read for a comparison of the classes to mean anything."""
+        """Return the names of the inputs that the function must read for a test to be valid.
+
+        If it never reads one, a comparison of the fixed and the random class says nothing of it.
+        """
         return [
             a.name
             for a in self.slots
@@ -151,27 +161,28 @@ class Manifest(Table):
 
     @property
     def firmware(self) -> Path | None:
-        """The linked program that holds the function, if it is not built here."""
+        """Return the prebuilt .elf that holds the function, or None if leakbench links it."""
         return next((path for path in self.prebuilt if path.suffix == ".elf"), None)
 
     @property
     def is_compiled(self) -> bool:
-        """Whether a compiler and a level can make any difference."""
+        """Return whether anything is compiled, so that the compiler and the level matter."""
         return len(self.prebuilt) < max(len(self.sources), 1)
 
     @property
     def only_secrets_vary(self) -> bool:
-        """Whether every call of the fixed class has the same inputs."""
+        """Return whether every call of the fixed class has the same inputs."""
         return not any(argument.is_fresh for argument in self.slots)
 
     def allows(self, platform: str) -> bool:
-        """Return whether `platforms` names this one, or is not given."""
+        """Return whether the key `platforms` names this platform, or is not given."""
         return self.platforms is None or platform in self.platforms
 
     def expected(self, cell: Cell, channel: Channel | None, order: int | None) -> Expected:
-        """Return the matching expectation with the most conditions; of equals, the last.
+        """Return the verdict that is expected of a result, and the reason.
 
-        A study asks another question than the checks, so an expectation must name it.
+        Of the expectations that match, the one with the most conditions applies, and of equals the
+        last. A study asks another question than the checks, so an expectation must name it.
         """
         studied = cell.check in get_args(Study)
         facts = cell.model_dump() | {"channel": channel, "order": order}
@@ -297,12 +308,12 @@ class Manifest(Table):
         if not self.returns:
             raise BadKeyError("expect_return", 'its type is missing: add, say, returns = "i32"')
         low, high = limits_of(self.returns)
-        whole = self.returns[0] == "f" or isinstance(self.expect_return, int)
-        if not (whole and low <= self.expect_return <= high):
+        right_kind = self.returns[0] == "f" or isinstance(self.expect_return, int)
+        if not (right_kind and low <= self.expect_return <= high):
             raise BadKeyError("expect_return", f"it does not fit {self.returns}: change either")
 
 
 def load_manifest(path: Path, parameters: Mapping[str, Value] | None = None) -> Manifest:
-    """Read a manifest. Those of `parameters` that it has replace its own values."""
+    """Read and validate a manifest. `parameters` overrides those parameters that it declares."""
     data = apply_parameters(read_toml(path), parameters or {}, str(path))
     return parse(Manifest, data, str(path), context=path.resolve())

@@ -1,4 +1,4 @@
-"""A manifest's parameters: values that a campaign may change, used as "$name"."""
+"""Substitutes a manifest's parameters, which it uses as "$name" and a campaign may override."""
 
 import re
 from collections.abc import Mapping
@@ -18,15 +18,17 @@ _DEEPEST = 5  # args, a table, fixed_values, a list, an element
 
 
 class _Declared(Table):
+    """Holds the two keys of a manifest that declare its parameters."""
+
     parameters: dict[str, Value] = Field(default={})
     tables: str | None = None
 
 
 def settable(parameters: Mapping[str, Value], tables: str | None) -> list[str]:
-    """Return the names that may be set, given these keys of a manifest."""
+    """Return the names that `--param` may set, given a manifest's `parameters` and `tables`."""
     if tables is None:
         return [*parameters]
-    return [*FAMILIES[tables].model_fields, *[PRESET] * bool(FAMILIES[tables].presets)]
+    return [*FAMILIES[tables].model_fields, *([PRESET] if FAMILIES[tables].presets else [])]
 
 
 def apply_parameters(
@@ -40,17 +42,17 @@ def apply_parameters(
     if not names:
         return data
     changes = {name: value for name, value in chosen.items() if name in names}
-    blame = f"the parameters of {data.get('name', source)}"
+    error_prefix = f"the parameters of {data.get('name', source)}"
     if own.tables is None:
-        _check_kinds(own.parameters, changes, blame)
+        _check_kinds(own.parameters, changes, error_prefix)
         defaults, values, sizes = own.parameters, own.parameters | changes, {}
     else:
         family = FAMILIES[own.tables]
-        defaults = _settle(family, [own.parameters], f"{source}: `parameters`").values
-        settled = _settle(family, [own.parameters, changes], blame)
-        values, sizes = settled.values, settled.sizes()
+        defaults = _merge_layers(family, [own.parameters], f"{source}: `parameters`").values
+        merged = _merge_layers(family, [own.parameters, changes], error_prefix)
+        values, sizes = merged.values, merged.sizes()
     filled = {
-        key: _fill(value, {**values, **sizes}, f"{source}: `{key}")
+        key: _substitute(value, {**values, **sizes}, f"{source}: `{key}")
         for key, value in data.items()
         if key != "parameters"
     }
@@ -60,30 +62,36 @@ def apply_parameters(
     return filled | {"parameters": values}
 
 
-def _check_kinds(defaults: Mapping[str, Value], changes: Mapping[str, Value], blame: str) -> None:
+def _check_kinds(
+    defaults: Mapping[str, Value], changes: Mapping[str, Value], error_prefix: str
+) -> None:
+    """Refuse a string for a parameter whose default is a number."""
     for name, value in changes.items():
         if isinstance(value, str) and not isinstance(defaults[name], str):
-            raise InputError(f"{blame}: `{name}` is {value!r}: give a number")
+            raise InputError(f"{error_prefix}: `{name}` is {value!r}: give a number")
 
 
-def _settle(family: type[Family], layers: list[dict[str, Value]], blame: str) -> Family:
-    """Each layer overrides those before it, and its own preset."""
+def _merge_layers(
+    family: type[Family], layers: list[dict[str, Value]], error_prefix: str
+) -> Family:
+    """Merge layers of parameters. Each overrides the earlier ones, and the preset that it names."""
     values: dict[str, Value] = {}
     for layer in layers:
         if family.presets and PRESET in layer:
             if (preset := str(layer[PRESET])) not in family.presets:
                 known = ", ".join(family.presets)
-                raise InputError(f"{blame}: `{PRESET}` is {preset!r}: use one of {known}")
+                raise InputError(f"{error_prefix}: `{PRESET}` is {preset!r}: use one of {known}")
             values |= family.presets[preset]
         values |= {name: v for name, v in layer.items() if name != PRESET or not family.presets}
-    return parse(family, values, blame)
+    return parse(family, values, error_prefix)
 
 
-def _fill(value: Any, known: Mapping[str, Value], key: str, depth: int = 0) -> Any:
+def _substitute(value: Any, known: Mapping[str, Value], key: str, depth: int = 0) -> Any:
+    """Return a TOML value with each "$name" in it replaced. `key` begins any error message."""
     if isinstance(value, dict) and depth < _DEEPEST:
-        return {k: _fill(item, known, f"{key}.{k}", depth + 1) for k, item in value.items()}
+        return {k: _substitute(item, known, f"{key}.{k}", depth + 1) for k, item in value.items()}
     if isinstance(value, list) and depth < _DEEPEST:
-        return [_fill(item, known, f"{key}[{i}]", depth + 1) for i, item in enumerate(value)]
+        return [_substitute(item, known, f"{key}[{i}]", depth + 1) for i, item in enumerate(value)]
     if isinstance(value, str) and (use := _USE.fullmatch(value)):
         if use[1] not in known:
             raise InputError(

@@ -1,4 +1,4 @@
-"""A manifest's `[rtl]` table: the design's handshake, and the signals of each channel."""
+"""Defines a manifest's `[rtl]` table: a design's handshake ports, and each channel's signals."""
 
 import re
 from typing import Annotated, Literal, Self
@@ -21,7 +21,7 @@ Signal = Annotated[Name, AfterValidator(_signal)]
 
 
 class Wiring(Table):
-    """docs/rtl.md gives each key's meaning."""
+    """Names the signals of a Verilog design under test. docs/rtl.md gives each key's meaning."""
 
     clock: Signal = "clk"
     reset: Signal = "rst"
@@ -34,6 +34,7 @@ class Wiring(Table):
     parameters: dict[str, int] = Field(default={})
 
     def watches(self, channel: str) -> bool:
+        """Return whether a channel is recorded, which it is unless its list of signals is empty."""
         return getattr(self, channel, None) != []
 
     @model_validator(mode="after")

@@ -1,4 +1,4 @@
-"""A baseline accepts what was reviewed, and no more."""
+"""Tests that a baseline accepts what was reviewed, and no more."""
 
 import shutil
 

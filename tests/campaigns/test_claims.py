@@ -1,4 +1,4 @@
-"""The papers' claims, and the studies on the catalogue."""
+"""Tests the judging of the papers' claims, and the studies on the built-in targets."""
 
 import json
 

@@ -1,4 +1,4 @@
-"""The studies in a campaign, each on a leaky kernel and its clean twin."""
+"""Tests each study in a campaign, on a leaky kernel and on its clean twin."""
 
 import shlex
 
@@ -256,9 +256,8 @@ def test_a_leak_after_a_random_delay_is_found_on_its_line(shop, more, verdict):
     args = [arg("key", "secret", count=1, fixed=0, **more), arg("delay", "random", "u8", 1), OUT]
     result = shop.one("tvla", shop.target(DELAYED, args), channels=["power"], traces=400)
     assert (result.verdict, result.metrics["leaking_samples"]) == (verdict, 0)
-    assert [finding.source for finding in result.findings[:1]] == ["out[0] = key[0] & 1;"] * (
-        verdict == "leak"
-    )
+    expected = ["out[0] = key[0] & 1;"] if verdict == "leak" else []
+    assert [finding.source for finding in result.findings[:1]] == expected
 
 
 @pytest.mark.parametrize(("args", "verdict"), [(UNMASKED, "leak"), (MASKED, CLEAN)])

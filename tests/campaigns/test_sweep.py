@@ -1,4 +1,4 @@
-"""One build is not the code: the sweep, the further level, and what a campaign leaves out."""
+"""Tests `--sweep`, the extra check at Oz, and the warnings of what a campaign leaves out."""
 
 import json
 import os

@@ -1,4 +1,4 @@
-"""What a study works on: calls in the emulator, or a recording."""
+"""Defines the interfaces through which a study reads calls, whether emulated or recorded."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -22,65 +22,77 @@ MOST_CALLS = 10**7
 BLOCK_SAMPLES = 1 << 22
 OUTPUT = "output"  # stands for the first output
 
-# Whether the calls have the fixed secrets by a coin, never, or always with fresh public values.
-Draw = Literal["classes", "fresh", "held"]
+# How inputs are chosen. "classes": fixed against random secrets, by a coin. "fresh": random
+# secrets in every call. "held": the fixed secrets in every call, with random public values.
+InputMode = Literal["classes", "fresh", "held"]
 
 
 @dataclass(frozen=True)
 class Site:
-    """The instruction behind a sample."""
+    """Identifies the instruction that produced a sample, by its call stack and address."""
 
     stack: list[Location]
     address: int
 
 
 class Traces(Protocol):
-    """Traces of one width, which can be read again and again. Sample 0 is the whole's `start`."""
+    """Supplies traces of equal width, which can be read any number of times.
+
+    Their first column is sample number `start` of the full trace.
+    """
 
     width: int
     start: int
 
     def blocks(self, channels: Sequence[Channel], wanted: Mask | None = None) -> Iterator[Block]:
-        """Yield the calls that are wanted, in order."""
+        """Yield the numbers and the traces of the wanted calls, block by block and in order."""
 
-    def outline(self, channel: Channel) -> dict[str, Array]:
-        """Return what columns cannot show of the calls that were read by visit, such as length."""
+    def call_features(self, channel: Channel) -> dict[str, Array]:
+        """Return what the columns cannot show of each call, such as its length or its path.
 
-    def site(self, sample: int) -> Site | None: ...
+        The values are valid for the calls that `blocks` has read, aligned by visit.
+        """
+
+    def site(self, sample: int) -> Site | None:
+        """Return the instruction that produced a sample, if that is known."""
 
 
 @dataclass(frozen=True)
 class Key:
-    """What an attack is after, and the `inputs` that it may know, with a row for each call."""
+    """Describes the secret that an attack recovers, and the `inputs` known to it in each call."""
 
     name: str
     inputs: dict[str, Array]
-    truth: Array | None  # the same for all calls, or else with a row for each
-    parts: int
+    truth: Array | None  # the secret's value, if known: the same for all calls, or a row for each
+    parts: int  # the number of its elements
     guesses: tuple[int, int] | None = None
 
 
 @dataclass
 class Notes:
+    """Collects the metrics and caveats that apply to every outcome from one set of calls."""
+
     metrics: Metrics = field(default_factory=Metrics)
-    aside: str = ""  # follows every summary
-    blind: str = ""  # why finding nothing would say nothing
-    confounded: str = ""  # why a difference may be no leak
+    summary_suffix: str = ""
+    undetectable: str = ""  # why a leak could not show in these traces
+    confounded: str = ""  # why a difference may have another cause than a leak
 
 
 class Calls(Protocol):
+    """Supplies the arguments, counts and traces of a set of calls of the function under test."""
+
     count: int
     simulated: bool
     notes: Notes
 
     def classes(self) -> tuple[NDArray[np.uint8], Mask]:
-        """Return each call's class, and the calls among which the two are about equal."""
+        """Return each call's class, and a mask of calls in which the classes are about balanced."""
 
     def check_order(self, values: Array) -> None:
-        """Note it if drift could pass for a dependence on these values."""
+        """Add a caveat to `notes` if drift could be mistaken for a dependence on these values."""
 
     def elements(self, secrets: Sequence[Secret]) -> list[Array]:
-        """Return the element that each names, of each call."""
+        """Return, for each of `secrets`, the element that it names in every call."""
 
     def observed(self, names: Sequence[str]) -> list[Counts]:
         """Return, for each of `names`, a number for each call."""
@@ -89,27 +101,34 @@ class Calls(Protocol):
         """Return an instruction of the line that is observed, if one is."""
 
     def traces(self, by_visit: bool, noiseless: bool = False) -> Traces:
-        """Where the instructions are known, `by_visit` gives each run of each its own sample."""
+        """Return the calls' traces.
 
-    def key(self, name: str | None) -> Key: ...
+        If the instructions are known, `by_visit` aligns the traces, so that each execution of each
+        instruction has its own column.
+        """
+
+    def key(self, name: str | None) -> Key:
+        """Return the secret of this name, or the default one, as the target of an attack."""
 
     def shares(self) -> list[Array]:
         """Return the first element of each share of a secret, if there is one that is shared."""
 
 
-class Evidence(Protocol):
-    tunable: bool  # whether it can make further calls, and traces without noise
+class CallSource(Protocol):
+    """Supplies a study with sets of calls, from the emulator or from a recording."""
+
+    can_acquire: bool  # whether it can make further calls, and traces without noise
     noise: float  # the deviation of what it adds to `power`, in bits
 
-    def calls(self, draw: Draw) -> Sequence[Calls]:
-        """Return those of each fixed value, where that matters."""
+    def calls(self, draw: InputMode) -> Sequence[Calls]:
+        """Return a set of calls for each fixed value with "classes", and otherwise one set."""
 
-    def pilot(self, draw: Draw, count: int) -> Calls:
-        """Return other calls, with fresh secrets, that may choose the samples to test."""
+    def pilot(self, draw: InputMode, count: int) -> Calls:
+        """Return further calls with fresh secrets, from which to choose the samples to test."""
 
 
 def values_of(calls: Calls, secrets: Sequence[Secret]) -> list[tuple[Array, Mask]]:
-    """Return each one's values, and the calls that have one. A zero has no sign."""
+    """Return each secret's values, and a mask of the calls that have one. Zero has no sign."""
     found = []
     for secret, element in zip(secrets, calls.elements(secrets), strict=True):
         kept = element != 0 if secret.part == "sign" else np.ones(len(element), np.bool_)
@@ -119,6 +138,7 @@ def values_of(calls: Calls, secrets: Sequence[Secret]) -> list[tuple[Array, Mask
 
 
 def _part(secret: Secret, element: Array) -> Array:
+    """Return the part of each element that `secret` names, such as its sign or Hamming weight."""
     kind, part = element.dtype.kind, secret.part
     if kind not in "biuf" or (kind == "f" and not np.isfinite(element).all()):
         raise InputError(f"`{secret.name}` does not hold finite numbers")
