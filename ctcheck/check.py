@@ -1,4 +1,4 @@
-"""The interface of a check: what it needs, what it reports, and how it runs."""
+"""Defines the interface of a check: what it needs, what it reports, and how it runs."""
 
 import threading
 from abc import ABC, abstractmethod
@@ -24,7 +24,7 @@ _NOTHING_VARIES = 'No argument differs between the classes: give one vary = "by-
 
 
 class Workers(Protocol):
-    """The machines of a cluster, among which a check may divide its work."""
+    """Runs calls on the machines of a cluster, among which a check may divide its work."""
 
     @property
     def threads(self) -> int: ...
@@ -35,19 +35,19 @@ class Workers(Protocol):
 
 @dataclass(frozen=True)
 class JobContext:
-    """Everything that a check is given beside its build and its own settings."""
+    """Holds everything that a check is given beside its build and its own settings."""
 
     platform_settings: PlatformSettings
     cores: int = 1
-    directory: Path = Path()  # of the run
+    directory: Path = Path()  # the run's output directory
     advance: Advance = field(default=lambda done, total: None)
-    # Takes outcomes that stand in results.json until the check has ended.
+    # Receives interim outcomes, which results.json shows until the check has ended.
     publish: Callable[[list[Outcome]], None] = field(default=lambda outcomes: None)
     workers: Workers | None = None
 
 
 class Check(ABC, Generic[S]):
-    """A check, as it runs on the platforms that offer what it `needs`.
+    """Defines a check, which runs on the platforms that offer what it `needs`.
 
     Several checks may share a name if no platform suits more than one of them.
     """
@@ -56,13 +56,14 @@ class Check(ABC, Generic[S]):
     needs: Capability
     settings_type: type[S]
     metrics_type: type  # a TypedDict with every key that its outcomes' metrics may have
-    # The kinds of finding that it would see again, so that their absence makes a baseline stale.
+    # The kinds of finding that it reports on every run. If a baseline's entry of such a kind is not
+    # found again, the entry is stale.
     finds: tuple[Kind, ...] = ()
     by_default = False  # whether it runs when no check is named
     tries_other_level = False  # whether it also runs at Oz, for warnings, when no level is named
-    exclusive = False  # whether it must run alone, for its memory, a scope or the real clock
+    exclusive = False  # whether it runs alone, as it needs much memory, a scope or real timing
     compares_classes = False  # whether it needs an argument that differs between calls
-    fixed_against_random = False  # whether one class keeps the same secrets, and so the same seed
+    fixed_against_random = False  # whether one class has fixed secrets, and so a fixed seed
 
     @abstractmethod
     def run(self, build: Build, settings: S, context: JobContext) -> list[Outcome]:
@@ -72,20 +73,24 @@ class Check(ABC, Generic[S]):
         return self.needs in platform.offers
 
     def slots(self, settings: S) -> list[Slot]:
-        """Return what tells its results on one build apart. With no slot, it is not run."""
+        """Return a Slot for each result that it gives on one build. With none, it is not run."""
         return [Slot()]
 
     def adapted(
         self, settings: S, manifest: Manifest, platform: Platform, own: PlatformSettings
     ) -> S:
-        """Return its settings for a target on a platform whose `own` are given, or refuse them."""
+        """Return the settings adapted to a target and a platform, or raise if they do not suit.
+
+        `own` holds the platform's settings.
+        """
         return settings
 
     def keeps_traces(self, settings: S, platform: Platform) -> bool:
+        """Return whether the check stores its traces on disk."""
         return False
 
     def check_stores(self, build: Build, settings: S, context: JobContext) -> None:
-        """Raise an InputError if the run's directory has its traces from another set-up."""
+        """Raise an InputError if the run's directory holds its traces from a different set-up."""
 
     def is_portable(self, settings: S, platform: Platform) -> bool:
         """Return whether a cluster's worker may run it."""
@@ -100,19 +105,19 @@ class Check(ABC, Generic[S]):
         return {}
 
     def narrowed(self, settings: S, outcome: Outcome) -> dict[str, object]:
-        """Return the settings to change so that it makes this outcome alone."""
+        """Return the settings to change so that a rerun gives only this outcome."""
         return {}
 
     def estimate(self, build: Build, settings: S, context: JobContext) -> Estimate:
-        """Return what it would take. By default that is a second for each fixed value."""
+        """Return an estimate of the check's cost: by default, a second for each fixed value."""
         return Estimate(seconds=len(cases_of(build.manifest)))
 
     def sensitivity(self, outcome: Outcome, build: Build) -> Sensitivity | None:
-        """Return the smallest leak that it would have caught where it found none."""
+        """Return the smallest leak that the check would have caught, for a clean outcome."""
         return None
 
     def outcomes(self, build: Build, settings: S, context: JobContext) -> list[Outcome]:
-        """Run the check, and add to its outcomes what holds for all checks of its kind."""
+        """Run the check, and add the sensitivity and the standard caveats to its outcomes."""
         if self.compares_classes and not build.manifest.varied:
             return undecided(self.slots(settings), "inconclusive", _NOTHING_VARIES)
         outcomes = []
@@ -126,12 +131,15 @@ class Check(ABC, Generic[S]):
         return outcomes
 
     def refuse_undeclared_metrics(self, outcome: Outcome) -> None:
-        """The schema of results.json lists each check's metrics, so any other is a bug."""
+        """Raise a TypeError for a metric that `metrics_type` lacks.
+
+        The schema of results.json lists each check's metrics, so any other is a bug.
+        """
         if unknown := outcome.metrics.keys() - self.metrics_type.__annotations__.keys():
             raise TypeError(f"{self.name} does not declare the metric `{min(unknown)}`")
 
     def _with_caveats(self, outcome: Outcome, manifest: Manifest) -> Outcome:
-        """Say which public inputs were held, and that a leak may come from stale masks."""
+        """Add which public inputs were held, and that a leak may come from reused masks."""
         held = held_sentence(manifest)
         changes: dict[str, object] = {
             "assumptions": [*outcome.assumptions, *([held] if held else [])]
@@ -147,12 +155,12 @@ class Check(ABC, Generic[S]):
 
 
 def counter_of(advance: Advance, total: int) -> Callable[[int], None]:
-    """Return a function that any thread can tell how much more of `total` it has done."""
-    counting, done = threading.Lock(), 0
+    """Return a thread-safe function that adds to the work done and reports it to `advance`."""
+    lock, done = threading.Lock(), 0
 
     def add(more: int) -> None:
         nonlocal done
-        with counting:
+        with lock:
             done += more
             advance(done, total)
 

@@ -1,4 +1,4 @@
-"""The source lines that a check did not reach, and so says nothing about."""
+"""Finds the source lines that a check did not reach, and so says nothing about."""
 
 import bisect
 from functools import cache
@@ -10,9 +10,9 @@ from leakbench.targets.toolchain.build import Build
 
 
 def never_executed(build: Build, executed: set[int]) -> list[Location]:
-    """Return the user's lines that have code in a function which was entered, and none that ran.
+    """Return the user's lines that never ran, in functions that were entered.
 
-    A function that was never entered is stood for by the line that calls it.
+    A function that was never entered is represented by the line that calls it.
     """
     program, places, ran = build.program, build.places, sorted(executed)
     entered = {program.symbol_at(address) for address in ran}

@@ -1,4 +1,4 @@
-"""The ctgrind check: mark secrets undefined, and let memcheck find what depends on them."""
+"""Implements ctgrind: secrets are marked undefined, and memcheck finds what depends on them."""
 
 import shutil
 import subprocess
@@ -26,7 +26,7 @@ from leakbench.targets.inputs import Frames, Inputs, cases_of
 from leakbench.targets.manifests.manifest import SEED
 from leakbench.targets.toolchain.build import Build, Capability
 
-# One call shows all that its path depends on. More calls take more paths.
+# Calls with the held inputs. One call shows every leak on its path, and more calls take more paths.
 CALLS = 16
 
 _DATA_IN_CODE = (
@@ -75,14 +75,14 @@ class Ctgrind(TrackingCheck):
         unread, covered = [secret.name for secret in manifest.secrets], True
         for done, case in enumerate(cases, start=1):
             inputs = Inputs(manifest, build.platform.pointer_size, settings.seed, case)
-            follower = _Follower(
+            tracker = _MemcheckTracker(
                 valgrind, HostProgram(build, inputs), instructions, settings, evidence
             )
-            follower.follow()
-            covered &= follower.explorer.sees_coverage
+            tracker.follow()
+            covered &= tracker.explorer.sees_coverage
             if evidence.failure:
                 break
-            unread = [name for name in follower.unread_secrets() if name in unread]
+            unread = [name for name in tracker.unread_secrets() if name in unread]
             context.advance(done, len(cases))
         watched = is_x86(build.program)
         seen = "branch, address or watched instruction" if watched else "branch or address"
@@ -97,8 +97,8 @@ class Ctgrind(TrackingCheck):
         return [evidence.outcome(clean, assumptions, unread, {})]
 
 
-class _Follower:
-    """Follows the secrets through the calls of one fixed value."""
+class _MemcheckTracker:
+    """Tracks the secrets under memcheck through the calls of one fixed value."""
 
     def __init__(
         self,
@@ -111,7 +111,7 @@ class _Follower:
         self._valgrind, self._program, self._evidence = valgrind, program, evidence
         self._held = program.inputs.sample(CALLS)
         self.explorer = HostExplorer(program, instructions)
-        # At full speed, to catch a crash or a hang quickly.
+        # Run without valgrind first, to catch a crash or a hang quickly.
         evidence.failure = self.explorer.begin(self._held)
         self._listings = self._watchable(
             listings_for(
@@ -122,7 +122,7 @@ class _Follower:
         self._exploration = Exploration(PublicValues(program.inputs))
 
     def _watchable(self, listings: list[Listing]) -> list[Listing]:
-        """Leave out the program's own listing if it has taken data for instructions."""
+        """Return the listings, less the program's own if its breakpoints would overwrite data."""
         own = [listing.file for listing in listings if not listing.library]
 
         def watched() -> Frames:
@@ -138,6 +138,7 @@ class _Follower:
         return listings
 
     def follow(self) -> None:
+        """Track the secrets through the calls with the held inputs, and those that explore adds."""
         evidence, held = self._evidence, one_by_one(self._held)
         if evidence.failure:
             self._follow([replace(series, crashes=True) for series in held], held=CALLS)
@@ -157,26 +158,34 @@ class _Follower:
         return self._program.unread_secrets(frames)
 
     def _follow(self, series: Sequence[Series], held: int) -> None:
-        """Follow these series under valgrind. The first `held` have the held inputs."""
+        """Run these series under memcheck. The first `held` calls have the held inputs."""
         evidence, values = self._evidence, self._exploration.values
         calls = [Call(values, frame, i + 1) for s in series for i, frame in enumerate(s.frames)]
         origins = self._origins()
-        whole = self._run(series, sum(origins), rehearse=False)
-        for call in calls[: whole.made]:
+        combined = self._run(series, sum(origins), rehearse=False)
+        for call in calls[: combined.made]:
             evidence.count(values, np.array([call.frame], call.frame.dtype))
-        evidence.declassified |= dict.fromkeys(self._findings.declassifications(whole))
-        misuses = self._findings.misuses(whole)
-        self._note_problems(whole, misuses, held, series[-1].crashes)
-        if not whole.events["marked"]:
+        evidence.declassified |= dict.fromkeys(self._findings.declassifications(combined))
+        memory_errors = self._findings.memory_errors(combined)
+        self._note_problems(combined, memory_errors, held, series[-1].crashes)
+        if not combined.events["marked"]:
             del origins[1]
-        for secrets, seen in self._by_origin(series, whole, origins, bool(misuses)):
+        for secrets, seen in self._by_origin(series, combined, origins, bool(memory_errors)):
             for number, finding in self._findings.of(seen):
                 evidence.add(finding.model_copy(update={"secrets": secrets}), calls[number])
 
     def _note_problems(
-        self, run: MemcheckRun, misuses: list[tuple[int, KernelError]], held: int, crashes: bool
+        self,
+        run: MemcheckRun,
+        memory_errors: list[tuple[int, KernelError]],
+        held: int,
+        crashes: bool,
     ) -> None:
-        """A problem in a call with the held inputs ends the check. One in another is counted."""
+        """Record a run's failure and its memory errors in the evidence.
+
+        One in a call with the held inputs fails the check. In any other call, a memory error is
+        only counted, and a failure puts a clean verdict in doubt.
+        """
         evidence = self._evidence
         if run.failure and not crashes:
             failure = KernelError(
@@ -187,31 +196,40 @@ class _Follower:
                 evidence.failure = failure
             else:
                 evidence.doubts.append(f"A further call could not be followed. {failure}.")
-        for number, misuse in dict(reversed(misuses)).items():
+        for number, memory_error in dict(reversed(memory_errors)).items():
             if number >= held and not crashes:
-                self._exploration.failures.append(misuse)
-        early = [misuse for number, misuse in misuses if number < held]
-        evidence.misuse = evidence.misuse or next(iter(early), None)
+                self._exploration.failures.append(memory_error)
+        early = [memory_error for number, memory_error in memory_errors if number < held]
+        evidence.memory_error = evidence.memory_error or next(iter(early), None)
 
     def _origins(self) -> dict[int, str]:
-        """Return the names of all that may be secret, by the harness's bit for each."""
+        """Return the name of each source of secrets, keyed by the harness's bit for it."""
         slots = enumerate(self._program.inputs.manifest.slots, start=1)
         secret = {1 << k: s.name for k, s in slots if s.role == "secret" or s.name == SEED}
         return {**{bit: origin_name(name) for bit, name in secret.items()}, 1: MARKED}
 
     def _by_origin(
-        self, series: Sequence[Series], whole: MemcheckRun, origins: dict[int, str], misused: bool
+        self,
+        series: Sequence[Series],
+        combined: MemcheckRun,
+        origins: dict[int, str],
+        has_memory_errors: bool,
     ) -> Iterator[tuple[list[str], MemcheckRun]]:
         """Yield runs, each with the secrets that its findings are known to come from.
 
-        Memcheck cannot tell secrets apart, so a run that leaks is repeated with each one alone.
-        One that uses uninitialised memory is repeated after a rehearsal, which tells that apart.
+        Memcheck cannot tell secrets apart, so a run that leaks is repeated with each one alone. A
+        run that uses uninitialised memory is repeated after a rehearsal (the same calls with
+        nothing secret), which lets memcheck tell that memory from a secret.
         """
-        runs = [whole, self._run(series, sum(origins), rehearse=True)] if misused else [whole]
+        runs = (
+            [combined, self._run(series, sum(origins), rehearse=True)]
+            if has_memory_errors
+            else [combined]
+        )
         yield from (([*origins.values()] if len(origins) == 1 else [], each) for each in runs)
         if len(origins) > 1 and any(self._findings.of(each) for each in runs):
             for bit, name in origins.items():
-                yield [name], self._run(series, bit, rehearse=misused)
+                yield [name], self._run(series, bit, rehearse=has_memory_errors)
 
     def _run(self, series: Sequence[Series], origins: int, rehearse: bool) -> MemcheckRun:
         files = [listing.file for listing in self._listings]

@@ -1,4 +1,4 @@
-"""The dudect check in a simulation: do the cycles of a call depend on the secret?
+"""Implements dudect in simulation: it tests whether a call's cycles depend on the secret.
 
 The model has no noise. So if only the secret varies, two calls of unequal length are a leak. If
 masks or other random inputs vary too, the two classes are compared as distributions.
@@ -26,21 +26,24 @@ from leakbench.targets.toolchain.build import Build, Capability
 from leakbench.verdicts import cut_short, unless_unread, worst
 
 MAX_CALLS = 10**7
-_CHUNK = 32  # calls, at least
+_CHUNK = 32  # the fewest calls in a thread's batch, unless they exceed _CHUNK_BYTES
 _CHUNK_BYTES = 16 << 20
-_CUTS, _BARS = 100, 120
-_SUSPECTS, _REPLAYS = 4, 256
+_CDF_POINTS, _BARS = 100, 120
+_OUTLIERS, _REPLAYS = 4, 256
 _FIRST_REPLAY = 1 << 61  # a call's number that no test reaches
 
 
 @dataclass(frozen=True)
 class _Calls:
+    """Holds the numbers, classes and cycle counts of timed calls."""
+
     numbers: Numbers
-    is_random: Numbers  # each one's class
+    is_random: Numbers  # each call's class: 0 for the fixed secret, 1 for a random one
     cycles: Numbers
-    failure: KernelError | None = None  # of a later call, which ended the timing
+    failure: KernelError | None = None  # the failure of a later call, which ended the timing
 
     def of(self, label: int) -> Numbers:
+        """Return the cycles of the calls in one class."""
         return np.compress(self.is_random == label, self.cycles)
 
     @property
@@ -51,27 +54,28 @@ class _Calls:
 
     @property
     def enough(self) -> bool:
+        """Return whether each class has enough calls for a statistical test."""
         return min(len(self.of(0)), len(self.of(1))) >= FEWEST
 
     def classes_differ(self, alpha: float) -> bool:
-        """Compare the means, the spreads, and the share of calls under each of many times."""
+        """Return whether the classes differ in mean, variance or cumulative distribution."""
         if not self.enough:
             return False
         if any(order.leaking.size for order in self.test.assess(alpha / 4)):
             return True
         times = np.unique(self.cycles)
-        cuts = times[np.unique(np.linspace(0, len(times) - 1, _CUTS).astype(int))]
+        cuts = times[np.unique(np.linspace(0, len(times) - 1, _CDF_POINTS).astype(int))]
         classes = [np.sort(self.of(label)) for label in (0, 1)]
         under = np.stack([np.searchsorted(each, cuts, "right") for each in classes])
         sizes = np.broadcast_to([[len(each)] for each in classes], under.shape)
         return bool(unequal_rates(under, sizes, alpha / 2).size)
 
-    def suspects(self) -> list[int]:
-        """Return the calls that lie furthest from every call with the fixed secret."""
+    def outliers(self) -> list[int]:
+        """Return the numbers of the calls whose time is furthest from any of the fixed class."""
         fixed = np.unique(self.of(0))
         above = np.searchsorted(fixed, self.cycles).clip(max=len(fixed) - 1)
         gaps = np.minimum(*(np.abs(self.cycles - fixed[i]) for i in (above, (above - 1).clip(0))))
-        furthest = np.argsort(-gaps, kind="stable")[: min(np.count_nonzero(gaps), _SUSPECTS)]
+        furthest = np.argsort(-gaps, kind="stable")[: min(np.count_nonzero(gaps), _OUTLIERS)]
         return [int(number) for number in self.numbers[furthest]]
 
     def histogram(self) -> Histogram:
@@ -91,7 +95,7 @@ def _time(
     taken: Callable[[int], None],
     reference_call: int | None = None,
 ) -> _Calls:
-    """Time calls. Those of class 1 get fresh secrets, or else all those of `reference_call`."""
+    """Time calls. Class 1 gets fresh secrets, or those of `reference_call` if it is given."""
     inputs, every = emulator.inputs, np.arange(numbers.start, numbers.stop, dtype=np.int64)
     reference_calls = inputs.reference_calls(every)
     if reference_call is not None:
@@ -165,7 +169,7 @@ class SimulatedDudect(Check[SamplingSettings]):
             except KernelError as failure:
                 return cut_short([[each] for each in outcomes], failure)
             outcomes.append(
-                _outcome(calls, leaks, manifest.function, metrics | _limit(calls, alpha))
+                _outcome(calls, leaks, manifest.function, metrics | _threshold_metric(calls, alpha))
             )
             if calls.failure:
                 return cut_short([[each] for each in outcomes], calls.failure)
@@ -173,29 +177,32 @@ class SimulatedDudect(Check[SamplingSettings]):
 
 
 def _leaks(emulator: Simulator, calls: _Calls, alpha: float, pool: ThreadPoolExecutor) -> bool:
+    """Return whether the cycles of these calls depend on the secret."""
     varies = bool(np.ptp(calls.cycles))
     if not varies or emulator.build.manifest.only_secrets_vary:
         return varies
     if calls.classes_differ(alpha / 2):
         return True
-    # A time that is too rare for that may come from a rare secret: try it on new random inputs.
-    for i, suspect in enumerate(calls.suspects() if calls.enough else ()):
+    # A time that is too rare for that test may come from a rare secret, so replay the secret of
+    # each outlier with new random inputs.
+    for i, outlier in enumerate(calls.outliers() if calls.enough else ()):
         numbers = range(_FIRST_REPLAY + i * _REPLAYS, _FIRST_REPLAY + (i + 1) * _REPLAYS)
-        replay = _time(emulator, numbers, pool, lambda count: None, suspect)
-        if replay.classes_differ(alpha / 2 / _SUSPECTS):
+        replay = _time(emulator, numbers, pool, lambda count: None, outlier)
+        if replay.classes_differ(alpha / 2 / _OUTLIERS):
             return True
         if replay.failure:
             raise replay.failure
     return False
 
 
-def _limit(calls: _Calls, alpha: float) -> Metrics:
-    """The |t| that `classes_differ` allows the means."""
+def _threshold_metric(calls: _Calls, alpha: float) -> Metrics:
+    """Return the metric `threshold`: the largest |t| of the means that `classes_differ` allows."""
     limit = calls.test.assess(alpha / 8)[0].threshold[0] if calls.enough else np.inf
     return {"threshold": float(limit) if np.isfinite(limit) else None}
 
 
 def _span(cycles: Numbers) -> str:
+    """Return the range of some cycle counts, in words."""
     least, most = int(cycles.min()), int(cycles.max())
     return f"{least:,}" if least == most else f"{least:,} to {most:,}"
 

@@ -1,4 +1,7 @@
-"""The dudect check: time the host build on fixed and on fresh secrets (src/include/dudect.h)."""
+"""Implements dudect on the host: it times the build on fixed and on fresh secrets.
+
+The measurement and the t-tests are in targets/src/include/dudect.h.
+"""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -25,14 +28,19 @@ from leakbench.targets.toolchain.recipe import with_dudect_header
 from leakbench.verdicts import cut_short, unless_unread, worst
 
 _TESTS = 102  # all times, 100 crops, and the second order
-_EXTENSION = 8  # as in src/harness/host_time.c
+# A suspicious t extends the run this many times; as in targets/src/harness/host_time.c.
+_EXTENSION = 8
 _BARS = 120
 
 
 @dataclass(frozen=True)
 class Timing:
-    """What the harness measured. `bins` has a row of time, fixed count and random count, but
-    for another dudect.h than ours, which keeps no times."""
+    """Holds the times and the t-test's result that the harness measured.
+
+    `bins` has a row for each time: the time, and its counts in the fixed and the random class. It
+    is empty with a dudect.h other than ours, which keeps no times. `kept` is the share of the times
+    that the test's crop kept, and `enough` the count that a verdict needs of each class.
+    """
 
     t: float
     order: int
@@ -57,7 +65,7 @@ class Timing:
 
     @property
     def difference(self) -> str:
-        """The effect, in words."""
+        """Return the difference between the classes, in words."""
         size, slower = f"{abs(self.effect):,.2f}", self.effect > 0
         how = f"takes {size} ± {self.error:,.2f} {self.unit} {'longer' if slower else 'less'}"
         if self.order == 2:
@@ -71,15 +79,15 @@ class Timing:
 
     @property
     def mean_error(self) -> float | None:
-        """The standard error of the gap between the classes, among the fastest nine tenths."""
+        """Return the standard error of the difference of means, among the fastest 90% of calls."""
         if not len(self.bins):
             return self.error if self.order == 1 else None
         times, *classes = self.bins[self.bins[:, 0] <= self.quantile(0.9)].T
         if not all(calls.any() for calls in classes):
             return None
-        both = classes[0] + classes[1]
-        spread = np.average((times - np.average(times, weights=both)) ** 2, weights=both)
-        # A time is a whole number of ticks.
+        pooled = classes[0] + classes[1]
+        spread = np.average((times - np.average(times, weights=pooled)) ** 2, weights=pooled)
+        # A time is a whole number of ticks, and rounding adds a variance of 1/12.
         return float(np.sqrt((spread + 1 / 12) * sum(1 / calls.sum() for calls in classes)))
 
     def histogram(self) -> Histogram | None:
@@ -124,7 +132,7 @@ class Dudect(Check[DudectSettings]):
     by_default = exclusive = compares_classes = fixed_against_random = True
 
     def is_portable(self, settings: DudectSettings, platform: Platform) -> bool:
-        """The times must be this machine's."""
+        """Return False, since the times must be measured on this machine."""
         return False
 
     def estimate(self, build: Build, settings: DudectSettings, context: JobContext) -> Estimate:
@@ -145,7 +153,7 @@ class Dudect(Check[DudectSettings]):
         function, cases = build.manifest.function, cases_of(build.manifest)
         if settings.dudect_header:
             build = with_dudect_header(build, Path(settings.dudect_header))
-        # Chance alone seldom gets past this, yet it is short of dudect's threshold.
+        # A |t| above this is unlikely by chance, though still below dudect's threshold.
         suspicious = -NormalDist().inv_cdf(settings.alpha / (2 * _TESTS * len(cases)))
         outcomes: list[Outcome] = []
         unread = [secret.name for secret in build.manifest.secrets]
@@ -175,6 +183,7 @@ class Dudect(Check[DudectSettings]):
 
 
 def judge(timing: Timing, suspicious: float) -> Outcome:
+    """Return the outcome of a timing. A |t| between `suspicious` and the threshold is undecided."""
     total, size, unit = sum(timing.counts), abs(timing.t), timing.unit
     metrics: Metrics = {
         "measurements": total,

@@ -1,4 +1,4 @@
-"""What ctgrind or taint has seen of a function, and the verdict that follows from it."""
+"""Collects what ctgrind or taint has seen of a function, and derives the verdict from it."""
 
 from collections import defaultdict
 from dataclasses import dataclass, field
@@ -7,7 +7,7 @@ import numpy as np
 
 from leakbench.ctcheck.coverage import never_executed
 from leakbench.ctcheck.exploration import Exploration
-from leakbench.ctcheck.public_values import PublicValues, size_of
+from leakbench.ctcheck.public_values import PublicValues, value_count
 from leakbench.ctcheck.wording import held_sentence, listed, summary_of
 from leakbench.errors import KernelError
 from leakbench.metrics import Metrics
@@ -22,13 +22,13 @@ MARKED = "bytes that the code marks"
 
 
 def origin_name(slot: str) -> str:
-    """Return how a finding names the secret in a slot."""
+    """Return the name by which a finding refers to the secret in an argument."""
     return "prepare's seed" if slot == SEED else slot
 
 
 @dataclass(frozen=True)
 class Call:
-    """One followed call: its frame as it was before, and its place in its series, from 1."""
+    """Identifies a tracked call by its initial frame, and its place in its series, from 1."""
 
     values: PublicValues
     frame: np.void
@@ -43,10 +43,11 @@ class Evidence:
     declassified: dict[Declassification, None] = field(default_factory=dict)
     executed: set[int] = field(default_factory=set)  # addresses
     doubts: list[str] = field(default_factory=list)  # why finding nothing would be inconclusive
-    failure: KernelError | None = None  # of a call with the held inputs
-    misuse: KernelError | None = None  # of memory in such a call, which does not end the check
+    failure: KernelError | None = None  # the failure of a call with the held inputs
+    # A memory error in a call with the held inputs, after which the check goes on.
+    memory_error: KernelError | None = None
     calls: int = 0
-    held_calls: int = 0  # for one fixed value, with random secrets and the held public values
+    held_calls: int = 0  # calls per fixed value, with random secrets and the held public values
     explorations: list[Exploration] = field(default_factory=list)
     _findings: dict[object, Finding] = field(default_factory=dict)
     _secrets: dict[object, dict[str, None]] = field(default_factory=lambda: defaultdict(dict))
@@ -55,7 +56,7 @@ class Evidence:
 
     @property
     def findings(self) -> list[Finding]:
-        """One finding of each kind for a line, with all the secrets and callers that reach it."""
+        """Return one finding per kind and line, with all the secrets and callers that reach it."""
         return [
             first.model_copy(
                 update={"secrets": [*self._secrets[key]], "callers": [*self._callers[key]]}
@@ -64,6 +65,7 @@ class Evidence:
         ]
 
     def add(self, finding: Finding, call: Call) -> None:
+        """Add a finding. The first of its kind on a line records the call's public values."""
         key = finding.kind, finding.file, finding.line, finding.function
         if key not in self._findings:
             how = {
@@ -118,17 +120,18 @@ class Evidence:
                 **metrics,
             },
         )
-        if failure := self.failure or self.misuse:
+        if failure := self.failure or self.memory_error:
             return cut_short([[outcome]], failure)[0]
         for doubt in dict.fromkeys(self.doubts):
             outcome = in_doubt(outcome, doubt)
         return unless_unread(outcome, unread)
 
     def _varied_sentence(self) -> str:
+        """Return a sentence on how many values each public argument took, or "" if none varied."""
         parts = []
         for argument in self.build.manifest.slots:
             if taken := len(self._values.get(argument.name, ())):
-                size = size_of(argument)
+                size = value_count(argument)
                 values = counted(taken, "value")
                 if size and size < 2**16:
                     values = f"{'all' if taken == size else f'{taken:,} of'} its {size:,} values"

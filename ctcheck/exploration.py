@@ -24,7 +24,7 @@ _SHORT_SERIES, _LONG_SERIES = 4, 300
 
 @dataclass(frozen=True)
 class Series:
-    """Calls that follow one another. The first starts from fresh static data."""
+    """Holds consecutive calls that share static data. The first starts from fresh static data."""
 
     frames: Frames
     optional: bool = False  # a budget may leave it out
@@ -33,33 +33,37 @@ class Series:
 
 @dataclass(frozen=True)
 class Trial:
-    """What a series did. It ends at a call that does not return, or where the budget does."""
+    """Holds the outcome of a series, which ends early at a crash or at the end of the budget."""
 
-    made: int
-    new_code: int  # the calls up to the last one that reached code which none had before
+    made: int  # the number of calls that were begun
+    new_code: int  # the number of calls up to and including the last that reached new code
     failures: list[KernelError]
     crashed: bool
 
 
 class Explorer(Protocol):
-    """Makes calls at full speed. It has already seen the calls with the held inputs."""
+    """Makes calls without tracking secrets, to see which reach new code.
+
+    It has already seen the calls with the held inputs.
+    """
 
     @property
     def changed_static_data(self) -> bool:
-        """Whether some call so far has left something for the next."""
+        """Return whether any call so far has changed static data, which the next call may read."""
 
-    def may_steer(self, arguments: list[str]) -> bool:
-        """Return False only if it is certain that other values of these reach no other code."""
+    def may_affect_path(self, arguments: list[str]) -> bool:
+        """Return False only if other values of these arguments certainly reach no other code."""
 
     def renew_budget(self) -> None:
-        """Begin a search for new code, which has a larger budget than the first values had."""
+        """Reset the budget for a search for new code, which is larger than the initial budget."""
 
-    def try_out(self, series: Sequence[Series]) -> list[Trial]: ...
+    def run_series(self, series: Sequence[Series]) -> list[Trial]:
+        """Run each series, and return its outcome."""
 
 
 @dataclass
 class Exploration:
-    """The series to follow, and an account of all that were tried."""
+    """Holds the series that were chosen for tracking, and totals of all calls that were tried."""
 
     values: PublicValues
     chosen: list[Series] = field(default_factory=list)
@@ -80,47 +84,54 @@ def explore(inputs: Inputs, explorer: Explorer) -> Exploration:
     """Try further calls for as long as they reach new code, and return those to follow."""
     search = _Search(inputs, explorer)
     values = search.found.values
-    numbers = values.of_numbers()
+    numbers = values.for_scalars()
     usual = [*values.drawn(_FOLLOWED_DRAWS), *numbers[:SMALL_VALUES]]
-    search.make([[each] for each in values.essential()], follow=True, optional=False)
+    search.try_plans([[each] for each in values.essential()], follow=True, optional=False)
     tried = search.found.calls
-    search.make([[each] for each in usual], follow=True)
-    rest = [*usual[search.found.calls - tried :], *numbers[SMALL_VALUES:], *values.of_buffers()]
-    worked = list(search.worked)
-    if explorer.may_steer([argument.name for argument in values.arguments]):
+    search.try_plans([[each] for each in usual], follow=True)
+    rest = [*usual[search.found.calls - tried :], *numbers[SMALL_VALUES:], *values.for_buffers()]
+    succeeded = list(search.succeeded)
+    if explorer.may_affect_path([argument.name for argument in values.arguments]):
         search.renew_budget()
-        search.make([[each] for each in rest])
-        while search.make([[each] for each in values.drawn(_ROUND)]):
+        search.try_plans([[each] for each in rest])
+        while search.try_plans([[each] for each in values.drawn(_ROUND)]):
             pass
         search.found.out_of_budget = search.used_up
     if explorer.changed_static_data:
         search.renew_budget()
-        search.make([[{}] * _SHORT_SERIES], follow=True, optional=False)
-        search.make([[{}] * _LONG_SERIES])
-        # What one value stores, another may use: forwards and back, each comes before each.
-        search.make([worked + worked[::-1]] if worked else [], follow=True)
-        search.make([[each, each] for each in worked], follow=True)
+        search.try_plans([[{}] * _SHORT_SERIES], follow=True, optional=False)
+        search.try_plans([[{}] * _LONG_SERIES])
+        # A call may use what an earlier one stored. Running the values forwards and then backwards
+        # puts each before every other.
+        search.try_plans([succeeded + succeeded[::-1]] if succeeded else [], follow=True)
+        search.try_plans([[each, each] for each in succeeded], follow=True)
         search.found.out_of_budget |= search.used_up
     return search.found
 
 
 class _Search:
+    """Tries series of calls within a budget, and collects in `found` those worth tracking."""
+
     def __init__(self, inputs: Inputs, explorer: Explorer) -> None:
         self._explorer = explorer
         self._most = min(MOST_CALLS, _MOST_BYTES // inputs.dtype.itemsize)
         self.found = Exploration(PublicValues(inputs))
         self.used_up = False
         self._limit = self._most
-        self.worked: list[Choice] = []  # each returned as expected, in a call of its own
+        self.succeeded: list[Choice] = []  # values with which a single call returned as expected
 
     def renew_budget(self) -> None:
         self._explorer.renew_budget()
         self.used_up, self._limit = False, self.found.calls + self._most
 
-    def make(
+    def try_plans(
         self, plans: Sequence[list[Choice]], follow: bool = False, optional: bool = True
     ) -> bool:
-        """Try a series for each plan. Return whether any reached new code."""
+        """Try a series for each plan, and return whether any reached new code.
+
+        A plan lists the public values of each call. With `follow`, a series is chosen for tracking
+        even if it reaches no new code. The budget limits only `optional` series.
+        """
         found, reached = self.found, False
         for first in range(0, len(plans), _ROUND):
             batch = plans[first : first + _ROUND]
@@ -131,13 +142,14 @@ class _Search:
             parts = np.split(frames, np.cumsum([len(plan) for plan in batch])[:-1])
             series = [Series(part, optional) for part in parts]
             for plan, each, trial in zip(
-                batch, series, self._explorer.try_out(series), strict=True
+                batch, series, self._explorer.run_series(series), strict=True
             ):
-                self._note(plan, each, trial, follow)
+                self._record_trial(plan, each, trial, follow)
                 reached |= trial.new_code > 0
         return reached
 
     def _within_budget(self, plans: Iterable[list[Choice]]) -> list[list[Choice]]:
+        """Return the plans, cut to the number of calls that the budget has left."""
         kept, left = [], 0 if self.used_up else self._limit - self.found.calls
         for plan in plans:
             kept += [plan[:left]] if left > 0 else []
@@ -145,13 +157,14 @@ class _Search:
         self.used_up |= left < 0
         return kept
 
-    def _note(self, plan: list[Choice], series: Series, trial: Trial, follow: bool) -> None:
+    def _record_trial(self, plan: list[Choice], series: Series, trial: Trial, follow: bool) -> None:
+        """Count a trial's calls and failures, and choose which of its calls to track."""
         found = self.found
         found.calls += trial.made
         found.failures += trial.failures
         self.used_up |= trial.made < len(plan) and not trial.crashed
         if len(plan) == trial.made == 1 and not trial.failures:
-            self.worked += plan
+            self.succeeded += plan
         returned = trial.made - trial.crashed
         if trial.new_code:
             needed = trial.new_code if series.optional else max(trial.new_code, returned)

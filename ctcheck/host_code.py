@@ -1,4 +1,4 @@
-"""The x86-64 instructions of a host program, and of the shared libraries that it loads."""
+"""Disassembles a host program and the shared libraries that it loads, on x86-64."""
 
 import re
 from collections.abc import Iterable
@@ -11,11 +11,11 @@ from numpy.typing import NDArray
 from leakbench.targets.elf.program import Program
 from leakbench.targets.toolchain.build import Build
 
-# As in src/harness/host_coverage.c.
+# One entry of the coverage list, as in targets/src/harness/host_coverage.c.
 _COVERED = np.dtype(
     [("address", "<u4"), ("first_byte", "u1"), ("ends_block", "u1"), ("reached", "u1"), ("", "u1")]
 )
-_LEAVES = re.compile(r"(\w+ )?(j\w+|loop\w*|l?call|retf?|ud\d|int\w*|hlt|syscall)")
+_ENDS_BLOCK = re.compile(r"(\w+ )?(j\w+|loop\w*|l?call|retf?|ud\d|int\w*|hlt|syscall)")
 
 
 class Instruction(NamedTuple):
@@ -29,7 +29,7 @@ class Instruction(NamedTuple):
         return f"{self.name} {self.operands}".strip()
 
     def details(self) -> Any:
-        """Return Capstone's full account of it."""
+        """Return Capstone's instruction object, with the details of its operands."""
         decoder = capstone.Cs(capstone.CS_ARCH_X86, capstone.CS_MODE_64)
         decoder.detail = True
         return next(decoder.disasm(self.code, self.address))
@@ -67,7 +67,7 @@ def coverage_list(instructions: list[Instruction]) -> NDArray[np.void]:
     listed["address"] = [each.address for each in instructions]
     listed["first_byte"] = [each.code[0] for each in instructions]
     ends = np.array([each.address + len(each.code) for each in instructions], np.int64)
-    apart = ends != np.append(listed["address"][1:], 0)[: len(ends)]
-    leaves = np.array([bool(_LEAVES.fullmatch(each.name)) for each in instructions], bool)
-    listed["ends_block"] = apart | leaves
+    before_gap = ends != np.append(listed["address"][1:], 0)[: len(ends)]
+    jumps = np.array([bool(_ENDS_BLOCK.fullmatch(each.name)) for each in instructions], bool)
+    listed["ends_block"] = before_gap | jumps
     return listed

@@ -1,4 +1,4 @@
-"""Makes ctgrind's calls on the host at full speed, to see which reach new code or fail."""
+"""Makes ctgrind's calls on the host without valgrind, to see which reach new code or fail."""
 
 import os
 from collections.abc import Callable, Sequence
@@ -13,7 +13,7 @@ from leakbench.errors import KernelError
 from leakbench.targets.host.program import HostProgram, text_of
 from leakbench.targets.inputs import RETURN, Frames
 
-# The harness's `lb_call`, and its stages.
+# The struct `lb_call` of targets/src/harness/lb_host.h, and the values of its `stage`.
 _CALL = np.dtype(
     [(name, "u1") for name in ("fresh", "optional", "fails", "stage", "new_code", "changed")]
 )
@@ -34,11 +34,12 @@ def calls_of(series: Sequence[Series]) -> tuple[Frames, NDArray[np.void]]:
 
 
 def one_by_one(frames: Frames) -> list[Series]:
+    """Return a series of one call for each frame, so that each starts from fresh static data."""
     return [Series(frames[i : i + 1]) for i in range(len(frames))]
 
 
 def changes_results(program: HostProgram, frames: Frames, run: Callable[[], Frames]) -> bool:
-    """Whether `run`, which calls with breakpoints, gives other results than plain calls.
+    """Return whether `run`, which calls with breakpoints, gives other results than plain calls.
 
     It does if a breakpoint has replaced what is really data.
     """
@@ -55,7 +56,7 @@ def changes_results(program: HostProgram, frames: Frames, run: Callable[[], Fram
 
 
 class HostExplorer:
-    """Runs the harness's mode "explore", and keeps its marks of the code that was reached."""
+    """Runs the harness in its mode "explore", and records which instructions were reached."""
 
     def __init__(self, program: HostProgram, instructions: list[Instruction]) -> None:
         self._program, self._covered = program, coverage_list(instructions)
@@ -69,7 +70,7 @@ class HostExplorer:
 
     @property
     def executed(self) -> list[int]:
-        """The addresses of the instructions that calls have reached."""
+        """Return the addresses of the instructions that calls have reached."""
         return [int(at) for at in self._covered["address"][self._covered["reached"] > 0]]
 
     def begin(self, held: Frames) -> KernelError | None:
@@ -102,18 +103,18 @@ class HostExplorer:
         self.libraries = [Path(os.fsdecode(text_of(word))) for (word,) in events["library"]]
         return after, calls, failure
 
-    def may_steer(self, arguments: list[str]) -> bool:
+    def may_affect_path(self, arguments: list[str]) -> bool:
         return bool(arguments) and self.sees_coverage
 
     def renew_budget(self) -> None:
         self._seconds = _SECONDS
 
-    def try_out(self, series: Sequence[Series]) -> list[Trial]:
+    def run_series(self, series: Sequence[Series]) -> list[Trial]:
         trials: list[Trial] = []
         while waiting := series[len(trials) :]:
             after, calls, failure = self._launch(waiting)
             if failure and BEGUN not in calls["stage"]:
-                raise failure  # of the harness itself
+                raise failure  # no call was running, so the harness itself failed
             first = 0
             for each in waiting:
                 own = slice(first, first := first + len(each.frames))

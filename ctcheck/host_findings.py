@@ -31,19 +31,20 @@ def _instruction_at(program: Program, address: int) -> Instruction | None:
 
 
 class HostFindings:
-    """Reads the runs of one build. Each result comes with the number of its call."""
+    """Turns memcheck's runs of one build into findings, errors and declassifications."""
 
     def __init__(self, build: Build, listings: list[Listing], assume: Collection[Assumed]) -> None:
         self._build, self._listings, self._assume = build, listings, assume
         self._library = cache(Program)
 
     def of(self, run: MemcheckRun) -> list[tuple[int, Finding]]:
-        errors = (error for error in self._real(run.errors) if _is_leak(error))
+        """Return the findings of a run, each with the number of its call."""
+        errors = (error for error in self._without_false_positives(run.errors) if _is_leak(error))
         found = [(error.call, self._finding(error.frames, *_KINDS[error.kind])) for error in errors]
         return found + [self._watched(*map(int, event)) for event in run.events["watched"]]
 
-    def misuses(self, run: MemcheckRun) -> list[tuple[int, KernelError]]:
-        """Return the errors that are about the code's use of memory, and not about a secret."""
+    def memory_errors(self, run: MemcheckRun) -> list[tuple[int, KernelError]]:
+        """Return the memory errors that are not leaks, each with the number of its call."""
         function = self._build.manifest.function
         return [
             (
@@ -54,7 +55,7 @@ class HostFindings:
                     self._stack(error.frames),
                 ),
             )
-            for error in self._real(run.errors)
+            for error in self._without_false_positives(run.errors)
             if not _is_leak(error)
         ]
 
@@ -65,8 +66,8 @@ class HostFindings:
             place = build.places.location(Frame(function, build.manifest.resolve(file), int(line)))
             yield Declassification(**place.model_dump(), reason=reason)
 
-    def _real(self, errors: list[MemcheckError]) -> Iterable[MemcheckError]:
-        """Drop what memcheck says of a vector shift's count, which it takes for an address."""
+    def _without_false_positives(self, errors: list[MemcheckError]) -> Iterable[MemcheckError]:
+        """Yield the errors, less those where memcheck takes a vector shift count for an address."""
         for error in errors:
             if error.kind == "UninitValue" and error.what.endswith("size 1"):
                 found = _instruction_at(self._build.program, error.frames[0][0])
@@ -75,7 +76,10 @@ class HostFindings:
             yield error
 
     def _stack(self, frames: Frames) -> list[Location]:
-        """Lines come from our own reading of DWARF. Valgrind puts inlined code in another file."""
+        """Return the source locations of a stack, from our own reading of DWARF.
+
+        Valgrind's lines are not used, since it puts inlined code in another file.
+        """
         places = self._build.places
         return places.stack(
             frame for at, name in frames for frame in places.frames(at) or [Frame(name)]
@@ -89,6 +93,7 @@ class HostFindings:
         )
 
     def _watched(self, call: int, listing: int, address: int, *callers: int) -> tuple[int, Finding]:
+        """Return the call number and the finding for a watched instruction that took a secret."""
         library: Path | None = self._listings[listing].library
         found = _instruction_at(self._library(library) if library else self._build.program, address)
         watched = found and class_of(found, self._assume)
@@ -100,5 +105,8 @@ class HostFindings:
 
 
 def _is_leak(error: MemcheckError) -> bool:
-    """Memory that the code never set comes from "a stack allocation" or "a heap allocation"."""
+    """Return whether an error comes from a secret, rather than from uninitialised memory.
+
+    Memcheck gives the origin of the latter as "a stack allocation" or "a heap allocation".
+    """
     return error.kind in _KINDS and "allocation" not in error.origin

@@ -39,6 +39,8 @@ _OPTIONS = (
 
 @dataclass(frozen=True)
 class MemcheckError:
+    """Holds one error of memcheck's XML report."""
+
     kind: str
     what: str
     frames: list[tuple[int, str | None]]  # each call's address and function, the innermost first
@@ -48,7 +50,7 @@ class MemcheckError:
 
 @dataclass(frozen=True)
 class MemcheckRun:
-    """What one run of valgrind saw. The calls that it began are the first `made`."""
+    """Holds what one run of valgrind reported. `made` is the number of calls that it began."""
 
     errors: list[MemcheckError]
     events: Events
@@ -64,7 +66,12 @@ def run_memcheck(
     origins: int,
     rehearse: bool,
 ) -> MemcheckRun:
-    """Follow secrets through these series. src/harness/lb_host.h explains the last arguments."""
+    """Run these series under memcheck, with the secrets marked undefined.
+
+    `watched` are the files of ctcheck/watches.py. Bit k of `origins` makes slot k secret, and bit 0
+    what the code itself marks. With `rehearse`, the calls are first made once with nothing secret;
+    targets/src/harness/host_taint.c says why.
+    """
     frames, calls = calls_of(series)
     with tempfile.TemporaryDirectory(prefix="leakbench-") as scratch:
         xml = Path(scratch, "memcheck.xml")
@@ -85,7 +92,7 @@ def _frame(element: ElementTree.Element) -> tuple[int, str | None]:
 
 
 def read_errors(xml: bytes) -> tuple[list[MemcheckError], bool]:
-    """Return the errors as far as the report is whole, and whether it reaches the run's end."""
+    """Return the errors of a report that may be cut short, and whether it reaches the run's end."""
     parser: ElementTree.XMLPullParser[ElementTree.Element] = ElementTree.XMLPullParser()
     errors, call, finished = [], 0, False
     with suppress(ElementTree.ParseError):
@@ -97,7 +104,7 @@ def read_errors(xml: bytes) -> tuple[list[MemcheckError], bool]:
                 call = int(words[1])
             elif element.tag == "status":
                 finished = element.findtext("state") == "FINISHED"
-            elif element.tag == "error" and not kind.startswith("Leak_"):  # that is, of memory
+            elif element.tag == "error" and not kind.startswith("Leak_"):  # memory leaks
                 what = element.findtext("what") or element.findtext("xwhat/text", "")
                 frames = [_frame(frame) for frame in element.iterfind("stack[1]/frame")]
                 errors.append(

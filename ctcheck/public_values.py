@@ -1,4 +1,4 @@
-"""The values that ctgrind and taint try for public arguments that the manifest does not fix."""
+"""Chooses the values that ctgrind and taint try for public arguments that are not fixed."""
 
 import itertools
 import math
@@ -24,8 +24,8 @@ def _distinct(choices: Iterable[Choice]) -> list[Choice]:
     return list({tuple(choice.items()): choice for choice in choices}.values())
 
 
-def _in_turn(lists: Iterable[Sequence[Choice]]) -> Iterator[Choice]:
-    """Yield the first of each list, then the second of each, so that a budget is shared."""
+def _round_robin(lists: Iterable[Sequence[Choice]]) -> Iterator[Choice]:
+    """Yield the first of each list, then the second of each, so that they share a budget."""
     return filter(None, itertools.chain.from_iterable(itertools.zip_longest(*lists)))
 
 
@@ -43,14 +43,14 @@ def _usual_values(argument: Argument) -> list[int]:
     return [value for value in values if low <= value <= high]
 
 
-def size_of(argument: Argument) -> int | None:
-    """Return how many values an argument has, if it is a single integer."""
+def value_count(argument: Argument) -> int | None:
+    """Return how many values an argument can take if it is a single integer, and else None."""
     low, high = argument.bounds
     return int(high - low) + 1 if argument.elements == 1 and not argument.is_float else None
 
 
 class PublicValues:
-    """Chooses values for the open public arguments of one test, and makes frames with them."""
+    """Chooses values for one test's public arguments that are not fixed, and makes their frames."""
 
     def __init__(self, inputs: Inputs) -> None:
         self._inputs, self._next = inputs, _FIRST_TRACE
@@ -60,44 +60,49 @@ class PublicValues:
             if argument.role == "public" and argument.name not in (CLASS, SEED, *inputs.case)
             if argument.bounds[0] != argument.bounds[1]
         ]
-        # Shares and a generator's state are only drawn: a constant would not be a valid one.
-        self._plain = [a for a in self.arguments if a.shares == 1 and a.name != RANDOMBYTES]
+        # Shares and a generator's state are only drawn at random: a constant would not be valid.
+        self._settable = [a for a in self.arguments if a.shares == 1 and a.name != RANDOMBYTES]
 
     def essential(self) -> list[Choice]:
         """Return each argument's extremes, alone and all together, and every value of a mode.
 
         A mode is a single integer with few values.
         """
-        alone = ({a.name: value} for a in self._plain for value in _extremes(a))
-        together = ({a.name: a.bounds[end] for a in self._plain} for end in (0, 1))
-        modes = [a for a in self._plain if 0 < (size_of(a) or 0) <= _MOST_MODES]
-        return _distinct([*alone, *together, *_in_turn(self._walks(modes))]) if self._plain else []
+        alone = ({a.name: value} for a in self._settable for value in _extremes(a))
+        together = ({a.name: a.bounds[end] for a in self._settable} for end in (0, 1))
+        modes = [a for a in self._settable if 0 < (value_count(a) or 0) <= _MOST_MODES]
+        return (
+            _distinct([*alone, *together, *_round_robin(self._sweeps(modes))])
+            if self._settable
+            else []
+        )
 
-    def of_numbers(self) -> list[Choice]:
+    def for_scalars(self) -> list[Choice]:
         """Return the usual values of each single integer, and their combinations if few."""
-        numbers = [a for a in self._plain if size_of(a)]
-        few = [a for a in numbers if (size_of(a) or 0) <= SMALL_VALUES]
+        numbers = [a for a in self._settable if value_count(a)]
+        few = [a for a in numbers if (value_count(a) or 0) <= SMALL_VALUES]
         combined: list[Choice] = []
-        if few[1:] and math.prod(size_of(a) or 0 for a in few) <= SMALL_VALUES:
+        if few[1:] and math.prod(value_count(a) or 0 for a in few) <= SMALL_VALUES:
             rows = itertools.product(*map(_usual_values, few))
             combined = [{a.name: v for a, v in zip(few, row, strict=True)} for row in rows]
         known = self.essential()
-        return [c for c in _in_turn([combined, *self._walks(numbers)]) if c not in known]
+        return [c for c in _round_robin([combined, *self._sweeps(numbers)]) if c not in known]
 
-    def of_buffers(self) -> list[Choice]:
+    def for_buffers(self) -> list[Choice]:
         """Return the usual values of each buffer of integers, the same in all its elements."""
-        buffers = [a for a in self._plain if a.elements > 1 and not a.is_float]
-        return list(_in_turn(self._walks(buffers)))
+        buffers = [a for a in self._settable if a.elements > 1 and not a.is_float]
+        return list(_round_robin(self._sweeps(buffers)))
 
     @staticmethod
-    def _walks(arguments: list[Argument]) -> list[list[Choice]]:
+    def _sweeps(arguments: list[Argument]) -> list[list[Choice]]:
+        """Return for each argument the choices that take it through its usual values."""
         return [[{a.name: value} for value in _usual_values(a)] for a in arguments]
 
     def drawn(self, count: int) -> list[Choice]:
-        """Return draws of all arguments at once, and in turn of each alone."""
+        """Return `count` random choices, alternately of all arguments at once and of one alone."""
         names = [argument.name for argument in self.arguments]
         kinds = _distinct([dict.fromkeys(names), *({name: None} for name in names)])
-        cycle = itertools.cycle(_in_turn([kinds[:1] * len(kinds), kinds[1:]]))
+        cycle = itertools.cycle(_round_robin([kinds[:1] * len(kinds), kinds[1:]]))
         return list(itertools.islice(cycle, count if names else 0))
 
     def frames(self, choices: Sequence[Choice]) -> Frames:

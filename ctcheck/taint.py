@@ -1,4 +1,4 @@
-"""The taint check: follow the secret through the firmware itself, on an emulated core."""
+"""Implements taint: it tracks secret bits through the firmware itself, on an emulated core."""
 
 import math
 import re
@@ -22,22 +22,21 @@ from leakbench.targets.manifests.manifest import SEED
 from leakbench.targets.toolchain.build import Build, Capability
 from leakbench.targets.toolchain.places import blamed
 
-# One call shows all that its path depends on. More calls take more paths, so they are made until
-# they have run so many instructions: once with the held inputs, and once more with others.
+# One call shows every leak on its path, and more calls take more paths. So calls are made until
+# they have run _INSTRUCTIONS: once with the held inputs, and once more with others.
 FEWEST_CALLS, MOST_CALLS, _INSTRUCTIONS = 2, 16, 2_000_000
-_EXPLORED_INSTRUCTIONS = 100_000_000  # in a search for new code, which follows no secret
+_EXPLORED_INSTRUCTIONS = 100_000_000  # the budget of a search for new code, which tracks no secret
 
 _DIVIDES = re.compile(r"__aeabi_(u?[il]div(mod)?|[fd]div)|__u?(div|mod|divmod)[sdt][if][34]")
-# By kind, and by whether it is through the instruction's condition.
+# A finding's detail, by its kind and by whether it leaks through the instruction's condition.
 _DETAILS: dict[tuple[Kind, bool], str] = {
     ("branch", False): "A jump, or its target, depends on the secret.",
     ("branch", True): "A jump, or its target, depends on the secret.",
     ("address", False): "A memory address depends on the secret.",
     ("address", True): "Whether this access is made depends on the secret.",
-    (
-        "latency",
-        False,
-    ): "This takes the secret, and its time on this core can depend on its operands.",
+    ("latency", False): (
+        "This takes the secret, and its time on this core can depend on its operands."
+    ),
     ("latency", True): "This takes several cycles, and whether it runs depends on the secret.",
 }
 _KINDS: dict[int, Kind] = {Leak.BRANCH: "branch", Leak.ADDRESS: "address", Leak.LATENCY: "latency"}
@@ -48,17 +47,21 @@ _ASSUMPTIONS = [
 
 
 def tracker_for(emulator: Emulator) -> _emulator.Tracker:
-    """Origin k stands for slot k, and the one after them for what the code itself marks."""
+    """Return a taint tracker that marks the manifest's secrets, and `prepare`'s seed.
+
+    Bit k of its origins stands for slot k, and the bit after those for what the code itself marks.
+    """
     slots, public, secret, seed = emulator.build.manifest.slots, [], [], []
     for k, slot in enumerate(slots):
         start, size = emulator.address_of(slot.name), emulator.inputs.dtype[slot.name].itemsize
-        public += [(start, size, 0)] * (slot.role != "output")
+        public += [(start, size, 0)] if slot.role != "output" else []
         if slot.role == "secret":
             secret += [(start + a, b - a, 1 << k) for a, b in slot.spans or [(0, size)]]
         elif slot.name == SEED:
             seed.append((start, size, 1 << k))
     prepared = emulator.build.manifest.prepare is not None
-    return _emulator.Tracker(secret + seed, public * prepared + secret, 1 << len(slots))
+    before_call = public + secret if prepared else secret
+    return _emulator.Tracker(secret + seed, before_call, 1 << len(slots))
 
 
 class Taint(TrackingCheck):
@@ -72,14 +75,14 @@ class Taint(TrackingCheck):
         unread = [secret.name for secret in manifest.secrets]
         for done, case in enumerate(cases, start=1):
             inputs = Inputs(manifest, build.platform.pointer_size, settings.seed, case)
-            follower = _Follower(Emulator(build, inputs, settings.assume), evidence)
-            evidence.failure = follower.follow_held_calls()
+            tracker = _EmulatedTracker(Emulator(build, inputs, settings.assume), evidence)
+            evidence.failure = tracker.follow_held_calls()
             if not evidence.failure:
-                follower.follow_further_calls()
-                unread = [name for name in follower.unread_secrets() if name in unread]
-            follower.finish()
-            instructions += follower.instructions
-            stack = max(stack, follower.emulator.stack_used)
+                tracker.follow_further_calls()
+                unread = [name for name in tracker.unread_secrets() if name in unread]
+            tracker.finish()
+            instructions += tracker.instructions
+            stack = max(stack, tracker.emulator.stack_used)
             if evidence.failure:
                 break
             context.advance(done, len(cases))
@@ -102,8 +105,8 @@ class _Explorer:
     def changed_static_data(self) -> bool:
         return self._emulator.changed_static_data
 
-    def may_steer(self, arguments: list[str]) -> bool:
-        """Follow the arguments as if they were secret, to see if a branch or address uses them."""
+    def may_affect_path(self, arguments: list[str]) -> bool:
+        """Track the arguments as if secret, and return whether they may affect the path."""
         emulator = self._emulator
         if not arguments or emulator.build.manifest.prepare or self.changed_static_data:
             return bool(arguments)
@@ -117,13 +120,13 @@ class _Explorer:
     def renew_budget(self) -> None:
         self._left = _EXPLORED_INSTRUCTIONS
 
-    def try_out(self, series: Sequence[Series]) -> list[Trial]:
+    def run_series(self, series: Sequence[Series]) -> list[Trial]:
         return [self._trial(each) for each in series]
 
     def _trial(self, series: Series) -> Trial:
         frames, made, new_code, failures, crashed = series.frames.copy(), 0, 0, [], False
         while made < len(frames) and not crashed and (self._left > 0 or not series.optional):
-            attempt = self._emulator.attempt(frames[made : made + 1], kept=made > 0)
+            attempt = self._emulator.attempt(frames[made : made + 1], keep_static_data=made > 0)
             made, crashed = made + 1, not attempt.returned
             new_code = made if attempt.reached_new_code else new_code
             failures += [attempt.failure] if attempt.failure else []
@@ -131,8 +134,8 @@ class _Explorer:
         return Trial(made, new_code, failures, crashed)
 
 
-class _Follower:
-    """Follows the secrets through the calls of one fixed value."""
+class _EmulatedTracker:
+    """Tracks the secrets in the emulator through the calls of one fixed value."""
 
     def __init__(self, emulator: Emulator, evidence: Evidence) -> None:
         self.emulator, self._evidence = emulator, evidence
@@ -141,7 +144,7 @@ class _Follower:
         self.instructions = 0
 
     def follow_held_calls(self) -> KernelError | None:
-        """Return the failure of a call, if one fails."""
+        """Track the calls with the held inputs. Return the failure of one, if one fails."""
         frames, made, count = self.emulator.inputs.sample(MOST_CALLS), 0, 1
         while made < count:
             (attempt,) = self._follow(Series(frames[made : made + 1]))
@@ -154,6 +157,7 @@ class _Follower:
         return None
 
     def follow_further_calls(self) -> None:
+        """Search for public values that reach new code, and track the calls that are chosen."""
         exploration = explore(self.emulator.inputs, _Explorer(self.emulator))
         self._evidence.explorations.append(exploration)
         for series in exploration.required:
@@ -163,7 +167,10 @@ class _Follower:
             self._follow_further(series, limit)
 
     def _follow_further(self, series: Series, limit: float) -> None:
-        """A call that returned when it was tried can fail here, as the decoder is now audited."""
+        """Track a series that the search chose, and record a doubt if a call fails unexpectedly.
+
+        A call that returned when it was tried can fail here, as the decoder is now audited.
+        """
         for attempt in self._follow(series, limit):
             if not (attempt.returned or series.crashes):
                 self._evidence.doubts.append(f"A call could not be followed: {attempt.failure}.")
@@ -210,6 +217,7 @@ class _Follower:
 
 
 def _names(build: Build, origins: int) -> list[str]:
+    """Return the names of the secrets whose bits are set in `origins`."""
     names = [*(origin_name(slot.name) for slot in build.manifest.slots), MARKED]
     return [name for k, name in enumerate(names) if origins >> k & 1]
 

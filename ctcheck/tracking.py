@@ -1,4 +1,4 @@
-"""The base of ctgrind and taint, which follow the secret through a few calls."""
+"""Defines the base class of ctgrind and taint, which track the secret through a few calls."""
 
 from pydantic import Field
 

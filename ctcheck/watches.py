@@ -1,6 +1,6 @@
-"""The instructions whose secret operands memcheck does not report, on x86-64.
+"""Lists the x86-64 instructions whose secret operands memcheck does not report.
 
-They are listed for src/harness/host_watch.c, which asks memcheck about their operands.
+targets/src/harness/host_watch.c puts a breakpoint on each, and asks memcheck about its operands.
 """
 
 import os
@@ -22,7 +22,7 @@ from leakbench.targets.elf.program import Program
 
 @dataclass(frozen=True)
 class Watched:
-    """A class of instructions. One that `needs` an assumption is watched only under it."""
+    """Describes a class of instructions to watch: always, or only under the assumption `needs`."""
 
     names: re.Pattern[str]
     kind: Kind
@@ -31,6 +31,7 @@ class Watched:
 
 
 def _assumed(names: str, what: str, needs: Assumed) -> Watched:
+    """Return a class of instructions that is variable-time only under `--assume needs`."""
     detail = f"{what} takes the secret, and --assume {needs} counts it as variable-time."
     return Watched(re.compile(names), "latency", detail, needs)
 
@@ -74,29 +75,33 @@ _NO_ARITHMETIC = re.compile(
     r"|(__)?f?x?stat(64)?|get(auxval|rlimit|rusage)|dl_iterate_phdr|mmap|mprotect|open|perror"
     r"|setitimer|sigaction|sigaltstack|strtod|atof|sysconf|_*vsnprintf(_chk)?|waitpid|write"
 )
-# In the order of the harness's stored registers, each with all its names.
+# The general registers in the order in which the harness stores them, each with all its names.
 _GENERAL = [
     *(f"r{number}[dwb]?" for number in range(8, 16)),
     *("[re]?dil?", "[re]?sil?", "[re]?bpl?", "[re]?bx|b[lh]", "[re]?dx|d[lh]", "[re]?ax|a[lh]"),
     *("[re]?cx|c[lh]", "[re]?spl?"),
 ]
 _NO_REGISTER = len(_GENERAL)
+# Offsets in the harness's stored registers.
 _VECTORS = 8 * len(_GENERAL)
 _X87 = _VECTORS + 16 * 32
 _IN_REGISTER, _IN_MEMORY, _IN_THREAD, _IN_OBJECT = 1, 2, 3, 4
 _PATH_BYTES = 4096
-# Valgrind runs none of AVX-512's registers, and the harness stores none of MMX's.
+# Operands that cannot be watched: valgrind lacks AVX-512, and the harness stores no MMX register.
 _UNSTORED = re.compile(r"zmm|\bmm\d|mm(1[6-9]|[23]\d)|\{")
 
+# The words of the struct `operand` in host_watch.c: kind, size, base, index, scale and offset.
 Operand = list[int]
 
 
 def class_of(instruction: Instruction, assume: Collection[Assumed]) -> Watched | None:
+    """Return an instruction's class if it is watched under these assumptions, and else None."""
     found = next((each for each in _CLASSES if each.names.fullmatch(instruction.name)), None)
     return found if found and (found.needs is None or found.needs in assume) else None
 
 
-def _number(name: str | None) -> int:
+def _register_index(name: str | None) -> int:
+    """Return the index of a general register in _GENERAL, or _NO_REGISTER."""
     return next(
         (i for i, names in enumerate(_GENERAL) if re.fullmatch(names, name or "")), _NO_REGISTER
     )
@@ -109,7 +114,7 @@ def _stored_at(offset: int, size: int) -> Operand:
 def _in_register(name: str, size: int) -> Operand:
     if name[1:3] == "mm":
         return _stored_at(_VECTORS + 32 * int(name[3:]), size)
-    return _stored_at(8 * _number(name) + name.endswith("h"), size)
+    return _stored_at(8 * _register_index(name) + name.endswith("h"), size)
 
 
 def _is_relative(operand: Any) -> bool:
@@ -117,12 +122,16 @@ def _is_relative(operand: Any) -> bool:
 
 
 def _operand(found: Any, operand: Any, size: int | None = None) -> Operand:
-    """The harness adds the object's base to an address that is relative to the instruction."""
+    """Return the harness's description of one of Capstone's operands, of at most `size` bytes.
+
+    An address that is relative to the instruction is given from the start of the loaded object,
+    whose base the harness adds.
+    """
     size = min(size or operand.size, operand.size)
     if operand.type == x86.X86_OP_REG:
         return _in_register(found.reg_name(operand.reg), size)
     memory = operand.mem
-    base, index = (_number(found.reg_name(each)) for each in (memory.base, memory.index))
+    base, index = (_register_index(found.reg_name(each)) for each in (memory.base, memory.index))
     kind = _IN_THREAD if memory.segment == x86.X86_REG_FS else _IN_MEMORY
     if _is_relative(operand):
         return [_IN_OBJECT, size, base, index, 0, memory.disp + found.address + found.size]
@@ -130,7 +139,7 @@ def _operand(found: Any, operand: Any, size: int | None = None) -> Operand:
 
 
 def _x87_operands(found: Any) -> tuple[int, list[Operand]]:
-    """Return the place on the x87 stack that it reads beside the top, and its operands."""
+    """Return the x87 stack position that an instruction reads beside the top, and its operands."""
     name = found.mnemonic
     implied = 1 if re.fullmatch(r"fprem1?|fpatan|fyl2x\w*|fscale|\w+p", name) else 0
     place = max(map(int, re.findall(r"st\((\d)\)", found.op_str)), default=implied)
@@ -143,7 +152,7 @@ def _operands(found: Any, watched: Watched) -> list[Operand]:
     name, last = found.mnemonic, found.operands[-1]
     if watched is _PREFETCH:
         names = (found.reg_name(each) for each in (last.mem.base, last.mem.index))
-        return [_in_register(each, 8) for each in names if _number(each) != _NO_REGISTER]
+        return [_in_register(each, 8) for each in names if _register_index(each) != _NO_REGISTER]
     if watched is _SHIFT:
         by_lane = re.fullmatch(r"vps\w\wv[wdq]", name)
         counted = last.type != x86.X86_OP_IMM and found.operands[1:]
@@ -165,7 +174,7 @@ def _operands(found: Any, watched: Watched) -> list[Operand]:
 
 
 def _site(instruction: Instruction, watched: Watched) -> list[int] | None:
-    """Return the words of the harness's `site`, unless it has no operand to watch."""
+    """Return the words of the harness's struct `site`, or None if no operand is to be watched."""
     found = instruction.details()
     if instruction.name.startswith("f"):
         place, operands = _x87_operands(found)
@@ -178,7 +187,7 @@ def _site(instruction: Instruction, watched: Watched) -> list[int] | None:
 
 
 def _listing(path: str, instructions: Iterable[Instruction], assume: Collection[Assumed]) -> bytes:
-    """Return the harness's `listing`, or nothing if there is nothing to watch."""
+    """Return the bytes of the harness's struct `listing`, or none if there is nothing to watch."""
     classes: dict[str, Watched | None] = {}
     sites = []
     for each in instructions:
@@ -192,6 +201,8 @@ def _listing(path: str, instructions: Iterable[Instruction], assume: Collection[
 
 
 def _library_listing(path: Path, assume: Collection[Assumed]) -> Path:
+    """Return the cached file that lists a shared library's watched instructions."""
+
     def make(target: Path) -> None:
         functions = Program(path).code_by_unwind_table()
         target.write_bytes(_listing(str(path), decode(functions), assume))
@@ -202,7 +213,7 @@ def _library_listing(path: Path, assume: Collection[Assumed]) -> Path:
 
 @dataclass(frozen=True)
 class Listing:
-    """A file of watched instructions, of the program itself or of one shared library."""
+    """Names a file of watched instructions, of the program itself or of one shared library."""
 
     file: Path
     library: Path | None = None
@@ -214,7 +225,7 @@ def listings_for(
     libraries: Iterable[Path],
     assume: Collection[Assumed],
 ) -> list[Listing]:
-    """Return what to watch. Libraries are left out if the program has them do no arithmetic."""
+    """Return the listings to watch. Libraries are left out if no import can do arithmetic."""
     listings = [Listing(stored(_listing("", instructions, assume), ".watched"))]
     if instructions and not all(map(_NO_ARITHMETIC.fullmatch, program.imports)):
         listings += [Listing(_library_listing(path, assume), path) for path in libraries]

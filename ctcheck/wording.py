@@ -1,4 +1,4 @@
-"""What the checks say of their findings, and of what they took for granted."""
+"""Builds the sentences in which checks state their findings and their assumptions."""
 
 from collections.abc import Collection, Sequence
 
@@ -21,6 +21,7 @@ def listed(words: Sequence[str]) -> str:
 
 
 def summary_of(findings: list[Finding]) -> str:
+    """Return a sentence that says what depends on the secret, and on how many lines."""
     nouns = [noun for kind, noun in _NOUNS.items() if any(f.kind == kind for f in findings)]
     what = f"{listed(nouns)} {'depend' if nouns[1:] else 'depends'}"
     lines = len({(finding.file, finding.line, finding.function) for finding in findings})
@@ -28,7 +29,7 @@ def summary_of(findings: list[Finding]) -> str:
 
 
 def held_sentence(manifest: Manifest, varied: Collection[str] = ()) -> str:
-    """Say which public inputs a check did not vary, if there are any."""
+    """Return a sentence naming the public inputs that a check did not vary, or "" if none."""
     names = []
     for slot in manifest.slots:
         constant = slot.bounds[0] == slot.bounds[1] or slot.variation == "never"

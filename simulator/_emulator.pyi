@@ -1,3 +1,5 @@
+"""Declares the types of the extension module that is built from native/."""
+
 from collections.abc import Callable
 from typing import Any
 
@@ -67,7 +69,7 @@ class Machine:
     def record(self, frames: _Array, into: Recording, /) -> Fault | None: ...
     def tally(self, frames: _Array, rows: _Array, whole: bool, audit: bool, /) -> Fault | None: ...
     def attempt(
-        self, frame: _Array, kept: bool, tracker: Tracker | None, /
+        self, frame: _Array, keep_static_data: bool, tracker: Tracker | None, /
     ) -> tuple[Fault | None, Tally]: ...
     def changed_static_data(self, ignored: int, /) -> bool: ...
     def probe(self, first: int, cycles: int, /) -> None: ...
@@ -80,14 +82,14 @@ class Machine:
 
 class LockStep:
     ended: bool
-    whole: bool
+    all_alive: bool
     alive: list[int]
     moved: NDArray[np.int32]
     shifted: NDArray[np.int32]
     witness: NDArray[np.int64]
     stack_used: int
-    why: str
-    where: int
+    drop_reason: str
+    drop_pc: int
     def __init__(
         self,
         layout: Layout,

@@ -1,4 +1,4 @@
-"""What a call costs on an emulated core: modelled cycles, and bytes of each kind of memory."""
+"""Measures the cost of a call on an emulated core: modelled cycles, and memory of each kind."""
 
 import numpy as np
 
@@ -8,10 +8,11 @@ from leakbench.targets.inputs import Inputs, Numbers, cases_of
 from leakbench.targets.toolchain import harness
 from leakbench.targets.toolchain.build import Build
 
-# Calls are made until they have run so many instructions, within these bounds.
+# The number of calls is chosen to run about this many instructions, within the bounds below.
 _INSTRUCTIONS = 2_000_000
 _FEWEST_CALLS, _MOST_CALLS = 4, 256
-_REASONS = ".lb_reasons"  # of declassifications, which no other build has
+# The section with the reasons for declassifications, which only leakbench's builds have.
+_REASONS_SECTION = ".lb_reasons"
 _FRAME_BYTES = 64 << 20
 
 
@@ -25,16 +26,18 @@ def cost_of(build: Build, seed: int) -> Cost:
         numbers = np.arange(calls, dtype=np.int64)
         return emulator.time(inputs.frames(numbers, numbers))
 
-    fitting = min(_INSTRUCTIONS // int(timed(1)[1][0]), _FRAME_BYTES // inputs.dtype.itemsize)
-    cycles, instructions = timed(max(_FEWEST_CALLS, min(fitting, _MOST_CALLS)))
+    affordable = min(_INSTRUCTIONS // int(timed(1)[1][0]), _FRAME_BYTES // inputs.dtype.itemsize)
+    cycles, instructions = timed(max(_FEWEST_CALLS, min(affordable, _MOST_CALLS)))
 
-    counted = [section for section in program.sections if section.name != _REASONS]
+    counted = [section for section in program.sections if section.name != _REASONS_SECTION]
 
     def size(writable: bool, executable: bool) -> int:
         kind = writable, executable
         return sum(len(s.contents) for s in counted if (s.writable, s.executable) == kind)
 
-    ours = 0 if manifest.firmware else sum(map(program.size_of, (harness.INVOKE, harness.PREPARE)))
+    harness_bytes = (
+        0 if manifest.firmware else sum(map(program.size_of, (harness.INVOKE, harness.PREPARE)))
+    )
     return Cost(
         target=manifest.name,
         platform=build.platform.name,
@@ -45,7 +48,7 @@ def cost_of(build: Build, seed: int) -> Cost:
         fewest_cycles=int(cycles.min()),
         most_cycles=int(cycles.max()),
         instructions=round(instructions.mean()),
-        code_bytes=size(False, True) - ours,
+        code_bytes=size(False, True) - harness_bytes,
         table_bytes=size(False, False),
         static_bytes=size(True, False),
         stack_bytes=emulator.stack_used,

@@ -1,4 +1,4 @@
-"""Run a cross-compiled build in Unicorn, and record its simulated leakage or count its cycles."""
+"""Runs a cross-compiled build in Unicorn, to record its simulated leakage or count its cycles."""
 
 import threading
 from collections.abc import Collection, Iterator
@@ -24,13 +24,14 @@ from leakbench.targets.platforms.host import HOST
 from leakbench.targets.toolchain.build import Build
 from leakbench.targets.toolchain.harness import RANDOMBYTES_STATE
 
-# A recording is handed over once it holds this many samples.
+# A recording is yielded to the caller once it holds this many samples.
 BATCH_SAMPLES = 1 << 20
 RECORDING_SAMPLES = BATCH_SAMPLES + MAX_SAMPLES
-_PROBES = 32
+_PROBE_CALLS = 32
 
 
 def unicorn_library() -> str:
+    """Return the path of the shared library inside the unicorn package."""
     found = sorted((Path(unicorn.__file__).parent / "lib").glob("libunicorn.*2*"))
     if not found:
         raise LeakbenchError("the unicorn package lacks its library: install it from its wheel")
@@ -39,22 +40,25 @@ def unicorn_library() -> str:
 
 @dataclass(frozen=True)
 class Attempt:
-    """What became of one call that was allowed to fail."""
+    """Holds the outcome of one call that was allowed to fail."""
 
     instructions: int
-    preparing: int  # the instructions of `prepare`, besides
+    preparing: int  # instructions run by `prepare`, which `instructions` leaves out
     reached_new_code: bool
-    returned: bool  # if only with a value that the manifest does not expect
+    returned: bool  # true even if the manifest does not expect the value that was returned
     failure: KernelError | None
 
 
 class Emulator:
-    """One build with one test's inputs. Any number of threads may record at once."""
+    """Emulates one build on one test's inputs. Any number of threads may record at once."""
 
     unit = "modelled cycles"
 
     def __init__(self, build: Build, inputs: Inputs, assume: Collection[Assumed] = ()) -> None:
-        """A tracker also reports secret operands of the instructions that `assume` names."""
+        """Set up the build's core. `assume` names more instructions to treat as variable-time.
+
+        A taint tracker then reports their secret operands too.
+        """
         if not (core := CORES.get(build.platform.core or "")):
             raise BuildError(f"{build.platform.name} is not emulated")
         for symbol, register in core.symbol_registers.items():
@@ -63,9 +67,9 @@ class Emulator:
         self.build, self.inputs, self.core = build, inputs, core
         self.layout = layout = lay_out(build, inputs)
         self._threads = threading.local()
-        self._explaining = threading.Lock()
+        self._lock = threading.Lock()
         self.stack_used = self.prepare_stack_used = 0
-        self.changed_static_data = False  # in some call of `attempt` that returned
+        self.changed_static_data = False  # by any call of `attempt` that returned
         decoded: dict[int, Instruction] = {}
 
         # A closure, not a method: the machines hold it, and must not keep the emulator alive.
@@ -81,46 +85,55 @@ class Emulator:
 
     @property
     def _machine(self) -> _emulator.Machine:
-        own = self._threads
-        if not hasattr(own, "machine"):
-            own.machine = _emulator.Machine(unicorn_library(), self.core, self.layout, self.decode)
-        return cast(_emulator.Machine, own.machine)
+        local = self._threads
+        if not hasattr(local, "machine"):
+            local.machine = _emulator.Machine(
+                unicorn_library(), self.core, self.layout, self.decode
+            )
+        return cast(_emulator.Machine, local.machine)
 
     @property
     def recording(self) -> _emulator.Recording:
-        """This thread's."""
-        own = self._threads
-        if not hasattr(own, "recording"):
-            own.recording = _emulator.Recording(RECORDING_SAMPLES)
-        return cast(_emulator.Recording, own.recording)
+        """Return the calling thread's trace buffer, which each of its recordings reuses."""
+        local = self._threads
+        if not hasattr(local, "recording"):
+            local.recording = _emulator.Recording(RECORDING_SAMPLES)
+        return cast(_emulator.Recording, local.recording)
 
     def note_stack(self, used: int) -> None:
-        with self._explaining:
+        """Raise `stack_used` to `used` bytes, for calls that were made by another engine."""
+        with self._lock:
             self.stack_used = max(self.stack_used, used)
 
-    def _settle(self, fault: _emulator.Fault | None) -> None:
-        with self._explaining:
+    def _check_fault(self, fault: _emulator.Fault | None) -> None:
+        """Raise a KernelError for a fault, or else note how much stack the calls used."""
+        with self._lock:
             if fault:
                 raise self._explain(fault)
             self.stack_used = max(self.stack_used, self._machine.stack_used)
             self.prepare_stack_used = max(self.prepare_stack_used, self._machine.prepare_stack_used)
 
     def record(self, frames: Frames) -> Iterator[tuple[slice, _emulator.Recording]]:
-        """Call the function on `frames`, in place. Yield runs of them, each with its traces.
+        """Call the function on `frames`, in place, and yield slices of them with their traces.
 
         A recording is valid until this thread records again.
         """
         recording, done = self.recording, 0
         while done < len(frames):
-            self._settle(self._machine.record(as_bytes(frames)[done:], recording))
+            self._check_fault(self._machine.record(as_bytes(frames)[done:], recording))
             part = slice(done, done + len(recording.starts) - 1)
             self.inputs.check_returns(frames[part])
             yield part, recording
             done = part.stop
 
     def _tally(self, frames: Frames, whole: bool, audit: bool) -> NDArray[np.int64]:
+        """Call the function on `frames`, in place. Return rows of digests, cycles, instructions.
+
+        Digests are made only with `audit`, and the two counts only without. `whole` makes a digest
+        cover the whole call instead of the manifest's `window`.
+        """
         rows = np.zeros((len(frames), 3), np.uint64)
-        self._settle(self._machine.tally(as_bytes(frames), rows, whole, audit))
+        self._check_fault(self._machine.tally(as_bytes(frames), rows, whole, audit))
         self.inputs.check_returns(frames)
         return rows.view(np.int64).T
 
@@ -130,78 +143,83 @@ class Emulator:
         return cycles, instructions
 
     def timeline(self, frame: Frames) -> NDArray[np.uint32]:
-        """Call the function on one frame. Return the instruction of each modelled cycle."""
+        """Call the function on one frame. Return the instruction's address for each cycle."""
         self._machine.probe(0, int(self.time(frame.copy())[0][0]))
         self.time(frame.copy())
         fetched = self._machine.fetched()
         self._machine.probe(0, 0)
-        # Only an instruction's first cycles have samples.
+        # Only an instruction's first cycles have samples, so carry its address over the others.
         begun = np.maximum.accumulate(np.where(fetched, np.arange(len(fetched)), 0))
         return fetched[begun]
 
     def attempt(
-        self, frame: Frames, kept: bool = False, tracker: _emulator.Tracker | None = None
+        self,
+        frame: Frames,
+        keep_static_data: bool = False,
+        tracker: _emulator.Tracker | None = None,
     ) -> Attempt:
         """Call the function on one frame, in place, and return a failure instead of raising it.
 
-        With `kept`, static data stays as this thread's last call left it. A tracker follows the
-        secrets, and keeps what it found before a failure.
+        With `keep_static_data`, static data stays as this thread's last call left it. A tracker
+        follows the secrets, and keeps what it found before a failure.
         """
-        fault, tally = self._machine.attempt(as_bytes(frame), kept, tracker)
+        fault, tally = self._machine.attempt(as_bytes(frame), keep_static_data, tracker)
         if not fault:
-            # The harness points its generator at an argument anew in every call.
+            # The harness points the state of randombytes() at an argument in every call, so a
+            # change of that pointer does not count.
             generator = self.build.harness.value_of(RANDOMBYTES_STATE) or 0
             self.changed_static_data |= self._machine.changed_static_data(generator)
         failure = None
         try:
-            self._settle(fault)
+            self._check_fault(fault)
             self.inputs.check_returns(frame)
         except KernelError as error:
-            failure = error.with_traceback(None)  # which would keep the native machine alive
+            failure = error.with_traceback(None)  # a traceback would keep the native machine alive
         counts = tally.instructions, tally.preparing
         return Attempt(*counts, tally.new_instructions > 0, fault is None, failure)
 
     @property
     def followed(self) -> list[int]:
-        """The instructions that this thread has tracked."""
+        """Return the addresses of the instructions that ran under a tracker on this thread."""
         return self._machine.followed
 
     def address_of(self, slot: str) -> int:
+        """Return the emulated address of the argument or return value named `slot`."""
         return self.layout.slots[(self.inputs.dtype.names or ()).index(slot)].start
 
     def call(self, frames: Frames) -> Frames:
-        """Return the frames as calls leave them."""
+        """Call the function on a copy of `frames`, and return it as the calls left it."""
         after = frames.copy()
         self._tally(after, whole=True, audit=True)
         return after
 
     def prepared(self, frames: Frames) -> Frames:
-        """Let the manifest's `prepare` alone change `frames`, and return them."""
-        own, prepare = self._threads, self.layout.prepare
-        if prepare and not hasattr(own, "preparer"):
+        """Run only the manifest's `prepare` on `frames`, in place, and return them."""
+        local, prepare = self._threads, self.layout.prepare
+        if prepare and not hasattr(local, "preparer"):
             stack = next(len(r.contents) for r in self.layout.regions if r.use == Use.STACK)
             alone = replace(
                 self.layout, prepare=0, invoke=prepare, entry=prepare, stack_limit=stack
             )
-            own.preparer = _emulator.Machine(unicorn_library(), self.core, alone, self.decode)
+            local.preparer = _emulator.Machine(unicorn_library(), self.core, alone, self.decode)
         if prepare:
             rows = np.zeros((len(frames), 3), np.uint64)
-            if fault := own.preparer.tally(as_bytes(frames), rows, True, False):
-                self.time(frames)  # which fails in the same way, and says that it is `prepare`
-                self._settle(fault)
+            if fault := local.preparer.tally(as_bytes(frames), rows, True, False):
+                self.time(frames)  # fails in the same way, with a message that names `prepare`
+                self._check_fault(fault)
         return frames
 
     def unread_secrets(self, whole: bool = True) -> list[str]:
         """Return the secrets whose change alters no operand and no loaded word.
 
-        That is, of the whole call; or else of the manifest's window.
+        The whole call is examined if `whole` is true, and otherwise only the manifest's `window`.
         """
 
         def digest(frame: Frames) -> int:
             return int(self._tally(frame, whole, audit=True)[0, 0])
 
         def unread(name: str) -> bool:
-            fixed, fresh = self.inputs.twins(name, self._probes)
+            fixed, fresh = self.inputs.twins(name, self._probe_calls)
             pairs = (slice(i, i + 1) for i in range(len(fixed)))
             return all(digest(fixed[i]) == digest(fresh[i]) for i in pairs)
 
@@ -209,13 +227,13 @@ class Emulator:
         return without_prepares_randombytes(found, self.inputs, self.call) if whole else found
 
     @property
-    def _probes(self) -> int:
-        return _PROBES if self.inputs.dtype.itemsize < 1 << 20 else 4
+    def _probe_calls(self) -> int:
+        return _PROBE_CALLS if self.inputs.dtype.itemsize < 1 << 20 else 4
 
     def cross_check(self) -> int:
-        """Compare some calls with the host build's. Return how many: 0 if there is none."""
-        calls = self._probes // 4
-        ours = self.call(self.inputs.sample(calls))
+        """Compare some calls with the host build's. Return how many: 0 without a host build."""
+        calls = self._probe_calls // 4
+        emulated = self.call(self.inputs.sample(calls))
         host = self.build.for_platform(HOST)
         # A struct that is laid out differently gets different values.
         if not host or host.manifest.args != self.build.manifest.args:
@@ -224,16 +242,16 @@ class Emulator:
             self.inputs.manifest, host.platform.pointer_size, self.inputs.seed, self.inputs.case
         )
         structs = {argument.name for argument in host.manifest.args if argument.is_opaque}
-        compared = [name for name in ours.dtype.names or () if name not in structs]
+        compared = [name for name in emulated.dtype.names or () if name not in structs]
         try:
-            theirs = HostProgram(host, inputs).call(inputs.sample(calls))
+            native = HostProgram(host, inputs).call(inputs.sample(calls))
         except KernelError as error:
             raise KernelError(
                 f"The host build, run to check the outputs, failed: {error}"
             ) from None
-        if difference := first_difference(ours, theirs, compared):
+        if difference := first_difference(emulated, native, compared):
             name, frame, element = difference
-            here, there = (np.ravel(side[name][frame])[element] for side in (ours, theirs))
+            here, there = (np.ravel(side[name][frame])[element] for side in (emulated, native))
             raise KernelError(
                 f"The emulated and the host build disagree: element {element} of `{name}` is "
                 f"{here} on {self.build.platform.name} and {there} on the host. Look for undefined "
@@ -244,6 +262,7 @@ class Emulator:
         return calls
 
     def _explain(self, fault: _emulator.Fault) -> KernelError:
+        """Return the error that tells the user of a fault, with the call stack if it has one."""
         manifest = self.build.manifest
         function = manifest.prepare if fault.preparing else manifest.function
         if fault.kind == "long":
@@ -260,6 +279,7 @@ class Emulator:
         return KernelError(f"{function} {self._describe(fault)}", stack)
 
     def _describe(self, fault: _emulator.Fault) -> str:
+        """Return what the function did wrong, as a phrase that follows its name."""
         instruction, address = self.decode(fault.pc), fault.number
         if fault.kind in ("read", "write"):
             verb = "wrote" if fault.kind == "write" else "read"
@@ -271,11 +291,11 @@ class Emulator:
             if fault.kind == "write" and self.build.program.read(address, 1):
                 return f"crashed: it wrote to read-only memory at {address:#x}"
             return f"crashed: it {verb} the invalid address {address:#x}"
-        if fault.kind == "stopped" and (ender := self.build.program.symbol_at(fault.pc)) in (
+        if fault.kind == "stopped" and (symbol := self.build.program.symbol_at(fault.pc)) in (
             "exit",
             "abort",
         ):
-            return f"called {ender}"
+            return f"called {symbol}"
         return {
             "endless": f"did not return within {MAX_INSTRUCTIONS:,} instructions",
             "fetch": f"crashed: it jumped to the invalid address {address:#x}",

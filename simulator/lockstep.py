@@ -1,4 +1,8 @@
-"""Many calls at once, along the path of a reference call. native/lockstep.hpp is the engine."""
+"""Runs many calls at once, one in each SIMD lane, along the path of a reference call.
+
+The engine itself is in native/lockstep.hpp. It drops any call that it cannot run exactly as Unicorn
+would, and the caller runs that one in Unicorn.
+"""
 
 import os
 import threading
@@ -18,17 +22,21 @@ from leakbench.targets.inputs import Frames, Numbers, as_bytes
 
 LANES = _emulator.LANES
 FEWEST = 4  # calls; fewer are quicker in Unicorn
-_TILE = 8192  # samples
+_TILE_SAMPLES = 8192  # samples whose sums the engine returns at a time
 
 Labels = NDArray[np.uint8]
-# Told a channel, a first sample, its sums from there as PowerSums has them, and their sign.
-Add = Callable[[Channel, int, NDArray[np.int64], NDArray[np.uint64], int], None]
+# Receives the power sums of one tile. Its arguments are the channel, the first sample, the sums of
+# the low and of the high powers as PowerSums stores them, and 1 to add or -1 to subtract them.
+AddSums = Callable[[Channel, int, NDArray[np.int64], NDArray[np.uint64], int], None]
 
 
 @dataclass(frozen=True)
 class Summed:
-    """Which calls were `kept`. If their addresses differed from the reference's, by class and
-    sample, as in PathTally; else these are empty."""
+    """Says which calls were summed (`kept`), and where their addresses left the reference's.
+
+    `moved`, `shifted` and `witness` mean what they do in PathTally of analysis/paths.py. They are
+    empty if every call accessed the reference's addresses.
+    """
 
     kept: NDArray[np.bool_]
     moved: NDArray[np.int32]
@@ -37,7 +45,10 @@ class Summed:
 
 
 class LockStep:
-    """Runs the calls of an emulator whose core has a `lift`. Threads may share it."""
+    """Runs an emulator's calls in lock step, if its core has a `lift`. Threads may share it.
+
+    `fetch` and `bus` are the reference call's instruction address and data address at each sample.
+    """
 
     def __init__(
         self,
@@ -59,10 +70,10 @@ class LockStep:
 
     @property
     def _engine(self) -> _emulator.LockStep:
-        own, emulator = self._threads, self._emulator
-        if not hasattr(own, "engine"):
+        local, emulator = self._threads, self._emulator
+        if not hasattr(local, "engine"):
             portable = os.environ.get("LEAKBENCH_PORTABLE") == "1"
-            own.engine = _emulator.LockStep(
+            local.engine = _emulator.LockStep(
                 emulator.layout,
                 emulator.core.aligned_only,
                 self._lift,
@@ -72,21 +83,25 @@ class LockStep:
                 emulator.inputs.seed,
                 portable,
             )
-        return cast(_emulator.LockStep, own.engine)
+        return cast(_emulator.LockStep, local.engine)
 
     @property
     def refusal(self) -> str:
-        """Why this thread's engine last dropped a call."""
-        why, where = self._engine.why, self._engine.where
-        return f"{why}, at `{self._emulator.decode(where, True).text}`"
+        """Return why, and at which instruction, this thread's engine last dropped a call."""
+        reason, pc = self._engine.drop_reason, self._engine.drop_pc
+        return f"{reason}, at `{self._emulator.decode(pc, True).text}`"
 
     def _finish(self, frames: Frames) -> None:
+        """Write the results back to the frames, note the stack used and check return values."""
         self._engine.finish()
         self._emulator.note_stack(self._engine.stack_used)
         self._emulator.inputs.check_returns(frames)
 
     def record(self, frames: Frames, traces: Numbers) -> _emulator.Recording | None:
-        """Call the function on all of `frames`, in place, or on none. They must fit a recording."""
+        """Call the function on `frames`, in place, and return their traces.
+
+        If any call is dropped, return None and change no frame. The traces must fit one recording.
+        """
         recording = self._emulator.recording
         self._engine.start(as_bytes(frames), traces, np.zeros(len(traces), np.uint8))
         if not self._engine.record(recording):
@@ -95,7 +110,7 @@ class LockStep:
         return recording
 
     def survivors(self, frames: Frames, traces: Numbers) -> NDArray[np.bool_]:
-        """Return which calls the engine can make."""
+        """Return a mask of the calls that the engine runs to the end without dropping them."""
         self._engine.start(as_bytes(frames), traces, np.zeros(len(traces), np.uint8))
         self._engine.sum([])
         return np.array(self._engine.alive, np.bool_)
@@ -107,21 +122,22 @@ class LockStep:
         labels: Labels,
         channels: Sequence[Channel],
         order: int,
-        add: Add,
+        add: AddSums,
     ) -> Summed:
-        """Add the traces of the calls that it can make, which never reach memory, to `add`."""
-        rows = np.argsort(labels, kind="stable")  # which halves the engine's work on the sums
+        """Pass `add` the power sums of the calls that are not dropped, storing no trace."""
+        rows = np.argsort(labels, kind="stable")  # sorting by class halves the work on the sums
         while len(rows) >= FEWEST:
             given = as_bytes(frames)[rows].view(frames.dtype)[:, 0], traces[rows], labels[rows]
             added = sum(1 for _ in self._tiles(*given, channels, order, add, 1))
             engine, alive = self._engine, np.array(self._engine.alive, np.bool_)
-            if engine.whole:
+            if engine.all_alive:
                 self._finish(given[0])
                 kept = np.isin(np.arange(len(frames)), rows)
                 return Summed(
                     kept, engine.moved.reshape(2, -1), engine.shifted.reshape(2, -1), engine.witness
                 )
-            # The sums are exact, so the same tiles again take them back.
+            # A call was dropped. The sums are exact, so subtracting the same tiles undoes them.
+            # Then try again without the dropped calls.
             undoing = self._tiles(*given, channels, order, add, -1)
             for _ in range(added):
                 next(undoing)
@@ -136,10 +152,11 @@ class LockStep:
         labels: Labels,
         channels: Sequence[Channel],
         order: int,
-        add: Add,
+        add: AddSums,
         sign: int,
     ) -> Iterator[None]:
-        engine, first, width = self._engine, 0, min(_TILE, len(self.fetch) + 64)
+        """Run the calls, and yield each time that a tile's sums have been passed to `add`."""
+        engine, first, width = self._engine, 0, min(_TILE_SAMPLES, len(self.fetch) + 64)
         tiles = [
             (
                 get_args(Channel).index(channel),

@@ -1,4 +1,8 @@
-"""The memory of an emulated call. Each part has a window to itself, so an overrun is caught."""
+"""Lays out the memory of an emulated call.
+
+The address space is cut into windows of 32 MiB. Each region (code, data, the stack, an argument)
+has a window to itself, so an overrun is caught.
+"""
 
 import itertools
 import struct
@@ -19,11 +23,14 @@ _HALT = 0x0A00_0000
 _STACK_TOP = 0x3000_0000
 _NOWHERE = 1  # no instruction is at an odd address
 _HARNESS_STACK = 4096
-_SLOTS = 0x6000_0000  # from here: the pointers that lb_invoke() takes, then what each points to
-_MARGIN = 4 << 20  # of a window, before its buffer
+# The table of pointers that lb_invoke() takes starts here, and their buffers follow.
+_SLOTS = 0x6000_0000
+_MARGIN = 4 << 20  # unmapped bytes of a window before its buffer
 
 
 class Use(IntEnum):
+    """Says what a region holds. The values match `Use` in native/machine.hpp."""
+
     CODE = 0
     DATA = 1
     STACK = 2
@@ -33,6 +40,11 @@ class Use(IntEnum):
 
 @dataclass(frozen=True)
 class Region:
+    """Holds the initial contents of a range of memory.
+
+    An argument's contents come from each call's frame, at `frame_offset`.
+    """
+
     use: Use
     start: int
     contents: bytes
@@ -41,7 +53,7 @@ class Region:
 
 @dataclass(frozen=True)
 class Layout:
-    """As in native/machine.hpp."""
+    """Holds a call's memory and entry points. native/machine.hpp explains each field."""
 
     regions: list[Region]
     invoke: int = _NOWHERE
@@ -49,8 +61,8 @@ class Layout:
     declassify: int = _NOWHERE
     classify: int = _NOWHERE
     entry: int = _NOWHERE
-    part: int = _NOWHERE
-    part_call: int = 1
+    traced_function: int = _NOWHERE
+    traced_call: int = 1
     stack_limit: int = 0
     table: int = 0
     halt: int = _HALT
@@ -59,6 +71,7 @@ class Layout:
 
     @property
     def slots(self) -> list[Region]:
+        """Return the regions of the return value and the arguments, in the order of a frame."""
         return [region for region in self.regions if region.use == Use.ARGUMENT]
 
     def slot_at(self, address: int) -> tuple[int, int] | None:
@@ -67,12 +80,14 @@ class Layout:
         return next(((k, address - self.slots[k].start) for k in found), None)
 
     def code_at(self, address: int) -> bytes:
+        """Return the four bytes at `address`, padded with zeros where there is no memory."""
         for region in self.regions:
             if 0 <= (offset := address - region.start) < len(region.contents):
                 return region.contents[offset : offset + 4].ljust(4, b"\0")
         return bytes(4)
 
     def below_stack(self, address: int) -> bool:
+        """Return whether an invalid address is near enough below the stack to be an overflow."""
         return _STACK_TOP - 4 * _emulator.WINDOW <= address < _STACK_TOP
 
 
@@ -80,17 +95,20 @@ def _window(address: int) -> int:
     return address // _emulator.WINDOW
 
 
-def _joined(sections: list[Section]) -> Region:
+def _merged_region(sections: list[Section]) -> Region:
+    """Return one region that holds these sections, which lie in the same window."""
     start = min(section.start for section in sections) & ~0xFFF
     image = bytearray(max(section.start + len(section.contents) for section in sections) - start)
     for section in sections:
         offset = section.start - start
         image[offset : offset + len(section.contents)] = section.contents
-    runs, changes = (
-        any(getattr(s, right) for s in sections) for right in ("executable", "writable")
+    executable, writable = (
+        any(getattr(s, flag) for s in sections) for flag in ("executable", "writable")
     )
     return Region(
-        (Use.CODE_AND_DATA if changes else Use.CODE) if runs else Use.DATA, start, bytes(image)
+        (Use.CODE_AND_DATA if writable else Use.CODE) if executable else Use.DATA,
+        start,
+        bytes(image),
     )
 
 
@@ -98,7 +116,8 @@ def _regions_of(program: Program) -> dict[int, Region]:
     """Return a program's memory, by window."""
     pieces = []
     for section in program.sections:
-        cut = -section.start % _emulator.WINDOW or _emulator.WINDOW  # if it runs into the next one
+        # A section that runs into the next window is split there.
+        cut = -section.start % _emulator.WINDOW or _emulator.WINDOW
         pieces.append(replace(section, contents=section.contents[:cut]))
         if section.contents[cut:]:
             pieces.append(
@@ -106,25 +125,28 @@ def _regions_of(program: Program) -> dict[int, Region]:
             )
     pieces.sort(key=lambda piece: piece.start)
     return {
-        key: _joined([*group])
+        key: _merged_region([*group])
         for key, group in itertools.groupby(pieces, lambda piece: _window(piece.start))
     }
 
 
 def lay_out(build: Build, inputs: Inputs) -> Layout:
+    """Return the memory layout for calls of a build with these inputs."""
     manifest, symbols = build.manifest, build.harness.symbols
     window = build.window if build.platform.simulated else None  # a board traces the whole call
     regions = _regions_of(build.harness)
     if manifest.firmware:
-        theirs = _regions_of(build.program)
-        ours = {*regions, _window(_HALT), _window(_STACK_TOP - 1)}
-        if clash := [region for key, region in theirs.items() if key in ours or region.start >> 32]:
+        firmware = _regions_of(build.program)
+        reserved = {*regions, _window(_HALT), _window(_STACK_TOP - 1)}
+        if clash := [
+            region for key, region in firmware.items() if key in reserved or region.start >> 32
+        ]:
             raise BuildError(
                 f"{manifest.firmware.name} has memory at {clash[0].start:#x}, "
                 "which the emulator needs "
                 "or lacks: link it elsewhere, or name its static library"
             )
-        regions |= theirs
+        regions |= firmware
     free = (at for at in itertools.count(_SLOTS, _emulator.WINDOW) if _window(at) not in regions)
     table = next(free)
     slots = [
@@ -151,8 +173,8 @@ def lay_out(build: Build, inputs: Inputs) -> Layout:
         declassify=symbols.get(harness.DECLASSIFY, _NOWHERE),
         classify=symbols.get(harness.CLASSIFY, _NOWHERE),
         entry=build.entry,
-        part=build.entry if window is None else build.program.symbols[window],
-        part_call=manifest.window_call,
+        traced_function=build.entry if window is None else build.program.symbols[window],
+        traced_call=manifest.window_call,
         stack_limit=manifest.stack,
         table=table,
     )

@@ -1,4 +1,4 @@
-"""The Gaussian noise that is added to simulated power."""
+"""Tabulates the Gaussian noise that is added to simulated power."""
 
 from functools import cache
 
@@ -10,7 +10,10 @@ from leakbench.simulator import _emulator
 
 @cache
 def noise_table(deviation: float) -> NDArray[np.int16]:
-    """Return 65,536 evenly spaced quantiles of Gaussian noise, in codes; `deviation` is in bits."""
+    """Return 65,536 evenly spaced quantiles of Gaussian noise, in ADC codes.
+
+    `deviation` is the standard deviation, in units of one bit's leakage.
+    """
     from scipy.special import ndtri  # slow to import, and only tvla needs it
 
     quantiles = ndtri((np.arange(65536) + 0.5) / 65536)

@@ -1,6 +1,6 @@
-"""Run a design's calls, and count its toggles or its cycles.
+"""Runs calls of a Verilog design, and counts its toggles or its cycles.
 
-targets/src/harness/rtl_bench.cpp is the other end.
+It sends requests to the Verilator test bench in targets/src/harness/rtl_bench.cpp.
 """
 
 import subprocess
@@ -19,19 +19,21 @@ from leakbench.targets.verilog.design import Design
 
 MAX_CYCLES = 2_000_000
 _BATCH_CYCLES = 1 << 20
-_PROBES = 32
-_SECONDS = 1800
-# Digests of the values of `control` and `address`, then the toggles of the three channels.
+_PROBE_CALLS = 32
+_TIMEOUT_SECONDS = 1800
+# One cycle of a trace. `fetch` and `bus` are digests of the values of the signals on the channels
+# `control` and `address`. The other fields count the toggles on each channel.
 SAMPLE = np.dtype(
     [("fetch", "<u4"), ("bus", "<u4"), ("control", "<u2"), ("address", "<u2"), ("data", "<u4")]
 )
+# One signal in one cycle: a digest of its value, and its toggles.
 READING = np.dtype([("digest", "<u4"), ("toggles", "<u4")])
 _NEVER_READY, _NEVER_BUSY, _NEVER_DONE, _TOO_MANY = range(1, 5)
 
 
 @dataclass(frozen=True)
 class SimulatedCalls:
-    """Some of the frames that were given. A call has one sample more than it has cycles."""
+    """Holds the results for the frames in `rows`. A call has one sample more than it has cycles."""
 
     rows: slice
     cycles: Numbers
@@ -39,7 +41,7 @@ class SimulatedCalls:
 
 
 class DesignSimulator:
-    """One design with one test's inputs. Calls write their outputs to their frames."""
+    """Simulates one design on one test's inputs. Calls write their outputs to their frames."""
 
     unit = "clock cycles"
 
@@ -47,7 +49,7 @@ class DesignSimulator:
         self.build, self.inputs = cast(Design, build), inputs
 
     def record(self, frames: Frames) -> Iterator[SimulatedCalls]:
-        """The records are the SAMPLEs of each call in turn."""
+        """Yield batches of calls, whose `records` are the SAMPLEs of each call in turn."""
         return self._run(frames, [*self.build.watched.values()], (), SAMPLE)
 
     def probe(
@@ -63,12 +65,12 @@ class DesignSimulator:
             yield from np.split(calls.records["fetch"], np.cumsum(calls.cycles + 1)[:-1])
 
     def time(self, frames: Frames) -> tuple[Numbers, Numbers]:
-        """Return the cycles of each call, twice: an emulator gives its instructions too."""
+        """Return each call's cycles twice, since `Emulator.time` returns instruction counts too."""
         cycles = np.concatenate([c.cycles for c in self._run(frames, [[], [], []], (), SAMPLE)])
         return cycles, cycles
 
     def cross_check(self) -> int:
-        """Return the calls that were checked against another build. A design has none."""
+        """Return 0, the number of calls checked against another build: a design has no other."""
         return 0
 
     def unread_secrets(self, whole: bool = True) -> list[str]:
@@ -85,7 +87,7 @@ class DesignSimulator:
             return not all(map(np.array_equal, *map(seen, self.inputs.twins(secret, calls))))
 
         tested = self.build.manifest.tested
-        return [name for name in tested if not (matters(name, 2) or matters(name, _PROBES))]
+        return [name for name in tested if not (matters(name, 2) or matters(name, _PROBE_CALLS))]
 
     def _run(
         self,
@@ -94,6 +96,7 @@ class DesignSimulator:
         cycles: Sequence[int],
         record: np.dtype[np.void],
     ) -> Iterator[SimulatedCalls]:
+        """Simulate `frames` in as many batches as the test bench needs, and yield each."""
         ports, first = self.build.ports, 0
         head = np.dtype([("cycles", "<u4"), ("failure", "<u4"), ("moved", "<u4", len(ports))])
         outputs = [port for port in ports if port.is_output]
@@ -102,7 +105,7 @@ class DesignSimulator:
             [port.encode(frames[port.argument.name]) for port in ports if not port.is_output]
         )
         while first < len(frames):
-            reply = self._ask(self._request(channels, cycles, given[first:]))
+            reply = self._run_bench(self._request(channels, cycles, given[first:]))
             made = int.from_bytes(reply[:4], "little")
             heads, rows = np.frombuffer(reply, head, made, 4), slice(first, first + made)
             if heads["failure"][-1]:
@@ -130,23 +133,25 @@ class DesignSimulator:
         words += [len(cycles), *cycles, len(given)]
         return " ".join(map(str, words)).encode() + b"\n" + given.tobytes()
 
-    def _ask(self, request: bytes) -> bytes:
+    def _run_bench(self, request: bytes) -> bytes:
+        """Run the test bench on a request, and return its reply."""
         try:
             done = subprocess.run(
                 [self.build.path],
                 input=request,
                 capture_output=True,
                 cwd=self.build.manifest.directory,
-                timeout=_SECONDS,
+                timeout=_TIMEOUT_SECONDS,
             )
         except subprocess.TimeoutExpired:
-            raise KernelError(f"The simulation hung for {_SECONDS} seconds") from None
+            raise KernelError(f"The simulation hung for {_TIMEOUT_SECONDS} seconds") from None
         if done.returncode:
             said = done.stderr.decode(errors="replace").strip()[-1000:]
             raise KernelError(f"The simulation stopped: {said or f'status {done.returncode}'}")
         return done.stdout
 
     def _explain(self, failure: int, moved: list[int]) -> str:
+        """Return the message for a failed handshake. `moved` counts each port's words."""
         wiring, top = self.build.manifest.rtl, self.build.function
         assert wiring
         streams = [(p, n) for p, n in zip(self.build.ports, moved, strict=True) if p.streams]

@@ -1,4 +1,4 @@
-"""The emulated cores, under the names by which platforms ask for them."""
+"""Lists the emulated cores, under the names by which platforms ask for them."""
 
 from leakbench.simulator.cores import arm, rocket
 from leakbench.simulator.cores.core import Core

@@ -1,4 +1,4 @@
-"""The Arm cores: each is an instruction set, a timing model and a model of Unicorn's."""
+"""Defines the Arm cores, each from an instruction set, a timing model and a Unicorn CPU model."""
 
 import unicorn
 from unicorn import arm_const as uc
@@ -12,6 +12,7 @@ _GENERAL = [*range(uc.UC_ARM_REG_R0, uc.UC_ARM_REG_R12 + 1), uc.UC_ARM_REG_SP, u
 
 
 def _core(model: str, decoder: ArmDecoder, doubles: int) -> Core:
+    """Return the Cortex core `model`, which has `doubles` 64-bit floating-point registers."""
     is_m = decoder.profile == "M"
     vectors = [(uc.UC_ARM_REG_D0 + i, shift) for i in range(doubles) for shift in (0, 32)]
     # Grant access to the two coprocessors that make up NEON, and enable it.

@@ -1,4 +1,4 @@
-"""The description of a processor core that the emulator works from."""
+"""Defines the description of a processor core that the emulator works from."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
@@ -9,7 +9,10 @@ from leakbench.simulator.isa.lifting import Lifted
 
 @dataclass(frozen=True)
 class Core:
-    """A core in Unicorn's numbers, as in native/machine.hpp, and its decoder."""
+    """Describes a core by Unicorn's constants and a decoder.
+
+    `Core` in simulator/native/machine.hpp explains the fields.
+    """
 
     arch: int
     mode: int

@@ -1,4 +1,4 @@
-"""An RV64 core with Rocket's timing: RV64IMAC, and F and D where the manifest asks for an FPU."""
+"""Defines an RV64 core with Rocket's timing: RV64IMAC, plus F and D if the manifest has an FPU."""
 
 import re
 from functools import partial
@@ -10,7 +10,7 @@ from leakbench.simulator.cores.core import Core
 from leakbench.simulator.isa.instruction import Operands, Rule, Timing
 from leakbench.simulator.isa.riscv import decode_riscv
 
-# The further cycles until a result may be read.
+# By pattern of the mnemonic: the further cycles until the result may be read.
 _DELAYS = {
     r"l[bh]u?": 2,
     r"f?l[wd](u|sp)?|lr\..*|amo.*|fcvt.*|fmv\.[xwd]\..|f(eq|l[te]|g[te]|class)\..": 1,
@@ -25,12 +25,14 @@ _DELAYS = {
 _MISPREDICTED = 3
 
 
-def _timing(name: str, operands: str, places: list[int], written: list[int]) -> Timing:
+def _timing(name: str, operands: str, registers: list[int], written: list[int]) -> Timing:
     if re.fullmatch(r"(div|rem)u?w?", name):
         bits = 32 if name.endswith("w") else 64
-        return Timing(3, operands=Operands(Rule.ROCKET_DIVISION, places[1:], "u" not in name, bits))
+        return Timing(
+            3, operands=Operands(Rule.ROCKET_DIVISION, registers[1:], "u" not in name, bits)
+        )
     if name.startswith("b"):
-        backward = "-" in operands  # Capstone writes the offset
+        backward = "-" in operands  # Capstone prints the target as a signed offset
         return Timing(taken=_MISPREDICTED * (not backward), untaken=_MISPREDICTED * backward)
     delay = next((found for text, found in _DELAYS.items() if re.fullmatch(text, name)), 0)
     return Timing(delay=delay, late=written)

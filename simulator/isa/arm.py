@@ -23,6 +23,7 @@ _BRANCHES = [
     for name in ["eq", "ne", "hs", "lo", "mi", "pl", "vs", "vc", "hi", "ls", "ge", "lt", "gt", "le"]
 ]
 
+# Matches the mnemonics of the DSP extension and the FPU, which the Cortex-M0 and M3 lack.
 DSP_AND_FPU = (
     r"v|pkh|sel$|umaal|usad|[us]sat16|[us]xt(a|b16)|q|u[qh]|sh|[us](add|sub|asx|sax)"
     r"|sm(?!ull$|lal$)"
@@ -39,7 +40,7 @@ class ArmDecoder:
 
     timing: Callable[[Operation, bool | None], Timing]
     profile: str  # "M" or "A"
-    lacks: str = ""  # a pattern of the instructions that it lacks, and Unicorn may run
+    lacks: str = ""  # matches the mnemonics that the core lacks, but Unicorn may run
 
     def __call__(self, code: bytes, address: int, thumb: bool, fpu: bool) -> Instruction:
         thumb |= self.profile == "M"
@@ -47,7 +48,7 @@ class ArmDecoder:
         if thumb and code[1] == 0xBF and code[0] & 0xF:
             governed = 5 - (code[0] & -code[0]).bit_length()
             flow = Flow(condition=CONDITIONS[code[0] >> 5])
-            return Instruction("it", 2, [([], [])], flow=flow, conditional=governed)
+            return Instruction("it", 2, [([], [])], flow=flow, it_length=governed)
         found = (_THUMB_M if self.profile == "M" else _THUMB if thumb else _A32)(code, address)
         if found is None:
             return Instruction(code.hex(), 2, [], refusal=UNKNOWN)
@@ -64,7 +65,7 @@ class ArmDecoder:
         if branches or condition != ALWAYS:
             name = name[:-2]
         operation, forward = Operation(name, types, operands), None
-        if branches:  # where it goes shows whether its condition held
+        if branches:  # the next address shows whether its condition held
             condition, forward = ALWAYS, int(operands.lstrip("#"), 0) > address
         elif operation.jumps and (condition != ALWAYS or name.startswith("cb")):
             forward = True

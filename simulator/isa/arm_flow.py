@@ -1,7 +1,7 @@
-"""How secrets flow through Arm instructions.
+"""Describes how secret bits flow through Arm instructions, for taint tracking.
 
-Moves, logic, shifts and sums are followed bit by bit. Of any other, each result depends on every
-operand: on those in the same word, for an instruction that works lane by lane.
+Moves, logic, shifts and sums are followed bit by bit. For any other instruction, each result
+depends on every operand, or only on those in the same word if it works lane by lane.
 """
 
 import re
@@ -29,7 +29,7 @@ from leakbench.simulator.isa.instruction import Rule, Timing
 
 # The flags that each pair of conditions tests.
 CONDITIONS = [[Z], [C], [N], [V], [HIGHER], [LESS], [GREATER], []]
-# Those that combine flags have slots of their own, which a comparison can set more exactly.
+# Conditions that combine flags have slots of their own, which a comparison can set more exactly.
 _COMBINED = {HIGHER: (C, Z), LESS: (N, V), GREATER: (Z, N, V)}
 _STATUS = [N, Z, C, V, GE, STICKY_FLAGS]
 
@@ -50,6 +50,7 @@ _DATA = re.compile(
     f"({'|'.join([*_SHIFTS, *_LOGIC, *_SUMS, *_WITH_CARRY])}|mov|mvn|rrx|mul|ml[as])([sw]?)"
 )
 _SETS_GE = re.compile(r"[us]((add|sub)(8|16)|asx|sax)")
+# The known instructions whose every result bit is taken to depend on every operand bit.
 _MIXES = re.compile(
     r"adr|clz|rbit|revsh|sel|[us]div|[us]m\w+|[us]sat(16)?|qd?(add|sub)|usada?8|[us]xta?b16"
     r"|(u?[qh]|sh|[us])((add|sub)(8|16)|asx|sax)|v\w+"
@@ -57,35 +58,38 @@ _MIXES = re.compile(
 _SATURATES = re.compile(r"q|[us]sat|sm[lu]a|smlsd|vq")
 _MULTIPLIES = re.compile(r"mul|ml[as]|umaal|[us]m(u[lsa]|l[as]|m)|v(qr?d)?(mul|ml[as])")
 _FLOAT_ARITHMETIC = re.compile(r"v(p?add|sub|abd|n?mul|n?ml[as]|fn?m[as]|div|r?sqrt|rec|cvt)")
-_NO_EFFECT = re.compile(
-    r"nop|dmb|dsb|isb|clrex|cpsi[de]|trap|udf|bkpt"
-)  # the last three end the call
+# These move no data. The last three end the call.
+_NO_EFFECT = re.compile(r"nop|dmb|dsb|isb|clrex|cpsi[de]|trap|udf|bkpt")
 _BY_LANE = re.compile(
     r"v(q|r?h)?(add|sub)|v(q?r?shl|r?shr|r?sra|s[lr]i|mul|ml[as]|qr?dmulh|m(in|ax)|neg|abs|c(eq|[gl][et])|bsl|bi[tf]|mvn|tst|cnt)"
 )
 
 
 def flow_of(operation: Operation, timing: Timing, narrow: bool, tested: list[int]) -> Flow:
-    """`narrow`: it has 16 bits. `tested`: the flags of a conditional branch."""
+    """Return the taint flow of an instruction.
+
+    `narrow` says that its encoding has 16 bits. `tested` lists the flags that it tests, if it is a
+    conditional branch.
+    """
     flow, name = Flow(), operation.name
     if operation.transfers:
         _transfer(flow, operation)
     elif name.startswith("cb"):
         flow.report(Leak.BRANCH, flow.op(Op.EQUAL, operation.beats[0][0][0], ZERO))
     elif operation.jumps:
-        # What writes the PC may also read the carry.
-        carry = [C] * (name[:3] in (*_WITH_CARRY, "rrx") or "rrx" in operation.operands)
+        # An instruction that writes the PC may also read the carry flag.
+        carry = [C] if name[:3] in (*_WITH_CARRY, "rrx") or "rrx" in operation.operands else []
         flow.report(Leak.BRANCH, *operation.beats[0][0], *tested, *carry)
         if operation.calls:
             flow.write(LR, ZERO)
     elif name.startswith(("pld", "pli")):
         flow.report(Leak.ADDRESS, *operation.beats[0][0])
     elif name in ("mrs", "msr", "vmrs", "vmsr", "vcmp", "vcmpe"):
-        _status(flow, operation)
+        _status_register(flow, operation)
     elif data := _DATA.fullmatch(name):
-        _data(flow, operation, data[1], data[2] == "s" or data[1] in _COMPARES)
+        _data_processing(flow, operation, data[1], data[2] == "s" or data[1] in _COMPARES)
         flow.flags_outside_it = narrow and data[1] not in _COMPARES
-    elif not (_field(flow, operation) or _by_word(flow, operation)):
+    elif not (_bit_field(flow, operation) or _by_word(flow, operation)):
         _mix(flow, operation)
 
     for slot, flags in _COMBINED.items():
@@ -95,15 +99,14 @@ def flow_of(operation: Operation, timing: Timing, narrow: bool, tested: list[int
         flow.report(Leak.LATENCY, *timing.operands.registers)
     elif timing.ends_early:
         flow.report(Leak.LATENCY, *operation.beats[0][0])
-    elif (
-        timing.cycles + timing.delay > 1 and not timing.selects
-    ):  # it is quicker when its condition fails
+    elif timing.cycles + timing.delay > 1 and not timing.selects:
+        # It is quicker when its condition fails, so a secret condition leaks.
         flow.report(Leak.LATENCY)
-    _note_variable(flow, operation)
+    _note_variable_time(flow, operation)
     return flow
 
 
-def _note_variable(flow: Flow, operation: Operation) -> None:
+def _note_variable_time(flow: Flow, operation: Operation) -> None:
     """Note the operands that `--assume` can make variable-time. Integer shifts note their own."""
     name, groups = operation.name, operation.groups
     if "f" in operation.types and _FLOAT_ARITHMETIC.match(name):
@@ -117,10 +120,13 @@ def _note_variable(flow: Flow, operation: Operation) -> None:
 
 
 def _transfer(flow: Flow, operation: Operation) -> None:
+    """Add the flow of a load or a store."""
     name, loads = operation.name, operation.loads
     if operation.jumps:
         flow.if_conditional = Leak.BRANCH
-    words = [word for group in operation.moved for word in group or [TARGET if loads else ZERO]]
+    words = [
+        word for group in operation.transferred for word in group or [TARGET if loads else ZERO]
+    ]
     flow.transfer(Move.LOAD if loads else Move.STORE, words, operation.address)
     flow.understood = not name.startswith("strex")
     flow.extends_sign = name.startswith("ldrs")
@@ -133,7 +139,8 @@ def _transfer(flow: Flow, operation: Operation) -> None:
         )
 
 
-def _status(flow: Flow, operation: Operation) -> None:
+def _status_register(flow: Flow, operation: Operation) -> None:
+    """Add the flow of an instruction that reads or writes a status register."""
     name, text, (read, written) = operation.name, operation.operands.lower(), operation.beats[0]
     if name.startswith("vcmp"):
         flow.write(FLOAT_FLAGS, flow.mix(*read))
@@ -147,7 +154,7 @@ def _status(flow: Flow, operation: Operation) -> None:
         flow.write(written[0], flow.mix(*_STATUS))
     elif name == "msr" and text.startswith("apsr"):
         which = text.partition(",")[0].partition("_")[2] or "nzcvq"
-        for flag in [N, Z, C, V] * ("n" in which) + [GE] * ("g" in which):
+        for flag in ([N, Z, C, V] if "n" in which else []) + ([GE] if "g" in which else []):
             flow.write(flag, flow.mix(*read))
         flow.write(STICKY_FLAGS, flow.mix(*read, STICKY_FLAGS))
     else:
@@ -155,11 +162,11 @@ def _status(flow: Flow, operation: Operation) -> None:
 
 
 class _Operands:
-    """The operands of an integer instruction, as slots, with any shift applied."""
+    """Parses the operands of an integer instruction into slots, with any shift applied."""
 
     def __init__(self, flow: Flow, operation: Operation) -> None:
         self._flow, self._registers = flow, iter(operation.groups)
-        self.carry: int | None = None  # out of the shifter
+        self.carry: int | None = None  # the slot of the shifter's carry out
         self.numbers: list[int] = []
         self.slots: list[int] = []
         for text in operation.operands.split(", "):
@@ -178,6 +185,7 @@ class _Operands:
         return next(iter(next(self._registers)), ZERO)
 
     def shift(self, kind: str, value: int, amount: int, by_register: bool) -> int:
+        """Return the slot of a shifted value, and set `carry` to that of the bit shifted out."""
         flow = self._flow
         if kind == "rrx":
             self.carry = flow.extract(value, 0, 1)
@@ -191,7 +199,8 @@ class _Operands:
         return flow.op(_SHIFTS[kind], value, amount)
 
 
-def _data(flow: Flow, operation: Operation, name: str, sets_flags: bool) -> None:
+def _data_processing(flow: Flow, operation: Operation, name: str, sets_flags: bool) -> None:
+    """Add the flow of a data-processing instruction: a move, shift, logic, sum or product."""
     operands = _Operands(flow, operation)
     slots, overflow = operands.slots, None
     a, b = slots[-2:]
@@ -199,7 +208,8 @@ def _data(flow: Flow, operation: Operation, name: str, sets_flags: bool) -> None
     if not is_exact:
         # The value of the PC, or of a constant that is written with its rotation, is not known
         # here.
-        result = operands.carry = flow.mix(*operation.beats[0][0], *[C] * (name in _WITH_CARRY))
+        carry_in = [C] if name in _WITH_CARRY else []
+        result = operands.carry = flow.mix(*operation.beats[0][0], *carry_in)
         overflow = result if name in (*_SUMS, *_WITH_CARRY) else None
     elif name in ("mov", "mvn"):
         result = b if name == "mov" else flow.invert(b)
@@ -244,8 +254,8 @@ def _data(flow: Flow, operation: Operation, name: str, sets_flags: bool) -> None
                 flow.write(flag, source)
 
 
-def _field(flow: Flow, operation: Operation) -> bool:
-    """Add an instruction that moves a field of bits. Return whether it is one."""
+def _bit_field(flow: Flow, operation: Operation) -> bool:
+    """Add the flow of an instruction that moves a bit field. Return whether this is one."""
     name = operation.name
     if not re.fullmatch(r"[us]xta?[bh]|[us]bfx|bf[ic]|movt|pkh(bt|tb)|rev(16)?", name):
         return False
@@ -270,7 +280,10 @@ def _field(flow: Flow, operation: Operation) -> bool:
 
 
 def _by_word(flow: Flow, operation: Operation) -> bool:
-    """Add a move or a vector instruction whose words are independent. Return whether it is one."""
+    """Add the flow of a vector move or operation that works word by word.
+
+    Return whether this instruction is one.
+    """
     name, (read, written) = operation.name, operation.beats[0]
     if name == "vswp" or (
         name == "vmov" and len(read) == len(written) and operation.element_bits >= 32
@@ -296,11 +309,13 @@ def _by_word(flow: Flow, operation: Operation) -> bool:
 
 
 def _mix(flow: Flow, operation: Operation) -> None:
+    """Add the conservative flow, in which every bit of each result depends on every operand."""
     name, (read, written) = operation.name, operation.beats[0]
     flow.understood = bool(_MIXES.fullmatch(name) or _NO_EFFECT.fullmatch(name))
-    mixed = flow.mix(*read, *[GE] * (name == "sel"))
+    mixed = flow.mix(*read, *([GE] if name == "sel" else []))
     sets_flags = re.fullmatch(r"[us]m(ull|lal)s", name)
-    for slot in written + [GE] * bool(_SETS_GE.fullmatch(name)) + [N, Z] * bool(sets_flags):
+    flags = ([GE] if _SETS_GE.fullmatch(name) else []) + ([N, Z] if sets_flags else [])
+    for slot in written + flags:
         flow.write(slot, mixed)
     if _SATURATES.match(name) or "f" in operation.types:
         flow.write(STICKY_FLAGS, flow.mix(mixed, STICKY_FLAGS))

@@ -1,4 +1,7 @@
-"""Which registers an Arm instruction reads and writes, word by word: Thumb, A32, VFP and NEON."""
+"""Parses which registers a Thumb, A32, VFP or NEON instruction reads and writes.
+
+Registers are counted in words of 32 bits: r0 to lr are 0 to 14, and the vector registers follow.
+"""
 
 import re
 from dataclasses import dataclass
@@ -8,7 +11,7 @@ from leakbench.simulator.isa.instruction import Beat
 
 SP, LR, FIRST_VECTOR = 13, 14, 15
 
-# The program counter is on `control`, and has no place among the registers.
+# The program counter leaks on the channel `control`, and has no number among the registers.
 _NAMED = {"sb": [9], "sl": [10], "fp": [11], "ip": [12], "sp": [SP], "lr": [LR], "pc": []}
 _REGISTER = re.compile(r"\b(s[blp]|[fi]p|lr|pc|[rsdq]\d+)\b(\[\d*\])?")
 _ADDRESS = re.compile(r"(?<!\w)\[")
@@ -20,13 +23,13 @@ _ACCUMULATES = re.compile(
     r"[us]mlal|umaal|smlsld|movt|bf[ic]|vn?ml[as]|vfn?m[as]|vqdml[as]l|vaba|vpadal|vr?sra|vs[lr]i"
     r"|vbsl|vbi[tf]|vtbx|vcvt[bt]|v(trn|zip|uzp|swp)"
 )
-# With two operands, these combine both: `adds r0, #1`.
-_COMBINES = re.compile(r"(add|adc|sub|sbc|v?and|v?orr|eor|v?bic|lsl|lsr|asr|ror|mul)s?$")
+# With two operands, these also read their destination: `adds r0, #1`.
+_READS_DESTINATION = re.compile(r"(add|adc|sub|sbc|v?and|v?orr|eor|v?bic|lsl|lsr|asr|ror|mul)s?$")
 
 
 @dataclass(frozen=True)
 class Operation:
-    """An instruction as Capstone writes it. `name` has neither a condition nor a type."""
+    """Parses an instruction as Capstone prints it. `name` has neither a condition nor a type."""
 
     name: str
     types: str  # what follows the first dot of the mnemonic
@@ -38,6 +41,7 @@ class Operation:
         return int(sizes[-1]) if sizes else 32
 
     def _words(self, name: str, lane: str) -> list[int]:
+        """Return the words of a register, or only the word that holds `lane`, such as "[1]"."""
         if name in _NAMED or name[0] == "r":
             return _NAMED[name] if name in _NAMED else [int(name[1:])]
         width = {"s": 1, "d": 2, "q": 4}[name[0]]
@@ -49,11 +53,12 @@ class Operation:
 
     @cached_property
     def groups(self) -> list[list[int]]:
-        """The words of each register that it names, in order."""
+        """Return the words of each register that the operands name, in order."""
         return self._groups(self.operands)
 
     @property
     def transfers(self) -> bool:
+        """Return whether the instruction is a load or a store."""
         return bool(_TRANSFER.match(self.name))
 
     @property
@@ -69,12 +74,12 @@ class Operation:
         if re.fullmatch(r"b|bl|bl?x|cbn?z|tb[bh]", self.name):
             return True
         if self.transfers:
-            return self.loads and "pc" in self._halves[0]
+            return self.loads and "pc" in self._data_and_address[0]
         return self.operands.startswith("pc")
 
     @cached_property
-    def _halves(self) -> tuple[str, str]:
-        """Of a transfer: the text of what is moved, and that of its address."""
+    def _data_and_address(self) -> tuple[str, str]:
+        """Return the operands of a load or store as two texts: the data, and the address."""
         if self.name.endswith(("push", "pop")):
             return self.operands, "sp!"
         if bracket := _ADDRESS.search(self.operands):
@@ -84,31 +89,35 @@ class Operation:
 
     @cached_property
     def address(self) -> list[int]:
-        """The registers that make a transfer's address, the base first."""
-        return [word for group in self._groups(self._halves[1]) for word in group]
+        """Return the registers that form the address of a load or store, the base first."""
+        return [word for group in self._groups(self._data_and_address[1]) for word in group]
 
     @cached_property
-    def moved(self) -> list[list[int]]:
-        """The words of each register that a transfer moves."""
-        return self._groups(self._halves[0])
+    def transferred(self) -> list[list[int]]:
+        """Return the words of each register that is loaded or stored."""
+        return self._groups(self._data_and_address[0])
 
     @property
     def writes_back(self) -> bool:
-        return "!" in self._halves[1] or "]," in self._halves[1]
+        return "!" in self._data_and_address[1] or "]," in self._data_and_address[1]
 
     @property
     def merges(self) -> bool:
-        """Whether a transfer's lanes are only a part of their words."""
-        return bool(re.search(r"\[\d", self._halves[0])) and self.element_bits < 32
+        """Return whether a load or store moves lanes that are only a part of their words."""
+        return bool(re.search(r"\[\d", self._data_and_address[0])) and self.element_bits < 32
 
     @property
     def interleaves(self) -> bool:
-        """Whether a transfer's words are anything but runs of its bytes."""
-        return self.merges or "[]" in self._halves[0] or bool(re.match(r"v(ld|st)[234]", self.name))
+        """Return whether a load or store maps words to anything but consecutive bytes."""
+        return (
+            self.merges
+            or "[]" in self._data_and_address[0]
+            or bool(re.match(r"v(ld|st)[234]", self.name))
+        )
 
     @property
     def alignment(self) -> int:
-        """What a transfer demands of its address, in bytes, on a core that allows some slack."""
+        """Return the alignment that it needs, in bytes, on a core that allows unaligned access."""
         if re.match(r"v(ld|st)[1-4]", self.name):
             stated = re.search(r":(\w+)\]", self.operands)
             return int(stated[1], 0) // 8 if stated else 1
@@ -116,32 +125,39 @@ class Operation:
 
     @cached_property
     def results(self) -> list[int]:
-        """What it writes, but for a base register."""
+        """Return the words that the instruction writes, except a base register's write-back."""
         if self.transfers:
-            return [word for group in self.moved for word in group if self.loads]
+            return [word for group in self.transferred for word in group if self.loads]
         return self.beats[0][1]
 
     @cached_property
     def beats(self) -> list[Beat]:
-        return self._transfer() if self.transfers else [self._operation()]
+        """Return the words read and written in each beat: one per word transferred, or else one."""
+        return self._transfer_beats() if self.transfers else [self._only_beat()]
 
-    def _transfer(self) -> list[Beat]:
-        """A load or store: the address is read in the first beat, and written back in the last."""
-        data, moved = self._halves[0], [*self.moved]
-        status = moved.pop(0) if self.name.startswith("strex") else []
-        if "[]" in data:  # each element that is loaded fills a register; those of VLD1, all
-            words = moved if self.name != "vld1" else [[w for group in moved for w in group]]
+    def _transfer_beats(self) -> list[Beat]:
+        """Return a load's or store's beats. The first reads the base, and the last updates it."""
+        data, transferred = self._data_and_address[0], [*self.transferred]
+        status = transferred.pop(0) if self.name.startswith("strex") else []
+        if "[]" in data:  # each loaded element fills a register, or with VLD1 all of them
+            words = (
+                transferred
+                if self.name != "vld1"
+                else [[w for group in transferred for w in group]]
+            )
         else:
-            words = [word for group in moved for word in ([[w] for w in group] or [[]])]
+            words = [word for group in transferred for word in ([[w] for w in group] or [[]])]
         beats: list[Beat] = [
-            (word * self.merges, word) if self.loads else (list(word), []) for word in words
+            (list(word) if self.merges else [], word) if self.loads else (list(word), [])
+            for word in words
         ]
         beats[0][0][:0] = self.address
         written_back = self.address[:1] if self.writes_back else []
         beats[-1] = beats[-1][0], beats[-1][1] + status + written_back
         return beats
 
-    def _operation(self) -> Beat:
+    def _only_beat(self) -> Beat:
+        """Return the only beat of an instruction that is no load or store."""
         name, groups = self.name, self.groups
         results = 1
         if _NO_RESULT.match(name):
@@ -152,8 +168,8 @@ class Operation:
             results = 3 - len(groups[0])  # two words: one double register, or two single ones
         written = [word for group in groups[:results] for word in group]
         read = [word for group in groups[results:] for word in group]
-        combines = _COMBINES.match(name) and self.operands.count(",") == 1
+        combines = _READS_DESTINATION.match(name) and self.operands.count(",") == 1
         merges = name == "vmov" and self.element_bits < 32 and "]," in self.operands
         if _ACCUMULATES.match(name) or combines or merges:
             read = written + read
-        return read, list(dict.fromkeys(written)) + [LR] * self.calls
+        return read, list(dict.fromkeys(written)) + ([LR] if self.calls else [])

@@ -1,4 +1,4 @@
-"""A decoded instruction, in terms that all instruction sets share."""
+"""Defines a decoded instruction, in terms that all instruction sets share."""
 
 import threading
 from collections.abc import Callable
@@ -9,13 +9,14 @@ import capstone
 
 from leakbench.simulator.isa.flow import Flow
 
-# The registers that one beat reads, and those that it writes, by place in the core's list.
+# A beat is the part of an instruction that gives one sample. It lists the registers that it reads
+# and those that it writes, by their index in `Core.registers`.
 Beat = tuple[list[int], list[int]]
-ALWAYS = 14  # Arm's condition
+ALWAYS = 14  # Arm's condition code AL
 
 
 class Rule(IntEnum):
-    """How operands add to an instruction's cycles. native/clock.hpp has the formulas."""
+    """Names the formula, in simulator/native/clock.hpp, by which operands add to the cycles."""
 
     FIXED = 0
     M_DIVISION = 1
@@ -26,6 +27,8 @@ class Rule(IntEnum):
 
 @dataclass(frozen=True)
 class Operands:
+    """Names the registers whose values decide an instruction's time, and how to read them."""
+
     rule: Rule = Rule.FIXED
     registers: list[int] = field(default_factory=list)
     signed: bool = False
@@ -34,7 +37,10 @@ class Operands:
 
 @dataclass(frozen=True)
 class Timing:
-    """An instruction begins when the one before has ended and its own operands are ready."""
+    """Holds an instruction's cycles in an in-order pipeline.
+
+    An instruction begins when the one before has ended and its own operands are ready.
+    """
 
     cycles: int = 1
     delay: int = 0  # further cycles until the registers in `late` may be read
@@ -42,15 +48,15 @@ class Timing:
     drain: int = 0  # further cycles, unless the next instruction `overlaps`
     overlaps: bool = False
     taken: int = 0  # further cycles if it jumps
-    untaken: int = 0  # and if it does not
+    untaken: int = 0  # further cycles if it does not jump
     selects: bool = False  # it takes as long when its condition fails; others then take one cycle
     operands: Operands = Operands()
-    ends_early: bool = False  # the real core may take less time on some operands, and the model not
+    ends_early: bool = False  # the real core may be quicker on some operands, unlike the model
 
 
 @dataclass(frozen=True)
 class Instruction:
-    """A decoded instruction: a beat for each word that it transfers, and at least one.
+    """Holds a decoded instruction. It has a beat for each word transferred, and at least one.
 
     One that the real core would refuse has no beats, and a `refusal` that says why.
     """
@@ -60,9 +66,9 @@ class Instruction:
     beats: list[Beat]
     timing: Timing = Timing()
     flow: Flow = field(default_factory=Flow)
-    conditional: int = 0  # for an IT instruction: how many it governs
-    condition: int = ALWAYS  # of an A32 instruction
-    alignment: int = 1  # of its first access
+    it_length: int = 0  # for an IT instruction: the instructions in its block
+    condition: int = ALWAYS  # the condition code of an A32 instruction
+    alignment: int = 1  # in bytes, required of its first access
     calls: bool = False
     refusal: str = ""
 
@@ -70,23 +76,23 @@ class Instruction:
 UNKNOWN = "it is no instruction of this core"
 NEEDS_FPU = "it needs the FPU: set fpu = true in the manifest, if the device has one"
 
-# Decode the instruction at the start of these bytes: at this address, in Thumb state or not, with
-# an FPU or not.
+# Decodes the instruction at the start of some bytes. The further arguments are its address, whether
+# the core is in Thumb state, and whether it has an FPU.
 Decode = Callable[[bytes, int, bool, bool], Instruction]
 
 
 class Disassembler:
-    """Capstone's text for an instruction, for any thread.
+    """Disassembles an instruction to text with Capstone. Threads may share it.
 
     Decoders work from the text alone. Capstone 5's own account of what is read and written leaves
     out the accumulator of UMLAL, the source of SSAT and the register list of VLDM, and more.
     """
 
     def __init__(self, arch: int, mode: int) -> None:
-        self._capstone, self._one_at_a_time = capstone.Cs(arch, mode), threading.Lock()
+        self._capstone, self._lock = capstone.Cs(arch, mode), threading.Lock()
 
     def __call__(self, code: bytes, address: int) -> tuple[int, str, str] | None:
-        """Return the size, the mnemonic and the operands."""
-        with self._one_at_a_time:
+        """Return the size, the mnemonic and the operands, or None if Capstone cannot decode it."""
+        with self._lock:
             found = next(self._capstone.disasm_lite(code, address, 1), None)
         return (found[1], found[2], found[3]) if found else None

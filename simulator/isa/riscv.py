@@ -26,20 +26,20 @@ _NAMES = [
     *(_numbered("ft", 0, 7) + _numbered("fs", 0, 1) + _numbered("fa", 0, 7)),
     *(_numbered("fs", 2, 11) + _numbered("ft", 8, 11)),
 ]
-_PLACES = {name: place for place, name in enumerate(_NAMES)} | {"zero": ZERO}
-_RA, _T0 = _PLACES["ra"], _PLACES["t0"]
+_INDICES = {name: index for index, name in enumerate(_NAMES)} | {"zero": ZERO}
+_RA, _T0 = _INDICES["ra"], _INDICES["t0"]
 
 _NO_RESULT = re.compile(r"f?s[bhwd](sp)?|b(eq|ne|lt|ge|gt|le)[zu]?|jr|ret")
 # A compressed instruction's first operand is also a source, unless it is one of these.
-_REPLACES = re.compile(r"mv|li|lui|addi4spn|f?l[wd](sp)?|jalr")
+_OVERWRITES_FIRST = re.compile(r"mv|li|lui|addi4spn|f?l[wd](sp)?|jalr")
 
 _disassemble = Disassembler(
     capstone.CS_ARCH_RISCV, capstone.CS_MODE_RISCV64 | capstone.CS_MODE_RISCVC
 )
 
 
-# Gives the cycles of an instruction, from its name, its operands' text, its registers, and those
-# of them that it writes.
+# Returns the timing of an instruction from its name, the text of its operands, its registers, and
+# those of them that it writes.
 TimingOf = Callable[[str, str, list[int], list[int]], Timing]
 
 
@@ -53,17 +53,17 @@ def decode_riscv(
     text, name = f"{mnemonic} {operands}".strip(), mnemonic.removeprefix("c.")
     if name.startswith("f") and not name.startswith("fence") and not fpu:
         return Instruction(text, size, [], refusal=NEEDS_FPU)
-    places = [_PLACES[word] for word in re.findall(r"\w+", operands) if word in _PLACES]
-    if name == "ret" or (name in ("jal", "jalr") and len(places) == (name == "jalr")):
-        places.insert(0, _RA)
+    registers = [_INDICES[word] for word in re.findall(r"\w+", operands) if word in _INDICES]
+    if name == "ret" or (name in ("jal", "jalr") and len(registers) == (name == "jalr")):
+        registers.insert(0, _RA)
     # With one register, these only write a status register.
-    sets_status = re.fullmatch(r"csr[wsc]|fs(csr|rm|flags)", name) and len(places) == 1
+    sets_status = re.fullmatch(r"csr[wsc]|fs(csr|rm|flags)", name) and len(registers) == 1
     results = 0 if _NO_RESULT.fullmatch(name) or sets_status else 1
-    written, read = places[:results], places[results:]
-    if mnemonic != name and not _REPLACES.fullmatch(name):
+    written, read = registers[:results], registers[results:]
+    if mnemonic != name and not _OVERWRITES_FIRST.fullmatch(name):
         read = written + read
     flow = flow_of(name, operands, read, written)
-    read, written = ([place for place in some if place != ZERO] for some in (read, written))
+    read, written = ([index for index in some if index != ZERO] for some in (read, written))
     calls = name in ("jal", "jalr") and written in ([_RA], [_T0])
-    timing = timing_of(name, operands, places, written)
+    timing = timing_of(name, operands, registers, written)
     return Instruction(text, size, [(read, written)], timing, flow, calls=calls)

@@ -1,9 +1,13 @@
-"""How secrets flow through RISC-V instructions. The core has no flags."""
+"""Describes how secret bits flow through RISC-V instructions, for taint tracking.
+
+The core has no flags.
+"""
 
 import re
 
 from leakbench.simulator.isa.flow import ZERO, Flow, Leak, Move, Op
 
+# The operations that are followed bit by bit.
 _EXACT = {
     "add": Op.ADD,
     "sub": Op.SUBTRACT,
@@ -16,13 +20,17 @@ _EXACT = {
     "sra": Op.SHIFT_SIGNED,
 }
 _BINARY = re.compile(f"({'|'.join(_EXACT)})(i?)(w?)")
-# Other names for those, with the operand that they leave out.
+# Pseudo-instructions and compressed forms, and the instruction that each stands for.
 _ALIASES = {"mv": "addi", "sext.w": "addiw", "not": "xori", "addi4spn": "addi", "addi16sp": "addi"}
+# The known instructions whose every result bit is taken to depend on every operand bit.
 _MIXES = re.compile(r"li|lui|auipc|nop|unimp|ebreak|fence(\.\w+)?|mulh\w*|f\w+(\.\w+)+")
 
 
 def flow_of(name: str, operands: str, read: list[int], written: list[int]) -> Flow:
-    """`read` and `written` are in the order of the operands, and may hold ZERO."""
+    """Return the taint flow of an instruction.
+
+    `read` and `written` are its registers in the order of the operands, and may hold ZERO.
+    """
     flow = Flow(bits=64)
     result = ZERO
     if re.fullmatch(r"f?l[bhwd](u|sp)?", name):
@@ -63,6 +71,7 @@ def flow_of(name: str, operands: str, read: list[int], written: list[int]) -> Fl
 
 
 def _binary(flow: Flow, name: str, parts: re.Match[str], operands: str, read: list[int]) -> int:
+    """Add the steps of an operation in _EXACT, and return the slot of its result."""
     op, bits = _EXACT[parts[1]], 32 if parts[3] else 64
     if parts[2]:
         implied = {"mv": 0, "sext.w": 0, "not": -1}.get(name)

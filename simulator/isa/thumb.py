@@ -1,5 +1,8 @@
-"""What a Thumb instruction does, as steps of the lock-step engine. It works from the same text as
-the decoder, whose beats it keeps. What it does not know, it declines."""
+"""Lifts Thumb instructions to steps of the lock-step engine.
+
+It works from the same text as the decoder, and keeps the decoder's beats. It declines any
+instruction that it does not know.
+"""
 
 import re
 import struct
@@ -11,10 +14,10 @@ from leakbench.simulator.isa.arm_syntax import LR, SP, Operation
 from leakbench.simulator.isa.instruction import Instruction
 from leakbench.simulator.isa.lifting import (
     ONES,
-    Act,
     C,
     Lifted,
     N,
+    Opcode,
     Steps,
     UnliftableError,
     V,
@@ -24,7 +27,7 @@ from leakbench.simulator.isa.lifting import (
 )
 
 _CONDITIONS = ["eq", "ne", "hs", "lo", "mi", "pl", "vs", "vc", "hi", "ls", "ge", "lt", "gt", "le"]
-_PC = -1  # it has no row
+_PC = -1  # the program counter has no row
 _SHIFTS = "lsl", "lsr", "asr", "ror", "rrx"
 _LOGIC: dict[str, Callable[[Word, Value], Word]] = {
     "and": lambda a, b: a & b,
@@ -35,13 +38,15 @@ _LOGIC: dict[str, Callable[[Word, Value], Word]] = {
 }
 _COMPARISONS = {"cmp": "sub", "cmn": "add", "tst": "and", "teq": "eor"}
 _SUMS = "add", "adc", "sub", "sbc", "rsb"
-_FLAGGED = *_LOGIC, *_SUMS, *_SHIFTS, "mov", "mvn", "mul"
+_MAY_SET_FLAGS = *_LOGIC, *_SUMS, *_SHIFTS, "mov", "mvn", "mul"
 
-Carry = Callable[[], Value] | None  # None leaves the flag as it is
+# Adds the carry's steps on demand; None leaves the flag as it is.
+Carry = Callable[[], Value] | None
 
 
 def lift(instruction: Instruction, code: bytes, address: int) -> Lifted:
-    if instruction.conditional:
+    """Return an instruction's steps, or a `Lifted` with no beats if the engine must decline it."""
+    if instruction.it_length:
         return Lifted(it=code[0], beats=instruction.beats) if code[0] < 0xE0 else Lifted()
     mnemonic, _, operands = instruction.text.partition(" ")
     name, _, types = mnemonic.partition(".")
@@ -51,7 +56,9 @@ def lift(instruction: Instruction, code: bytes, address: int) -> Lifted:
             lifter.run()
     except UnliftableError:
         return Lifted()
-    return Lifted(instruction.size, instruction.alignment, 0, instruction.beats, lifter.steps.whole)
+    return Lifted(
+        instruction.size, instruction.alignment, 0, instruction.beats, lifter.steps.in_order
+    )
 
 
 def _number(text: str) -> int:
@@ -59,6 +66,8 @@ def _number(text: str) -> int:
 
 
 class _Lifter:
+    """Translates one instruction into `steps`, or raises UnliftableError."""
+
     def __init__(self, operation: Operation, address: int, size: int) -> None:
         self.steps, self._operation, self._name = Steps(), operation, operation.name
         self._pc, self._next, self._narrow = address + 4, address + size, size == 2
@@ -66,12 +75,12 @@ class _Lifter:
 
     def run(self) -> None:
         name = self._name
-        base = name.removesuffix("s") if name[:-1] in _FLAGGED else name
+        base = name.removesuffix("s") if name[:-1] in _MAY_SET_FLAGS else name
         if self._operation.transfers:
             self._transfer()
         elif re.fullmatch(f"b({'|'.join(_CONDITIONS)})?|bl|bl?x|cbn?z|tb[bh]", name):
             self._branch()
-        elif base in (*_FLAGGED, *_COMPARISONS):
+        elif base in (*_MAY_SET_FLAGS, *_COMPARISONS):
             self._arithmetic(base, flags=base != name or base in _COMPARISONS)
         elif name == "vmov":
             self._move_vector()
@@ -106,10 +115,11 @@ class _Lifter:
         else:
             code = _CONDITIONS.index(name[1:]) if name[1:] in _CONDITIONS else None
             steps.jump(
-                _number(last), None if code is None else steps.add(Act.CONDITION, None, code)
+                _number(last), None if code is None else steps.add(Opcode.CONDITION, None, code)
             )
 
     def _shifted(self, word: Word, kind: str, by: Value) -> tuple[Word, Carry]:
+        """Return a shifted word, and the shifter's carry out."""
         carry = self.steps.register(C)
         if kind == "rrx":
             return word >> 1 | carry << 31, lambda: word.bits(0, 1, True)
@@ -119,21 +129,23 @@ class _Lifter:
             value = {
                 "lsl": word.__lshift__,
                 "lsr": word.__rshift__,
-                "asr": word.right_signed,
+                "asr": word.shift_right_signed,
                 "ror": word.rotated,
             }[kind](by)
             return value, lambda: word.bits(32 - by if kind == "lsl" else by - 1, 1, True)
         count = by & 255
         if kind == "ror":
             rotated = word >> (count & 31) | word << (self.steps.word(32) - (count & 31))
-            return rotated, lambda: (count < 1).choose(carry, rotated.right_signed(31))
-        shift = {"lsl": word.__lshift__, "lsr": word.__rshift__, "asr": word.right_signed}[kind]
-        return shift(count), lambda: (count < 1).choose(
+            return rotated, lambda: (count < 1).select(carry, rotated.shift_right_signed(31))
+        shift = {"lsl": word.__lshift__, "lsr": word.__rshift__, "asr": word.shift_right_signed}[
+            kind
+        ]
+        return shift(count), lambda: (count < 1).select(
             carry, shift(count - 1).bits(31 * (kind == "lsl"), 1, True)
         )
 
-    def _flexible(self, texts: list[str]) -> tuple[Value, Carry]:
-        """Return a last operand, which is a constant or a register that may be shifted."""
+    def _second_operand(self, texts: list[str]) -> tuple[Value, Carry]:
+        """Return Arm's flexible second operand, a constant or a shifted register, and its carry."""
         if texts[0].startswith("#"):
             value = _number(texts[0]) & ONES
             byte = value & 255 or value >> 8 & 255
@@ -162,7 +174,7 @@ class _Lifter:
                 self._read(texts[-1] if name == "rrx" else first), name, by
             )
         else:
-            second, carry = self._flexible(texts[cut:])
+            second, carry = self._second_operand(texts[cut:])
             if name in ("mov", "mvn"):
                 value = second if name == "mov" else ~second
             elif name in _SUMS:
@@ -182,6 +194,7 @@ class _Lifter:
             steps.set(self._row(texts[0]), value)
 
     def _sum(self, name: str, a: Word, b: Value, flags: bool) -> tuple[Word, dict[int, Value]]:
+        """Return a sum or a difference, and with `flags` the values of C and V."""
         if name == "rsb":
             a, b = self.steps.word(b), a
         subtracts, carry = name in ("sub", "sbc", "rsb"), self.steps.register(C)
@@ -190,7 +203,7 @@ class _Lifter:
         if not flags:
             return value, {}
         if chained:
-            out = carry.choose(~(a < value), value < a)
+            out = carry.select(~(a < value), value < a)
         else:
             out = ~(a < b) if subtracts else value < a
         return value, {C: out, V: (a ^ value) & (a ^ b if subtracts else value ^ b)}
@@ -207,7 +220,7 @@ class _Lifter:
 
     def _other(self) -> None:
         name, (target, *texts) = self._name, self._operands
-        row, value = self._row(target), self._on_fields(self._name, target, texts)
+        row, value = self._row(target), self._bit_field_result(self._name, target, texts)
         if value is None and len(texts) in (2, 3):
             a, b, c, *_ = *map(self._read, texts), None
             if c and (long := thumb_dsp.long_result(name, (self._read(target), a), b, c)):
@@ -219,8 +232,11 @@ class _Lifter:
             raise UnliftableError
         self.steps.set(row, value)
 
-    def _on_fields(self, name: str, target: str, texts: list[str]) -> Value | None:
-        """Return the result of an instruction that has constants, or moves bits about."""
+    def _bit_field_result(self, name: str, target: str, texts: list[str]) -> Value | None:
+        """Return the result of a wide move, or of a bit-field, saturating or extending operation.
+
+        That includes byte reversal and CLZ. For any other instruction, return None.
+        """
         aligned, read = self._pc & ~3, self._read
         if name == "movw":
             return _number(texts[0])
@@ -240,23 +256,23 @@ class _Lifter:
             mask = (1 << count) - 1 << first
             return read(target) & ~mask | (read(texts[0]) << first & mask if name == "bfi" else 0)
         if found := re.fullmatch(r"([us])sat(16)?", name):
-            word = self.steps.word(self._flexible(texts[1:])[0])
+            word = self.steps.word(self._second_operand(texts[1:])[0])
             parts = [word.bits(at, 16, True) for at in (0, 16)] if found[2] else [word]
-            return thumb_dsp.joined(
+            return thumb_dsp.packed(
                 [thumb_dsp.saturated(p, _number(texts[0]), found[1] == "s") for p in parts]
             )
         if found := re.fullmatch(r"([us])xt(a?)(b16|b|h)", name):
-            word = self.steps.word(self._flexible(texts[len(found[2]) :])[0])
+            word = self.steps.word(self._second_operand(texts[len(found[2]) :])[0])
             places, bits = [0, 16] if found[3] == "b16" else [0], 16 if found[3] == "h" else 8
             parts = [word.bits(at, bits, found[1] == "s") for at in places]
             if found[2]:
                 parts = [p + (read(texts[0]) >> at) for p, at in zip(parts, places, strict=True)]
-            return thumb_dsp.joined(parts) if places[1:] else parts[0]
+            return thumb_dsp.packed(parts) if places[1:] else parts[0]
         if name in ("pkhbt", "pkhtb"):
             kept = self.steps.word(0xFFFF if name == "pkhbt" else 0xFFFF_0000)
-            return kept.choose(read(texts[0]), self._flexible(texts[1:])[0])
+            return kept.select(read(texts[0]), self._second_operand(texts[1:])[0])
         if name == "clz":
-            return read(texts[0]).apply(Act.LEADING_ZEROS)
+            return read(texts[0]).apply(Opcode.LEADING_ZEROS)
         if swaps := {"rbit": (1, 2, 4, 8, 16), "rev": (8, 16), "rev16": (8,), "revsh": (8,)}.get(
             name
         ):
@@ -269,9 +285,9 @@ class _Lifter:
         single = re.fullmatch(r"v?(?:ldr|str)(s?)([bhd]?)", name)
         if not (single or re.fullmatch(r"v?((ldm|stm)(ia|db)?|push|pop)", name)):
             raise UnliftableError
-        rows = [row for group in operation.moved for row in group or [_PC]]
+        rows = [row for group in operation.transferred for row in group or [_PC]]
         size = {"b": 1, "h": 2}.get(single[2], 4) if single else 4
-        first, after = self._addresses() if single else self._block(4 * len(rows))
+        first, after = self._single_addresses() if single else self._block_addresses(4 * len(rows))
         for i, row in enumerate(rows):
             at = first + 4 * i if i else first
             if row == _PC and operation.loads and size == 4:
@@ -288,8 +304,8 @@ class _Lifter:
                 raise UnliftableError
             steps.set(operation.address[0], after)
 
-    def _addresses(self) -> tuple[Value, Value]:
-        """Return a single transfer's address, and what its base becomes."""
+    def _single_addresses(self) -> tuple[Value, Value]:
+        """Return the address of a single load or store, and the base's value after write-back."""
         inside, _, post = self._operation.operands.partition("[")[2].partition("]")
         name, *offset = inside.split(", ")
         constant = bool(offset) and offset[0].startswith("#")
@@ -297,10 +313,11 @@ class _Lifter:
             at = (self._pc & ~3) + (_number(offset[0]) if offset else 0)
             return at, at
         base = self._read(name)
-        moved = base + self._flexible(offset)[0] if offset else base
+        moved = base + self._second_operand(offset)[0] if offset else base
         return moved, base + _number(post) if "#" in post else moved
 
-    def _block(self, size: int) -> tuple[Value, Value]:
+    def _block_addresses(self, size: int) -> tuple[Value, Value]:
+        """Return the lowest address of a multiple load or store, and the base after write-back."""
         base = (
             self.steps.register(SP)
             if self._name.endswith(("push", "pop"))
@@ -312,6 +329,6 @@ class _Lifter:
 
 
 def _swapped(word: Word, bits: int) -> Word:
-    """Swap each two neighbouring runs of `bits`."""
+    """Return the word with each two neighbouring groups of `bits` bits swapped."""
     mask = ONES // ((1 << bits) + 1)
     return word >> bits & mask | (word & mask) << bits

@@ -1,4 +1,4 @@
-// The emulator, for simulator/emulator.py.
+// Binds the emulator to Python as the module _emulator, which simulator/emulator.py wraps.
 #include <nanobind/nanobind.h>
 #include <nanobind/ndarray.h>
 #include <nanobind/stl/function.h>
@@ -98,7 +98,7 @@ void construct_tracker(Tracker *self, const Secrets &before_prepare, const Secre
 Instruction to_instruction(nb::handle i)
 {
     Instruction instruction{field<std::uint8_t>(i, "size"),
-                            field<std::uint8_t>(i, "conditional"),
+                            field<std::uint8_t>(i, "it_length"),
                             field<std::uint8_t>(i, "condition"),
                             field<std::uint8_t>(i, "alignment"),
                             field<bool>(i, "calls"),
@@ -122,13 +122,14 @@ void construct(Machine *self, const std::string &library, nb::handle core, nb::h
                        });
 }
 
-// Run frames until all are done, one faults, or the recording may not hold another.
+// Record a call for each frame, until all are done, one faults, or another may not fit.
 std::optional<Fault> record(Machine &self, Frames frames, Recording &into)
 {
     nb::gil_scoped_release unlocked;
     into.used = 0;
     into.starts.resize(1);
-    for (std::size_t i = 0; i < frames.shape(0) && into.capacity - into.used >= self.room(); i++) {
+    for (std::size_t i = 0; i < frames.shape(0) && into.capacity - into.used >= self.max_samples();
+         i++) {
         if (auto fault = self.call(frames.data() + i * frames.shape(1), {&into})) {
             return fault;
         }
@@ -136,7 +137,8 @@ std::optional<Fault> record(Machine &self, Frames frames, Recording &into)
     return std::nullopt;
 }
 
-// Run frames until one faults, and give each a row of its Tally.
+// Make a call for each frame until one faults, and write its digest, cycles and instructions to its
+// row. An audited call is not timed.
 std::optional<Fault> tally(Machine &self, Frames frames, Array<std::uint64_t, 2> rows, bool whole,
                            bool audit)
 {
@@ -154,14 +156,16 @@ std::optional<Fault> tally(Machine &self, Frames frames, Array<std::uint64_t, 2>
 }
 
 // Make one timed call. Return its fault, if any, and its tally.
-std::pair<std::optional<Fault>, Tally> attempt(Machine &self, Frames frame, bool kept,
+std::pair<std::optional<Fault>, Tally> attempt(Machine &self, Frames frame, bool keep_static_data,
                                                Tracker *tracker)
 {
     nb::gil_scoped_release unlocked;
-    auto fault = self.call(frame.data(), {nullptr, true, tracker != nullptr, true, tracker, kept});
+    auto fault = self.call(frame.data(),
+                           {nullptr, true, tracker != nullptr, true, tracker, keep_static_data});
     return {fault, self.tally()};
 }
 
+// Compute `power` for each trace of a recording, with the noise of that trace's number.
 void add_power(Recording &self, Array<const std::int16_t> noise, std::uint64_t seed, Numbers traces)
 {
     nb::gil_scoped_release unlocked;
@@ -172,6 +176,7 @@ void add_power(Recording &self, Array<const std::int16_t> noise, std::uint64_t s
     }
 }
 
+// Write the noise of each trace to `to`, where trace i begins at starts(i).
 void draw_noise(Array<const std::int16_t> noise, std::uint64_t seed, Numbers traces, Numbers starts,
                 Array<std::int16_t> to)
 {
@@ -184,6 +189,7 @@ void draw_noise(Array<const std::int16_t> noise, std::uint64_t seed, Numbers tra
     }
 }
 
+// Return a getter that gives a view of one channel of a recording.
 template <class T> auto channel(std::unique_ptr<T[]> Recording::*member)
 {
     return [member](Recording &self) {
@@ -191,6 +197,7 @@ template <class T> auto channel(std::unique_ptr<T[]> Recording::*member)
     };
 }
 
+// Return a getter that gives a copy of one array of a machine's probe.
 template <class T> auto probed(std::vector<T> Probe::*member)
 {
     return [member](const Machine &self) {

@@ -1,4 +1,5 @@
-// A Machine as a microcontroller: it boots firmware, has peripherals, and runs until it is paused.
+// Runs a Machine as a microcontroller, which boots firmware, has peripherals, and runs until it is
+// paused.
 #include "machine.hpp"
 
 namespace leakbench
@@ -16,7 +17,7 @@ void Machine::attach(Peripherals peripherals)
 void Machine::boot(std::uint64_t stack_pointer, std::uint32_t entry)
 {
     static const Instruction none;
-    uc_.check(uc_.context_restore(engine_, fresh_));
+    uc_.check(uc_.context_restore(engine_, reset_context_));
     uc_.check(uc_.reg_write(engine_, core_.stack_pointer, &stack_pointer));
     for (std::size_t reg = 0; reg < core_.registers.size(); reg++) {
         registers_[reg] = word_of(reg);
@@ -24,7 +25,7 @@ void Machine::boot(std::uint64_t stack_pointer, std::uint32_t entry)
     fault_.reset();
     function_ = next_ = entry & ~1u;
     current_ = &none;
-    boundary_ = part_boundary_ = nowhere;
+    boundary_ = trace_boundary_ = nowhere;
     calls_ = {{0, nowhere}};
     it_left_ = 0;
     launched_ = Phase::inside;
@@ -51,11 +52,11 @@ void Machine::probe(std::uint64_t first, std::size_t cycles)
     probe_ = {first, std::vector<std::uint16_t>(cycles), std::vector<std::uint32_t>(cycles)};
 }
 
-// A sample takes the first cycle of its instruction that has none yet.
-void Machine::sense(std::uint32_t pc, unsigned level)
+// Give a sample to the probe, in the first cycle of its instruction that has no sample yet.
+void Machine::probe_sample(std::uint32_t pc, unsigned level)
 {
-    const std::uint64_t cycle = std::max(unsensed_, began_), at = cycle - probe_.first;
-    unsensed_ = cycle + 1;
+    const std::uint64_t cycle = std::max(next_free_cycle_, began_), at = cycle - probe_.first;
+    next_free_cycle_ = cycle + 1;
     level += toggles<std::uint64_t>(wires_.fetch, pc);
     if (at < probe_.levels.size()) {
         probe_.levels[at] = std::uint16_t(level);
@@ -63,7 +64,8 @@ void Machine::sense(std::uint32_t pc, unsigned level)
     }
 }
 
-// Nothing may be thrown through Unicorn's generated code.
+// Access a peripheral, and turn an exception into a fault: nothing may be thrown through Unicorn's
+// generated code.
 template <class Do> void Machine::on_bus(std::uint32_t address, Do access)
 {
     try {

@@ -1,7 +1,8 @@
-// The cycle model: one instruction at a time, in order. docs/platforms.md describes it.
+// Models the cycles of a core that runs one instruction at a time, in order. docs/platforms.md
+// describes the model.
 //
-// Each core's table, in targets/cores/, gives an instruction its Timing. The rules for instructions
-// that end early on some operands are here.
+// Each core's table, in simulator/cores/, gives an instruction its Timing. The rules for
+// instructions that end early on some operands are here.
 #pragma once
 
 #include <algorithm>
@@ -24,7 +25,8 @@ struct Operands {
     bool is_signed = false;
 };
 
-// As in simulator/isa/instruction.py.
+// An instruction's cycles. simulator/isa/instruction.py explains the fields, except `needs`, which
+// lists the registers that it reads.
 struct Timing {
     unsigned cycles = 1, delay = 0, drain = 0, taken = 0, untaken = 0;
     bool overlaps = false, selects = false;
@@ -32,11 +34,12 @@ struct Timing {
     Operands operands;
 };
 
-struct Size {
+// The sign and the bit length of an operand.
+struct OperandSize {
     bool negative;
     int length; // of the magnitude, in bits
 
-    Size(const Operands &how, std::uint64_t value)
+    OperandSize(const Operands &how, std::uint64_t value)
     {
         const std::uint64_t mask = ~std::uint64_t(0) >> (64 - how.bits);
         negative = how.is_signed && (value >> (how.bits - 1) & 1);
@@ -45,10 +48,10 @@ struct Size {
     }
 };
 
-// Return the cycles that these operands add to the instruction's least.
+// Return the cycles that these operands add to the instruction's minimum.
 inline unsigned added_cycles(const Operands &how, std::uint64_t first, std::uint64_t second)
 {
-    const Size a(how, first), b(how, second);
+    const OperandSize a(how, first), b(how, second);
     const int quotient = a.length - b.length, wide = (a.length > 16) + (b.length > 16);
     const bool zero = !a.length || !b.length;
     switch (how.rule) {
@@ -66,6 +69,7 @@ inline unsigned added_cycles(const Operands &how, std::uint64_t first, std::uint
     }
 }
 
+// Counts cycles, and stalls an instruction until the registers that it reads are ready.
 class Clock
 {
 public:
@@ -81,7 +85,7 @@ public:
         drain_ = timing.drain;
     }
 
-    // An instruction whose condition has failed.
+    // Count the cycles of an instruction whose condition has failed.
     void skip(const Timing &timing)
     {
         if (timing.selects) {
@@ -92,6 +96,7 @@ public:
         drain_ = 0;
     }
 
+    // Add the branch penalty, once it is known whether the instruction jumped.
     void leave(const Timing &timing, bool jumped)
     {
         now_ += jumped ? timing.taken : timing.untaken;

@@ -1,4 +1,4 @@
-// From Python's records to ours.
+// Converts the dataclasses of the Python side to the structs of the native code.
 #pragma once
 
 #include <nanobind/nanobind.h>
@@ -42,8 +42,8 @@ inline Layout to_layout(nb::handle l)
             field<std::uint32_t>(l, "declassify"),
             field<std::uint32_t>(l, "classify"),
             field<std::uint32_t>(l, "entry"),
-            field<std::uint32_t>(l, "part"),
-            field<std::uint32_t>(l, "part_call"),
+            field<std::uint32_t>(l, "traced_function"),
+            field<std::uint32_t>(l, "traced_call"),
             field<std::uint32_t>(l, "halt"),
             field<std::uint32_t>(l, "stack_limit"),
             field<std::size_t>(l, "max_samples"),

@@ -1,5 +1,5 @@
-// The memory of all lanes. A page gets a row for each of its words when the lanes may first differ
-// in it, and until then is read from the layout.
+// Holds the memory of all lanes of the lock-step engine, copy-on-write. A page is read from the
+// layout until the lanes may first differ in it. Then it gets a row for each of its words.
 #pragma once
 
 #include <algorithm>
@@ -14,9 +14,9 @@
 namespace leakbench
 {
 
-// Thrown for what the engine leaves to Unicorn.
+// Thrown when the engine gives up on all its calls, which are then left to Unicorn.
 struct Declined {
-    const char *why;
+    const char *reason;
 };
 
 class LaneMemory
@@ -24,7 +24,7 @@ class LaneMemory
 public:
     struct Area {
         const Region *region = nullptr;
-        std::uint32_t start = 0, size = 0; // what may be touched
+        std::uint32_t start = 0, size = 0; // the range that may be accessed
         bool writable = false;
         std::vector<Row *> pages;
     };
@@ -43,7 +43,7 @@ public:
         }
     }
 
-    // Lane i has frame i, and the lanes past `count` have the last one.
+    // Start again from the layout. Lane i gets frame i, and the lanes past `count` get the last.
     void reset(std::uint8_t *frames, std::size_t stride, std::size_t count, std::size_t lanes)
     {
         frames_ = frames, stride_ = stride, count_ = count, lanes_ = lanes;
@@ -53,7 +53,7 @@ public:
         used_.clear();
     }
 
-    // Empty the stack, open all of it, and return its top.
+    // Zero the stack, make all of it accessible, and return its top.
     std::uint32_t wipe_stack()
     {
         for (const Used &page : used_) {
@@ -66,6 +66,7 @@ public:
         return lowest = stack_->start + stack_->size;
     }
 
+    // Forbid access to the stack below `start`.
     void narrow_stack(std::uint32_t start)
     {
         if (start - stack_->start > stack_->size) {
@@ -86,7 +87,8 @@ public:
         return &area;
     }
 
-    // Return the row of the word that holds this byte, or null if all lanes have its first value.
+    // Return the row of the word that holds this byte, or null if all lanes still have its initial
+    // value.
     Lane *row(Area &area, std::uint32_t address, bool write)
     {
         const std::uint32_t offset = address - area.region->start;
@@ -97,14 +99,14 @@ public:
         return page ? page[offset % page_bytes / 4].at : nullptr;
     }
 
-    // The first value of that word.
-    static Lane shared(const Area &area, std::uint32_t address)
+    // Return the initial value of the word that holds this byte.
+    static Lane initial_word(const Area &area, std::uint32_t address)
     {
         return word_of(area.region->contents.data(), area.region->contents.size(),
                        (address - area.region->start) & ~3u);
     }
 
-    // Whether the instruction there is the one in the layout.
+    // Return whether `pc` is in code, on a page that still has the layout's contents.
     bool is_code(std::uint32_t pc)
     {
         Area *area = find(pc, 2, false);
@@ -113,6 +115,7 @@ public:
         return runs && !row(*area, pc, false);
     }
 
+    // Copy each lane's arguments back to its frame.
     void copy_arguments() const
     {
         for (const auto &[area, number] : used_) {
@@ -129,7 +132,7 @@ public:
         }
     }
 
-    std::uint32_t lowest = 0; // of the stack's addresses that were used
+    std::uint32_t lowest = 0; // the lowest address of the stack that was accessed
 
 private:
     static constexpr std::size_t page_bytes = 128, most_pages = 2048; // 64 MiB for all lanes
@@ -152,6 +155,7 @@ private:
         return word;
     }
 
+    // Allocate the rows of a page, and fill them from the layout or from each lane's frame.
     Row *fill(Area &area, std::size_t number)
     {
         if (used_.size() == most_pages) {

@@ -1,3 +1,5 @@
+// Implements the loops of lanes.hpp.
+//
 // Nothing here may call an inline function of a library: the linker could hand the copy that was
 // compiled for AVX2 to the rest of the program.
 #include "lanes.hpp"
@@ -10,9 +12,9 @@
 
 // A row may be both an operand and the result, but rows never overlap in part.
 #ifdef __clang__
-#define LB_EACH _Pragma("clang loop vectorize(assume_safety)")
+#define LB_VECTORIZE _Pragma("clang loop vectorize(assume_safety)")
 #else
-#define LB_EACH _Pragma("GCC ivdep")
+#define LB_VECTORIZE _Pragma("GCC ivdep")
 #endif
 
 namespace leakbench
@@ -33,8 +35,8 @@ struct Words {
     Words operator^(Words other) const { return {bits ^ other.bits}; }
 };
 
-// The ones of each byte, which `total` adds up for each word.
-Bits weight(Words words)
+// Return the Hamming weight of each byte. `sum_bytes` adds those up for each word.
+Bits hamming_weight(Words words)
 {
     const Bits x = words.bits;
 #ifdef LB_AVX2
@@ -49,7 +51,7 @@ Bits weight(Words words)
 #endif
 }
 
-Bits total(Bits bytes)
+Bits sum_bytes(Bits bytes)
 {
 #ifdef LB_AVX2
     return Bits(_mm256_madd_epi16(_mm256_maddubs_epi16(__m256i(bytes), _mm256_set1_epi8(1)),
@@ -71,7 +73,7 @@ Bits at(const Lane *row, std::size_t i)
 
 template <class Do> void each(std::size_t n, Lane *to, Do result)
 {
-    LB_EACH
+    LB_VECTORIZE
     for (std::size_t i = 0; i < n / lane_group * lane_group; i++) {
         to[i] = result(i);
     }
@@ -97,23 +99,23 @@ void compute_with(Alu alu, std::size_t n, Lane *to, const Lane *x, B y, const La
         return all([](Lane a, Lane b) { return a + b; });
     case Alu::sub:
         return all([](Lane a, Lane b) { return a - b; });
-    case Alu::both:
+    case Alu::bit_and:
         return all([](Lane a, Lane b) { return a & b; });
-    case Alu::either:
+    case Alu::bit_or:
         return all([](Lane a, Lane b) { return a | b; });
-    case Alu::differ:
+    case Alu::bit_xor:
         return all([](Lane a, Lane b) { return a ^ b; });
-    case Alu::left:
+    case Alu::shift_left:
         return all([](Lane a, Lane b) { return a << (b & 31) & mask_of(b < 32); });
-    case Alu::right:
+    case Alu::shift_right:
         return all([](Lane a, Lane b) { return a >> (b & 31) & mask_of(b < 32); });
-    case Alu::right_signed:
+    case Alu::shift_right_signed:
         return all([](Lane a, Lane b) { return as_signed(a) >> (b < 31 ? b : 31); });
-    case Alu::times:
+    case Alu::multiply:
         return all([](Lane a, Lane b) { return a * b; });
-    case Alu::high:
+    case Alu::multiply_high:
         return all([](Lane a, Lane b) { return std::uint64_t(a) * b >> 32; });
-    case Alu::high_signed:
+    case Alu::multiply_high_signed:
         return all([](Lane a, Lane b) { return std::int64_t(as_signed(a)) * as_signed(b) >> 32; });
     case Alu::divide:
         return all([](Lane a, Lane b) { return b ? a / b : 0; });
@@ -187,9 +189,10 @@ void insert(std::size_t n, Lane *word, const Lane *value, unsigned shift, Lane m
          [=](std::size_t i) { return (word[i] & ~(mask << shift)) | (value[i] & mask) << shift; });
 }
 
-// A lane whose condition fails leaves its wires as they are, and has nothing on them.
+// Compute one beat's leakage. A lane whose condition fails leaves its wires as they are, and leaks
+// nothing. `Drives` is the number of drives if it is known at compile time, and else 0.
 template <bool Masked, std::size_t Drives>
-void leak_some(std::size_t n, const Drive *listed, std::size_t drives, Drive access,
+void leak_with(std::size_t n, const Drive *listed, std::size_t drives, Drive access,
                const Lane *pass, Lane *address, Lane *data)
 {
     Drive own[most_drives];
@@ -209,23 +212,23 @@ void leak_some(std::size_t n, const Drive *listed, std::size_t drives, Drive acc
         for (std::size_t k = 0; k < drives; k++) {
             bytes += put(own[k], [](Words &wires, Words value) { return drive(wires, value); });
         }
-        at(data, i) = total(bytes) & runs;
-        at(address, i) = access.wires
-                             ? total(put(access, [](Words &wires,
+        at(data, i) = sum_bytes(bytes) & runs;
+        at(address, i) =
+            access.wires ? sum_bytes(put(access, [](Words &wires,
                                                     Words value) { return toggles(wires, value); }))
-                             : Bits{};
+                         : Bits{};
     }
 }
 
 void leak(std::size_t n, const Drive *listed, std::size_t drives, Drive access, const Lane *pass,
           Lane *address, Lane *data)
 {
-    const auto loop = pass          ? leak_some<true, 0>
-                      : drives == 1 ? leak_some<false, 1>
-                      : drives == 2 ? leak_some<false, 2>
-                      : drives == 3 ? leak_some<false, 3>
-                      : drives == 4 ? leak_some<false, 4>
-                                    : leak_some<false, 0>;
+    const auto loop = pass          ? leak_with<true, 0>
+                      : drives == 1 ? leak_with<false, 1>
+                      : drives == 2 ? leak_with<false, 2>
+                      : drives == 3 ? leak_with<false, 3>
+                      : drives == 4 ? leak_with<false, 4>
+                                    : leak_with<false, 0>;
     loop(n, listed, drives, access, pass, address, data);
 }
 
@@ -256,7 +259,8 @@ void power(std::size_t n, Lane *to, Lane control, const Lane *address, const Lan
     });
 }
 
-// 256 squares of 12 bits fit 32. A cube is split at bit 18, so that its products fit 64 too.
+// The squares of 256 samples of 12 bits add up within 32 bits. A cube is split at bit 18, so that
+// the sums of its products fit 64 bits.
 void sum(std::size_t n, const Lane *samples, const Lane *members, bool higher, Powers &powers)
 {
     static_assert(max_lanes * power_max * power_max < 1ull << 32);

@@ -9,7 +9,7 @@ namespace leakbench
 constexpr std::uint32_t nowhere = 1;
 constexpr std::size_t most_beats = 32;
 // Unicorn reports an access that crosses one of its pages as several.
-constexpr std::uint32_t unicorns_page = 1024;
+constexpr std::uint32_t unicorn_page_size = 1024;
 enum Channel { control_channel, address_channel, data_channel, power_channel };
 
 LockStep::LockStep(const Lanes &lanes, Layout layout, bool aligned_only,
@@ -26,9 +26,9 @@ LockStep::LockStep(const Lanes &lanes, Layout layout, bool aligned_only,
     Flags &flags = rows_->flags;
     Row *others[] = {&flags.n, &flags.z, &flags.c, &flags.v, &rows_->ge};
     for (std::size_t r = 0; r < no_row; r++) {
-        by_number_[r] = r < first_flag_row      ? rows_->registers[r].at
-                        : r < first_scratch_row ? others[r - first_flag_row]->at
-                                                : rows_->temporaries[r - first_scratch_row].at;
+        by_number_[r] = r < first_flag_row        ? rows_->registers[r].at
+                        : r < first_temporary_row ? others[r - first_flag_row]->at
+                                                  : rows_->temporaries[r - first_temporary_row].at;
     }
 }
 
@@ -63,8 +63,8 @@ void LockStep::start(std::uint8_t *frames, std::size_t stride, std::size_t count
     }
     alive_.fill(1);
     has_shifted_.fill(0);
-    departures = {};
-    why.clear();
+    divergence = {};
+    drop_reason.clear();
     samples_ = 0;
     ended_ = false;
     memory_.reset(frames, stride, count, n_);
@@ -75,15 +75,15 @@ void LockStep::start(std::uint8_t *frames, std::size_t stride, std::size_t count
 // Begin a function of the harness, from fresh registers and an empty stack.
 void LockStep::launch(std::uint32_t function, Phase phase)
 {
-    for (std::size_t r = 0; r < first_scratch_row; r++) {
+    for (std::size_t r = 0; r < first_temporary_row; r++) {
         std::fill_n(row(r), n_, r == 0 ? layout_.table : r == lr_row ? layout_.halt | 1 : 0);
     }
     std::fill_n(row(sp_row), n_, memory_.wipe_stack());
     phase_ = phase;
     pc_ = function & ~1u;
     boundary_ = phase == Phase::before ? layout_.entry : layout_.halt;
-    part_boundary_ = nowhere;
-    executed_ = part_calls_ = it_ = 0;
+    trace_boundary_ = nowhere;
+    executed_ = traced_function_calls_ = it_ = 0;
     tracing_ = false;
 }
 
@@ -100,7 +100,7 @@ std::size_t LockStep::sum(const std::vector<Tile> &tiles)
     }
     tiles_ = &tiles, recording_ = nullptr, tile_start_ = samples_;
     run(room);
-    return whole() ? samples_ - tile_start_ : 0;
+    return all_alive() ? samples_ - tile_start_ : 0;
 }
 
 bool LockStep::record(Recording &into)
@@ -112,7 +112,7 @@ bool LockStep::record(Recording &into)
     tiles_ = nullptr, recording_ = &into, noisy_ = true, tile_start_ = 0;
     run(std::numeric_limits<std::size_t>::max());
     into.starts.assign(1, 0);
-    for (std::size_t lane = 0; whole() && lane < count_; lane++) {
+    for (std::size_t lane = 0; all_alive() && lane < count_; lane++) {
         if (lane) {
             std::copy_n(&into.control[0], length, &into.control[lane * length]);
         }
@@ -120,23 +120,25 @@ bool LockStep::record(Recording &into)
         into.starts.push_back(std::int64_t((lane + 1) * length));
     }
     into.used = std::size_t(into.starts.back());
-    return whole();
+    return all_alive();
 }
 
 void LockStep::drop(std::size_t lane, const char *reason)
 {
     if (alive_[lane]) {
         alive_[lane] = 0;
-        why = reason, where = pc_;
-        // A recording is of all lanes or none, and half of them are not worth three more runs.
+        drop_reason = reason, drop_pc = pc_;
+        // Give up if recording, which needs all lanes, or if under half of the lanes are left:
+        // those are not worth the three more runs that finish this one, undo its sums and repeat
+        // it.
         if (--alive_count_ < n_ / 2 || recording_) {
             throw Declined{reason};
         }
     }
 }
 
-// Return what a row holds, `wanted` or else its first lane's, and drop the lanes that differ.
-Lane LockStep::agreed(const Lane *values, const char *reason, std::optional<Lane> wanted)
+// Return `wanted`, or without it the first live lane's value, and drop the lanes that differ.
+Lane LockStep::common_value(const Lane *values, const char *reason, std::optional<Lane> wanted)
 {
     const Lane value =
         wanted.value_or(values[std::find(alive_.begin(), alive_.end(), 1) - alive_.begin()]);
@@ -149,18 +151,19 @@ Lane LockStep::agreed(const Lane *values, const char *reason, std::optional<Lane
     return value;
 }
 
+// Run instructions until the calls end, or the tiles have got `room` samples with no lane dropped.
 void LockStep::run(std::size_t room)
 {
     try {
-        while (!ended_ && (samples_ - tile_start_ < room || !whole())) {
+        while (!ended_ && (samples_ - tile_start_ < room || !all_alive())) {
             if (pc_ == boundary_) {
-                cross();
+                cross_phase_boundary();
                 if (ended_ || !executed_) {
                     continue;
                 }
             }
-            if (pc_ == part_boundary_) {
-                cross_part();
+            if (pc_ == trace_boundary_) {
+                cross_trace_boundary();
             }
             const Lifted &instruction = lifted();
             const bool in_it = it_ != 0;
@@ -196,7 +199,7 @@ void LockStep::run(std::size_t room)
             }
         }
     } catch (const Declined &declined) {
-        why = declined.why, where = pc_;
+        drop_reason = declined.reason, drop_pc = pc_;
         alive_.fill(0);
         alive_count_ = 0;
         ended_ = true;
@@ -204,21 +207,21 @@ void LockStep::run(std::size_t room)
 }
 
 // Enter the function under test, leave it, or come to the end of a function of the harness.
-void LockStep::cross()
+void LockStep::cross_phase_boundary()
 {
     if (phase_ == Phase::preparing) {
         launch(layout_.invoke, Phase::before);
     } else if (phase_ == Phase::before) {
         phase_ = Phase::inside;
-        boundary_ = agreed(row(lr_row), "calls return to different places") & ~1u;
-        entry_sp_ = agreed(row(sp_row), "calls have different stacks");
+        boundary_ = common_value(row(lr_row), "calls return to different places") & ~1u;
+        entry_sp_ = common_value(row(sp_row), "calls have different stacks");
         memory_.narrow_stack(entry_sp_ - layout_.stack_limit);
-        part_boundary_ = layout_.part;
+        trace_boundary_ = layout_.traced_function;
     } else {
         phase_ = Phase::after;
         tracing_ = false;
         boundary_ = layout_.halt;
-        part_boundary_ = nowhere;
+        trace_boundary_ = nowhere;
         ended_ = pc_ == layout_.halt;
         stack_used = entry_sp_ - std::min(memory_.lowest, entry_sp_);
         if (samples_ != fetch_.size()) {
@@ -227,17 +230,17 @@ void LockStep::cross()
     }
 }
 
-// Enter the part that is traced, or leave it.
-void LockStep::cross_part()
+// Start tracing on entry to the traced function, or stop on its return.
+void LockStep::cross_trace_boundary()
 {
-    const Lane sp = agreed(row(sp_row), "calls have different stacks");
+    const Lane sp = common_value(row(sp_row), "calls have different stacks");
     if (tracing_) {
-        tracing_ = sp < part_sp_;
-        part_boundary_ = tracing_ ? pc_ : nowhere;
-    } else if (++part_calls_ == layout_.part_call) {
+        tracing_ = sp < traced_sp_;
+        trace_boundary_ = tracing_ ? pc_ : nowhere;
+    } else if (++traced_function_calls_ == layout_.traced_call) {
         tracing_ = true;
-        part_boundary_ = agreed(row(lr_row), "calls return to different places") & ~1u;
-        part_sp_ = sp;
+        trace_boundary_ = common_value(row(lr_row), "calls return to different places") & ~1u;
+        traced_sp_ = sp;
         fetch_wires_ = pc_;
         std::copy(std::begin(rows_->registers), std::end(rows_->registers), rows_->old);
         std::fill(std::begin(rows_->ports), std::end(rows_->ports), Row{});
@@ -245,6 +248,7 @@ void LockStep::cross_part()
     }
 }
 
+// Return the instruction at the program counter, which is lifted on its first use.
 const Lifted &LockStep::lifted()
 {
     if (pc_ % 2 || !memory_.is_code(pc_)) {
@@ -268,59 +272,61 @@ void LockStep::execute(const Lifted &instruction, const Lane *pass, bool in_it)
 {
     for (const LaneStep &step : instruction.steps) {
         Lane *to = row(step.to);
-        switch (Act(step.act)) {
-        case Act::condition:
+        switch (Opcode(step.opcode)) {
+        case Opcode::condition:
             lanes_.condition(step.constant, n_, to, rows_->flags);
             break;
-        case Act::load:
-        case Act::store:
+        case Opcode::load:
+        case Opcode::store:
             transfer(step, accesses_.empty() ? instruction.alignment : 1, pass);
             break;
-        case Act::set_outside_it:
+        case Opcode::set_outside_it:
             if (in_it) {
                 break;
             }
             [[fallthrough]];
-        case Act::set:
+        case Opcode::set:
             lanes_.compute(pass ? Alu::select : Alu::copy, n_, to, row(step.b),
                            pass ? to : row(step.b), pass, 0);
-            // Whether a core keeps the low bits is its own affair.
+            // Cores differ in whether they keep the stack pointer's two low bits.
             for (std::size_t lane = 0; step.to == sp_row && lane < n_; lane++) {
                 if (to[lane] & 3) {
                     drop(lane, "the stack pointer is not aligned");
                 }
             }
             break;
-        case Act::jump:
-        case Act::exchange:
+        case Opcode::jump:
+        case Opcode::exchange:
             jump_ = &step;
             break;
         default:
-            lanes_.compute(Alu(step.act), n_, to, row(step.a), row(step.b), row(step.c),
+            lanes_.compute(Alu(step.opcode), n_, to, row(step.a), row(step.b), row(step.c),
                            step.constant);
         }
     }
 }
 
+// Load or store: for all lanes at once if they use the same word, and else lane by lane.
 void LockStep::transfer(const LaneStep &step, unsigned alignment, const Lane *pass)
 {
-    const bool write = Act(step.act) == Act::store;
+    const bool write = Opcode(step.opcode) == Opcode::store;
     const unsigned size = step.constant;
     const Lane mask = ~0u >> (32 - 8 * size), *address = row(step.a);
     Lane *value = row(write ? step.b : step.to);
     accesses_.push_back({address, value});
     alignment = aligned_only_ ? size : alignment;
     auto area_of = [&](Lane at) {
-        const bool odd = at & (alignment - 1) || at % unicorns_page + size > unicorns_page;
-        return odd ? nullptr : memory_.find(at, size, write);
+        const bool unaligned =
+            at & (alignment - 1) || at % unicorn_page_size + size > unicorn_page_size;
+        return unaligned ? nullptr : memory_.find(at, size, write);
     };
-    const char *doubt = "an access is out of bounds, or not aligned";
+    const char *bad_access = "an access is out of bounds, or not aligned";
 
     if (const Lane at = address[0];
         !pass && at % 4 + size <= 4 && lanes_.all_are(n_, address, at)) {
         LaneMemory::Area *area = area_of(at);
         if (!area) {
-            throw Declined{doubt};
+            throw Declined{bad_access};
         }
         Lane *word = memory_.row(*area, at, write);
         if (write) {
@@ -329,7 +335,7 @@ void LockStep::transfer(const LaneStep &step, unsigned alignment, const Lane *pa
             lanes_.extract(n_, value, word, at % 4 * 8, mask);
         } else {
             lanes_.compute(Alu::copy, n_, value, nullptr, nullptr, nullptr,
-                           LaneMemory::shared(*area, at) >> at % 4 * 8 & mask);
+                           LaneMemory::initial_word(*area, at) >> at % 4 * 8 & mask);
         }
         return;
     }
@@ -339,7 +345,7 @@ void LockStep::transfer(const LaneStep &step, unsigned alignment, const Lane *pa
         }
         LaneMemory::Area *area = area_of(address[lane]);
         if (!area) {
-            drop(lane, doubt);
+            drop(lane, bad_access);
             continue;
         }
         Lane loaded = 0;
@@ -351,8 +357,9 @@ void LockStep::transfer(const LaneStep &step, unsigned alignment, const Lane *pa
                 word[lane] = (word[lane] & ~(part << shift)) | (value[lane] >> 8 * done & part)
                                                                    << shift;
             } else {
-                loaded |= ((word ? word[lane] : LaneMemory::shared(*area, at)) >> shift & part)
-                          << 8 * done;
+                loaded |=
+                    ((word ? word[lane] : LaneMemory::initial_word(*area, at)) >> shift & part)
+                    << 8 * done;
             }
             done += bytes;
         }
@@ -360,39 +367,42 @@ void LockStep::transfer(const LaneStep &step, unsigned alignment, const Lane *pa
     }
 }
 
-// While the trace lasts, the path is the reference's. Elsewhere it is the first lane's.
+// Choose the next instruction, and drop the lanes that go elsewhere. While tracing, the path is the
+// reference call's. Otherwise it is the first live lane's.
 void LockStep::jump(const LaneStep &step, const Lane *pass)
 {
     if (it_) {
         throw Declined{"a jump is not the last of its IT block"};
     }
-    const bool exchanges = Act(step.act) == Act::exchange;
+    const bool exchanges = Opcode(step.opcode) == Opcode::exchange;
     const Lane *taken = row(step.c);
     if (!pass && step.b == no_row && (!taken || lanes_.all_are(n_, taken, taken[0]))) {
         next_ = !taken || taken[0] ? step.constant : next_;
         return;
     }
-    // With the Thumb bit, so that a lane that lacks it agrees with none.
+    // Targets are compared with their Thumb bit, so that a lane that lacks it is the odd one.
     Lane *next = rows_->next.at;
     lanes_.compute(Alu::copy, n_, next, nullptr, row(step.b), nullptr, step.constant);
-    lanes_.compute(Alu::either, n_, next, next, nullptr, nullptr, !exchanges);
+    lanes_.compute(Alu::bit_or, n_, next, next, nullptr, nullptr, !exchanges);
     for (const Lane *where_taken : {taken, pass}) {
         if (where_taken) {
             lanes_.compute(Alu::select, n_, next, next, nullptr, where_taken, next_ | 1);
         }
     }
     const bool known = tracing_ && samples_ < fetch_.size();
-    next_ =
-        agreed(next, "paths part", known ? std::optional(fetch_[samples_] | 1) : std::nullopt) ^ 1;
+    next_ = common_value(next, "paths part",
+                         known ? std::optional(fetch_[samples_] | 1) : std::nullopt) ^
+            1;
 }
 
+// Emit the samples of the instruction that has just run, one for each beat.
 void LockStep::retire(const Lifted &instruction, const Lane *pass, bool ran)
 {
     const std::size_t beats = instruction.beats.size();
     if (samples_ + beats > fetch_.size() || fetch_[samples_] != pc_) {
         throw Declined{"paths part"};
     }
-    if (!whole()) {
+    if (!all_alive()) {
         samples_ += beats;
         return;
     }
@@ -401,7 +411,7 @@ void LockStep::retire(const Lifted &instruction, const Lane *pass, bool ran)
         Drive drives[2 * max_ports + 1], access = {};
         std::size_t count = 0;
         if (ran) {
-            walk(
+            visit_beat(
                 instruction.beats[b], b, beats, accesses_.size(),
                 [&](std::size_t port, std::size_t reg) {
                     drives[count++] = {rows.ports[port].at, rows.old[reg].at};
@@ -423,13 +433,14 @@ void LockStep::retire(const Lifted &instruction, const Lane *pass, bool ran)
         lanes_.leak(n_, drives, count, access, pass, rows.channels[address_channel].at,
                     rows.channels[data_channel].at);
         if (access.wires && pass) {
-            lanes_.compute(Alu::both, n_, rows.bus.at, access.value, pass, nullptr, 0);
+            lanes_.compute(Alu::bit_and, n_, rows.bus.at, access.value, pass, nullptr, 0);
         }
         sample(access.wires && pass ? rows.bus.at : access.value);
     }
 }
 
-// `bus` is null if no lane made an access.
+// Record one sample of every lane, or add it to the tiles. `bus` has the lanes' data addresses, and
+// is null if no lane made an access.
 void LockStep::sample(const Lane *bus)
 {
     Rows &rows = *rows_;
@@ -461,27 +472,29 @@ void LockStep::sample(const Lane *bus)
     samples_++;
 }
 
+// Count the lanes whose data address at this sample is not the reference call's.
 void LockStep::compare_addresses(const Lane *bus)
 {
     const std::size_t length = fetch_.size();
-    if (departures.witness.empty()) {
-        departures.moved.resize(2 * length);
-        departures.shifted.resize(2 * length);
-        departures.witness.resize(length, std::numeric_limits<std::int64_t>::max());
+    if (divergence.witness.empty()) {
+        divergence.moved.resize(2 * length);
+        divergence.shifted.resize(2 * length);
+        divergence.witness.resize(length, std::numeric_limits<std::int64_t>::max());
     }
     for (std::size_t lane = 0; lane < count_; lane++) {
         if ((bus ? bus[lane] : 0) != bus_[samples_]) {
-            departures.moved[labels_[lane] * length + samples_]++;
-            departures.shifted[labels_[lane] * length + samples_] += !has_shifted_[lane];
+            divergence.moved[labels_[lane] * length + samples_]++;
+            divergence.shifted[labels_[lane] * length + samples_] += !has_shifted_[lane];
             has_shifted_[lane] = 1;
             if (labels_[lane]) {
-                departures.witness[samples_] =
-                    std::min(departures.witness[samples_], traces_[lane]);
+                divergence.witness[samples_] =
+                    std::min(divergence.witness[samples_], traces_[lane]);
             }
         }
     }
 }
 
+// Write each class's power sums for the current sample to a tile.
 void LockStep::add_sample(const Tile &tile, Lane control)
 {
     const Lane *samples = rows_->channels[tile.channel].at;

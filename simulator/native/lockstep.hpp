@@ -1,8 +1,8 @@
-// The lock-step engine: up to 256 calls of Thumb code at once, one in each lane, along one path.
+// The lock-step engine runs up to 256 calls of Thumb code at once, one in each lane, on one path.
 //
-// It gives what machine.cpp gives, bit for bit, or gives up. A lane that leaves the path, or does
-// anything doubtful, is dropped; the caller runs that one in Unicorn, which also explains faults.
-// An engine belongs to one thread at a time.
+// Its results equal those of machine.cpp bit for bit, or else it gives up. A lane that leaves the
+// path, or does anything that Unicorn might treat differently, is dropped. The caller runs that
+// call in Unicorn, which also explains faults. An engine belongs to one thread at a time.
 #pragma once
 
 #include <functional>
@@ -15,34 +15,35 @@
 namespace leakbench
 {
 
-// Rows are numbered as in simulator/isa/lifting.py: the core's registers, then these.
-constexpr std::size_t sp_row = 13, lr_row = 14, first_flag_row = 47, first_scratch_row = 52,
+// Rows are numbered as in simulator/isa/lifting.py: the core's registers, flags, then temporaries.
+constexpr std::size_t sp_row = 13, lr_row = 14, first_flag_row = 47, first_temporary_row = 52,
                       no_row = 255;
 
-// What a step does, after the values of Alu. `b`, if it is no row, is the constant.
-enum class Act : std::uint8_t {
+// The opcodes that follow those of Alu. Where `b` is no_row, that operand is the step's constant.
+enum class Opcode : std::uint8_t {
     condition = 32, // to = whether Arm's condition `constant` holds
     load,           // to = `constant` bytes at a
-    store,          // the same bytes = b
+    store,          // `constant` bytes at a = b
     set,            // to = b, in the lanes that run
-    set_outside_it,
-    jump,     // to b, where c is not zero
-    exchange, // the same, where b must have the Thumb bit
+    set_outside_it, // as `set`, but does nothing in an IT block
+    jump,           // to b, where c is not zero
+    exchange,       // as `jump`, but b must have the Thumb bit
 };
 
 struct LaneStep {
-    std::uint8_t act, to, a, b, c;
+    std::uint8_t opcode, to, a, b, c;
     Lane constant;
 };
 
+// An instruction as steps of the engine, from simulator/isa/lifting.py.
 struct Lifted {
     std::uint8_t size = 0, alignment = 1;
     std::uint8_t it = 0;     // of an IT instruction: its condition and mask
-    std::vector<Beat> beats; // none: the engine declines it
+    std::vector<Beat> beats; // empty if the engine declines the instruction
     std::vector<LaneStep> steps;
 };
 
-// For one channel, where the sums of the next samples go: as in analysis/native/sums.hpp.
+// Receives one channel's power sums for the next samples, laid out as in analysis/native/sums.hpp.
 struct Tile {
     unsigned channel; // control, address, data, power
     std::int64_t *low;
@@ -50,8 +51,9 @@ struct Tile {
     std::size_t powers, width;
 };
 
-// By class and sample, as in analysis/native/paths.hpp.
-struct Departures {
+// Counts, by class and sample, the calls whose data addresses differ from the reference call's.
+// analysis/native/paths.hpp defines the three arrays.
+struct Divergence {
     std::vector<std::int32_t> moved, shifted;
     std::vector<std::int64_t> witness;
 };
@@ -59,13 +61,14 @@ struct Departures {
 class LockStep
 {
 public:
-    // The traces must run the instructions `fetch`. `bus` is what their addresses are compared
-    // with.
+    // `fetch` and `bus` are the reference call's instruction address and data address at each
+    // sample. Calls must follow `fetch`, and their data addresses are compared with `bus`.
     LockStep(const Lanes &lanes, Layout layout, bool aligned_only,
              std::function<Lifted(std::uint32_t)> lift, std::vector<std::uint32_t> fetch,
              std::vector<std::uint32_t> bus, std::vector<std::int16_t> noise, std::uint64_t seed);
 
-    // The caller keeps the frames until the calls end, or `finish`. Only that changes them.
+    // Begin a call for each frame. The frames must stay valid until the calls end, and until
+    // `finish` if that is called. Only `finish` changes them.
     void start(std::uint8_t *frames, std::size_t stride, std::size_t count,
                const std::int64_t *traces, const std::uint8_t *labels);
     // Run until the tiles are nearly full or the calls end, and return the samples that they got.
@@ -75,17 +78,18 @@ public:
     bool record(Recording &into);
 
     bool ended() const { return ended_; }
-    bool whole() const { return alive_count_ == n_; }
+    bool all_alive() const { return alive_count_ == n_; }
     std::vector<std::uint8_t> alive() const { return {alive_.begin(), alive_.begin() + count_}; }
-    // Leave the frames as the calls did.
+    // Write the calls' results back to the frames.
     void finish() { memory_.copy_arguments(); }
 
-    // Of calls that ended whole. The departures are empty if all had the addresses of `bus`.
+    // Valid once the calls have ended with no lane dropped. The divergence is empty if every call
+    // had the data addresses of `bus`.
     std::uint32_t stack_used = 0;
-    Departures departures;
+    Divergence divergence;
     // Why the last lane was dropped, and at which instruction.
-    std::string why;
-    std::uint32_t where = 0;
+    std::string drop_reason;
+    std::uint32_t drop_pc = 0;
 
 private:
     enum class Phase { preparing, before, inside, after };
@@ -95,7 +99,7 @@ private:
     struct Rows {
         Row registers[first_flag_row];
         Flags flags;
-        Row ge, temporaries[no_row - first_scratch_row];
+        Row ge, temporaries[no_row - first_temporary_row];
         Row old[first_flag_row], ports[max_ports], address_wires, bus_wires;
         Row pass, bus, next, members[2], channels[4];
         Noise noise;
@@ -104,8 +108,8 @@ private:
     Lane *row(std::size_t number) const { return number == no_row ? nullptr : by_number_[number]; }
     void launch(std::uint32_t function, Phase phase);
     void run(std::size_t room);
-    void cross();
-    void cross_part();
+    void cross_phase_boundary();
+    void cross_trace_boundary();
     const Lifted &lifted();
     void execute(const Lifted &instruction, const Lane *pass, bool in_it);
     void transfer(const LaneStep &step, unsigned alignment, const Lane *pass);
@@ -114,7 +118,7 @@ private:
     void sample(const Lane *bus);
     void compare_addresses(const Lane *bus);
     void add_sample(const Tile &tile, Lane control);
-    Lane agreed(const Lane *row, const char *reason, std::optional<Lane> wanted = {});
+    Lane common_value(const Lane *row, const char *reason, std::optional<Lane> wanted = {});
     void drop(std::size_t lane, const char *reason);
 
     const Lanes &lanes_;
@@ -134,13 +138,14 @@ private:
     std::array<std::uint8_t, max_lanes> alive_ = {}, labels_ = {}, has_shifted_ = {};
     std::array<std::int64_t, max_lanes> traces_ = {};
     std::size_t in_class_[2] = {};
-    std::pair<std::size_t, std::size_t> span_[2]; // the groups of lanes that have each class
+    // For each class, the range of lane groups that holds it.
+    std::pair<std::size_t, std::size_t> span_[2];
     const std::vector<Tile> *tiles_ = nullptr;
     Recording *recording_ = nullptr;
     bool ended_ = true, tracing_ = false, noisy_ = false;
     Phase phase_ = Phase::before;
-    std::uint32_t pc_ = 0, next_ = 0, boundary_ = 0, part_boundary_ = 0, part_calls_ = 0,
-                  part_sp_ = 0, entry_sp_ = 0;
+    std::uint32_t pc_ = 0, next_ = 0, boundary_ = 0, trace_boundary_ = 0,
+                  traced_function_calls_ = 0, traced_sp_ = 0, entry_sp_ = 0;
     std::uint64_t executed_ = 0, fetch_wires_ = 0;
     std::uint8_t it_ = 0;
     const LaneStep *jump_ = nullptr;

@@ -1,4 +1,4 @@
-// The lock-step engine, for simulator/lockstep.py.
+// Binds the lock-step engine to Python, for simulator/lockstep.py.
 #include <nanobind/nanobind.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/tuple.h>
@@ -21,34 +21,34 @@ const Lanes &fastest_lanes()
     return portable_lanes;
 }
 
-// Nothing that the lifter gives is trusted to name the rows that its step needs.
-void check(const LaneStep &s)
+// Throw unless a step names every row that its opcode needs. The lifter is not trusted to.
+void validate(const LaneStep &s)
 {
     const bool to = s.to != no_row, a = s.a != no_row, b = s.b != no_row, c = s.c != no_row;
     const bool sized = s.constant == 1 || s.constant == 2 || s.constant == 4;
-    bool sound = s.act <= std::uint8_t(Alu::select) && to && (a || Alu(s.act) == Alu::copy) &&
-                 (c || Alu(s.act) != Alu::select);
-    switch (Act(s.act)) {
-    case Act::condition:
-        sound = to;
+    bool valid = s.opcode <= std::uint8_t(Alu::select) && to && (a || Alu(s.opcode) == Alu::copy) &&
+                 (c || Alu(s.opcode) != Alu::select);
+    switch (Opcode(s.opcode)) {
+    case Opcode::condition:
+        valid = to;
         break;
-    case Act::load:
-        sound = to && a && sized;
+    case Opcode::load:
+        valid = to && a && sized;
         break;
-    case Act::store:
-        sound = a && b && sized;
+    case Opcode::store:
+        valid = a && b && sized;
         break;
-    case Act::set:
-    case Act::set_outside_it:
-        sound = to && b;
+    case Opcode::set:
+    case Opcode::set_outside_it:
+        valid = to && b;
         break;
-    case Act::jump:
-        sound = true;
+    case Opcode::jump:
+        valid = true;
         break;
-    case Act::exchange:
-        sound = b;
+    case Opcode::exchange:
+        valid = b;
     }
-    if (!sound) {
+    if (!valid) {
         throw std::invalid_argument("a step lacks a row");
     }
 }
@@ -58,9 +58,9 @@ Lifted to_lifted(nb::handle l)
     using Byte = std::uint8_t;
     Lifted lifted{
         field<Byte>(l, "size"), field<Byte>(l, "alignment"), field<Byte>(l, "it"), to_beats(l), {}};
-    for (auto [act, to, a, b, c, constant] :
+    for (auto [opcode, to, a, b, c, constant] :
          field<std::vector<std::tuple<Byte, Byte, Byte, Byte, Byte, Lane>>>(l, "steps")) {
-        check(lifted.steps.emplace_back(LaneStep{act, to, a, b, c, constant}));
+        validate(lifted.steps.emplace_back(LaneStep{opcode, to, a, b, c, constant}));
     }
     auto known = [](Byte reg) { return reg < first_flag_row; };
     for (const Beat &beat : lifted.beats) {
@@ -113,10 +113,11 @@ sum(LockStep &self,
     return self.sum(tiles);
 }
 
-template <class T> auto departed(std::vector<T> Departures::*member)
+// Return a getter that gives a copy of one array of an engine's divergence.
+template <class T> auto divergence_getter(std::vector<T> Divergence::*member)
 {
     return [member](const LockStep &self) {
-        const std::vector<T> &values = self.departures.*member;
+        const std::vector<T> &values = self.divergence.*member;
         return nb::ndarray<nb::numpy, const T>(values.data(), {values.size()})
             .cast(nb::rv_policy::copy);
     };
@@ -136,14 +137,14 @@ void bind_lockstep(nb::module_ &m)
         .def("record", &LockStep::record, nb::call_guard<nb::gil_scoped_release>())
         .def("finish", &LockStep::finish, nb::call_guard<nb::gil_scoped_release>())
         .def_prop_ro("ended", &LockStep::ended)
-        .def_prop_ro("whole", &LockStep::whole)
+        .def_prop_ro("all_alive", &LockStep::all_alive)
         .def_prop_ro("alive", &LockStep::alive)
-        .def_prop_ro("moved", departed(&Departures::moved))
-        .def_prop_ro("shifted", departed(&Departures::shifted))
-        .def_prop_ro("witness", departed(&Departures::witness))
+        .def_prop_ro("moved", divergence_getter(&Divergence::moved))
+        .def_prop_ro("shifted", divergence_getter(&Divergence::shifted))
+        .def_prop_ro("witness", divergence_getter(&Divergence::witness))
         .def_ro("stack_used", &LockStep::stack_used)
-        .def_ro("why", &LockStep::why)
-        .def_ro("where", &LockStep::where);
+        .def_ro("drop_reason", &LockStep::drop_reason)
+        .def_ro("drop_pc", &LockStep::drop_pc);
 }
 
 } // namespace leakbench

@@ -10,20 +10,21 @@
 #else
 #define LB_HOT
 #endif
-#define LB_APART __attribute__((noinline))
+#define LB_NOINLINE __attribute__((noinline))
 #define LB_COLD __attribute__((noinline, cold))
 
 namespace leakbench
 {
 
-constexpr std::size_t page = 4096, host_page = 65536, deepest = 1 << 16, most_callers = 32;
+constexpr std::size_t page = 4096, host_page = 65536, max_call_depth = 1 << 16, most_callers = 32;
 constexpr std::uint32_t trap_at = 64; // a call starts this far into the page of `halt`
-constexpr unsigned most_audits = 64;  // of one instruction
+constexpr unsigned most_audits = 64;  // times that one instruction is audited
 
-// Of Arm's status register.
+// Bits of Arm's status register, and the condition code AL.
 constexpr std::uint64_t it_bits = 0x0600FC00, thumb_bit = 0x20;
 constexpr unsigned always = 14;
 
+// Return whether one of Arm's conditions holds for the flags in `status`.
 static bool holds(unsigned condition, std::uint64_t status)
 {
     const bool n = status >> 31 & 1, z = status >> 30 & 1, c = status >> 29 & 1,
@@ -80,7 +81,8 @@ Machine::Machine(const std::string &library, Core core, Layout layout, Decoder d
             lowest_ = region.start;
         }
     }
-    // Hooks come before the first run: Unicorn leaves them out of code that it has translated.
+    // Add the hooks before the first run: Unicorn leaves them out of code it has already
+    // translated.
     auto hook = [this](int type, auto callback) {
         uc_hook handle;
         uc_.check(uc_.hook_add(engine_, &handle, type, reinterpret_cast<void *>(callback), this,
@@ -100,13 +102,13 @@ Machine::Machine(const std::string &library, Core core, Layout layout, Decoder d
     write(core_.stack_pointer, stack_->start + stack_->size);
     write(core_.link, layout_.halt | core_.code_bit);
     write(core_.first_argument, layout_.table);
-    uc_.check(uc_.context_alloc(engine_, &fresh_));
-    uc_.check(uc_.context_save(engine_, fresh_));
+    uc_.check(uc_.context_alloc(engine_, &reset_context_));
+    uc_.check(uc_.context_save(engine_, reset_context_));
 }
 
 Machine::~Machine()
 {
-    uc_.context_free(fresh_);
+    uc_.context_free(reset_context_);
     uc_.close(engine_);
 }
 
@@ -126,19 +128,21 @@ void Machine::map(std::uint32_t start, std::size_t size, std::uint32_t rights)
                                       (rights & UC_PROT_WRITE) != 0};
 }
 
-void Machine::reset(const std::uint8_t *frame, const Watch &watch)
+// Load a frame's arguments, and restore static data unless it is to be kept.
+void Machine::reset(const std::uint8_t *frame, const CallOptions &options)
 {
-    if (watch.tracker && !watch.kept) {
-        watch.tracker->forget();
+    if (options.tracker && !options.keep_static_data) {
+        options.tracker->clear_memory();
     }
     for (const Region &region : layout_.regions) {
         const Window &window = windows_[region.start >> window_bits];
-        if (!watch.kept && (region.use == Use::data || region.use == Use::code_and_data)) {
+        if (!options.keep_static_data &&
+            (region.use == Use::data || region.use == Use::code_and_data)) {
             std::memcpy(window.bytes, region.contents.data(), window.size);
         } else if (region.use == Use::argument) {
             std::memcpy(window.bytes, frame + region.frame_offset, window.size);
-            if (watch.tracker && watch.kept) {
-                watch.tracker->mark(window.start, window.size, 0);
+            if (options.tracker && options.keep_static_data) {
+                options.tracker->mark(window.start, window.size, 0);
             }
         }
     }
@@ -164,25 +168,26 @@ bool Machine::changed_static_data(std::uint32_t ignored) const
 // Run a function of the harness, from fresh registers and an empty stack.
 void Machine::run(std::uint32_t function, Phase phase)
 {
-    // Reopen the whole stack, which cross() narrowed, and wipe as much as was used.
+    // Reopen the whole stack, which cross_phase_boundary() narrowed, and zero the part that was
+    // used.
     stack_->bytes -= stack_->start - stack_region_->start;
     stack_->start = stack_region_->start;
     stack_->size = std::uint32_t(stack_region_->contents.size());
     const std::uint32_t top = stack_->start + stack_->size;
     std::memset(stack_->bytes + (lowest_ - stack_->start), 0, top - lowest_);
-    if (Tracker *tracker = watch_.tracker) {
+    if (Tracker *tracker = options_.tracker) {
         tracker->mark(lowest_, top - lowest_, 0);
         tracker->start(phase == Phase::before ? tracker->before_call : tracker->before_prepare);
     }
     lowest_ = top;
-    uc_.check(uc_.context_restore(engine_, fresh_));
+    uc_.check(uc_.context_restore(engine_, reset_context_));
     halted_ = in_it_ = timing_ = tracing_ = traced_ = false;
     function_ = function;
     phase_ = Phase::launching;
     launched_ = phase;
     boundary_ = phase == Phase::before ? layout_.entry : layout_.halt;
-    part_boundary_ = nowhere;
-    executed_ = samples_ = it_left_ = accessed_ = part_calls_ = 0;
+    trace_boundary_ = nowhere;
+    executed_ = samples_ = it_left_ = accessed_ = traced_function_calls_ = 0;
     current_ = nullptr;
     calls_ = {{0, nowhere}};
     // Whatever Unicorn says of how it ended, only a return to `halt` is a success.
@@ -192,17 +197,18 @@ void Machine::run(std::uint32_t function, Phase phase)
     }
 }
 
+// Start Unicorn at the trap, whose hook jumps to `function_`. on_trap() says why.
 void Machine::launch()
 {
     uc_.emu_start(engine_, (layout_.halt + trap_at) | core_.code_bit, layout_.halt + 2 * trap_at, 0,
                   0);
 }
 
-std::optional<Fault> Machine::call(std::uint8_t *frame, const Watch &watch)
+std::optional<Fault> Machine::call(std::uint8_t *frame, const CallOptions &options)
 {
-    reset(frame, watch);
-    watch_ = watch;
-    kept_ = watch.into ? layout_.max_samples : 0;
+    reset(frame, options);
+    options_ = options;
+    sample_limit_ = options.into ? layout_.max_samples : 0;
     if (layout_.prepare) {
         run(layout_.prepare, Phase::after);
         tally_.preparing = executed_;
@@ -213,10 +219,10 @@ std::optional<Fault> Machine::call(std::uint8_t *frame, const Watch &watch)
     }
     if (fault_) {
         return fault_;
-    } else if (watch.into && samples_ > kept_) {
+    } else if (options.into && samples_ > sample_limit_) {
         fail("long", samples_);
-    } else if ((watch.into || watch.audit) && !traced_) {
-        fail("untraced", part_calls_);
+    } else if ((options.into || options.audit) && !traced_) {
+        fail("untraced", traced_function_calls_);
     }
     if (fault_) {
         return fault_;
@@ -228,13 +234,14 @@ std::optional<Fault> Machine::call(std::uint8_t *frame, const Watch &watch)
         }
     }
     stack_used_ = std::max(stack_used_, entry_sp_ - std::min(lowest_, entry_sp_));
-    if (watch.into) {
-        watch.into->used += samples_;
-        watch.into->starts.push_back(std::int64_t(watch.into->used));
+    if (options.into) {
+        options.into->used += samples_;
+        options.into->starts.push_back(std::int64_t(options.into->used));
     }
     return std::nullopt;
 }
 
+// Record a fault unless there already is one, and stop the emulation.
 LB_COLD void Machine::fail(const char *kind, std::uint64_t number, std::string message)
 {
     if (!fault_) {
@@ -283,6 +290,7 @@ std::uint64_t Machine::word_of(std::size_t place) const
     return core_.word == 8 ? value : std::uint32_t(value >> reg.shift);
 }
 
+// Find or decode the instruction at `pc`, as the slow path of decoded(). Return null on a fault.
 LB_COLD const Instruction *Machine::decode(std::uint32_t pc)
 {
     const auto region = codes_.find(windows_[pc >> window_bits].start);
@@ -318,12 +326,13 @@ const Instruction *Machine::decoded(std::uint32_t pc)
     return index < code_->size() && (*code_)[index] ? (*code_)[index].get() : decode(pc);
 }
 
+// Append a sample to the recording if it has room, or else pass it to the probe if there is one.
 void Machine::sample(std::uint32_t pc, std::uint32_t bus, unsigned address, unsigned data)
 {
-    if (samples_++ >= kept_) {
-        return probing_ ? sense(pc, address + data) : void();
+    if (samples_++ >= sample_limit_) {
+        return probing_ ? probe_sample(pc, address + data) : void();
     }
-    Recording &out = *watch_.into;
+    Recording &out = *options_.into;
     const std::size_t s = out.used + samples_ - 1;
     out.fetch[s] = pc;
     out.bus[s] = bus;
@@ -332,14 +341,14 @@ void Machine::sample(std::uint32_t pc, std::uint32_t bus, unsigned address, unsi
     out.data[s] = std::uint16_t(data);
 }
 
-// Give the samples of the instruction that has just run, now that its results can be read.
+// Emit the samples of the instruction that has just run, now that its results can be read.
 void Machine::retire()
 {
     const std::size_t beats = current_->beats.size();
     for (std::size_t b = 0; b < beats; b++) {
         unsigned data = 0, address = 0;
         std::uint32_t bus = 0;
-        walk(
+        visit_beat(
             current_->beats[b], b, beats, accessed_,
             [&](std::size_t port, std::size_t reg) {
                 data += drive(wires_.ports[port], registers_[reg]);
@@ -367,7 +376,7 @@ LB_COLD void Machine::audit()
 
 // A core fetches an instruction whose condition fails, and spends time on it. Give it its samples,
 // with nothing on the data wires.
-LB_APART void Machine::skip(std::uint32_t pc, const Instruction &instruction)
+LB_NOINLINE void Machine::skip(std::uint32_t pc, const Instruction &instruction)
 {
     began_ = clock_.now();
     for (std::size_t b = 0; tracing_ && b < instruction.beats.size(); b++) {
@@ -377,13 +386,14 @@ LB_APART void Machine::skip(std::uint32_t pc, const Instruction &instruction)
         clock_.skip(instruction.timing);
         tally_.instructions++;
     }
-    if (watch_.tracker) {
-        watch_.tracker->enter(*this, pc, instruction.flow, instruction.condition == always, false,
-                              false);
+    if (options_.tracker) {
+        options_.tracker->enter(*this, pc, instruction.flow, instruction.condition == always, false,
+                                false);
     }
 }
 
-// In an IT block, Unicorn calls no hook for such an instruction.
+// Skip the instructions of an IT block up to `pc`. Unicorn calls no hook for those whose condition
+// fails.
 void Machine::skip_until(std::uint32_t pc)
 {
     for (; it_left_ && next_ != pc; it_left_--) {
@@ -397,7 +407,7 @@ void Machine::skip_until(std::uint32_t pc)
 }
 
 // Enter the function under test, leave it, or come to the end of the harness.
-LB_COLD void Machine::cross(std::uint32_t pc)
+LB_COLD void Machine::cross_phase_boundary(std::uint32_t pc)
 {
     if (phase_ == Phase::before) {
         phase_ = Phase::inside;
@@ -406,36 +416,36 @@ LB_COLD void Machine::cross(std::uint32_t pc)
         const std::uint32_t spare = entry_sp_ - layout_.stack_limit - stack_->start;
         *stack_ = {stack_->start + spare, stack_->size - spare, stack_->bytes + spare, true};
         calls_.resize(1);
-        timing_ = watch_.timed;
+        timing_ = options_.timed;
         clock_ = {};
-        unsensed_ = 0;
-        if (watch_.into || watch_.audit || probing_) {
-            part_boundary_ = watch_.whole ? pc : layout_.part;
+        next_free_cycle_ = 0;
+        if (options_.into || options_.audit || probing_) {
+            trace_boundary_ = options_.whole ? pc : layout_.traced_function;
         }
     } else {
         phase_ = Phase::after;
         tracing_ = timing_ = false;
         boundary_ = layout_.halt;
-        part_boundary_ = nowhere;
+        trace_boundary_ = nowhere;
         halted_ = pc == layout_.halt;
         tally_.cycles = clock_.now();
     }
-    if (watch_.tracker) {
-        watch_.tracker->reporting = phase_ == Phase::inside;
+    if (options_.tracker) {
+        options_.tracker->reporting = phase_ == Phase::inside;
     }
 }
 
-// Enter the part that is traced, or leave it.
-LB_COLD void Machine::cross_part(std::uint32_t pc)
+// Start tracing on entry to the traced function, or stop on its return.
+LB_COLD void Machine::cross_trace_boundary(std::uint32_t pc)
 {
     const auto sp = std::uint32_t(read(core_.stack_pointer));
     if (tracing_) {
-        tracing_ = sp < part_sp_; // a deeper call of the same function has returned
-        part_boundary_ = tracing_ ? pc : nowhere;
-    } else if (watch_.whole || ++part_calls_ == layout_.part_call) {
+        tracing_ = sp < traced_sp_; // a deeper call of the same function has returned
+        trace_boundary_ = tracing_ ? pc : nowhere;
+    } else if (options_.whole || ++traced_function_calls_ == layout_.traced_call) {
         tracing_ = traced_ = true;
-        part_boundary_ = std::uint32_t(read(core_.link)) & ~1u;
-        part_sp_ = sp;
+        trace_boundary_ = std::uint32_t(read(core_.link)) & ~1u;
+        traced_sp_ = sp;
         wires_ = Wires{pc};
         for (std::size_t reg = 0; reg < core_.registers.size(); reg++) {
             registers_[reg] = word_of(reg);
@@ -443,10 +453,10 @@ LB_COLD void Machine::cross_part(std::uint32_t pc)
     }
 }
 
-// Pass the current instruction to the tracker, and with it any request that the code makes.
-void Machine::follow()
+// Pass the current instruction to the tracker, and apply any call to classify or declassify.
+void Machine::track()
 {
-    Tracker &tracker = *watch_.tracker;
+    Tracker &tracker = *options_.tracker;
     if (pc_ == layout_.declassify || pc_ == layout_.classify) {
         auto argument = [this](int k) { return std::uint32_t(read(core_.first_argument + k)); };
         const Window &window = windows_[argument(0) >> window_bits];
@@ -459,19 +469,19 @@ void Machine::follow()
         }
     }
     current_->followed |= tracker.reporting;
-    tracker.enter(*this, pc_, current_->flow, in_it_, current_->conditional != 0, true);
+    tracker.enter(*this, pc_, current_->flow, in_it_, current_->it_length != 0, true);
 }
 
 // Note what can only be known of the current instruction before it runs.
-LB_APART void Machine::begin()
+LB_NOINLINE void Machine::begin()
 {
-    if (watch_.tracker) {
-        follow();
+    if (options_.tracker) {
+        track();
     }
-    if (current_->calls && calls_.size() < deepest) {
+    if (current_->calls && calls_.size() < max_call_depth) {
         calls_.push_back({pc_, next_});
     }
-    if (watch_.audit && tracing_) {
+    if (options_.audit && tracing_) {
         for (const Beat &beat : current_->beats) {
             for (std::size_t port = 0; port < beat.reads; port++) {
                 tally_.digest = lb_mix(tally_.digest ^ registers_[beat.read[port]]);
@@ -491,6 +501,7 @@ LB_APART void Machine::begin()
     }
 }
 
+// Finish the previous instruction, and begin the one at `pc`. This runs before every instruction.
 void Machine::step(std::uint32_t pc)
 {
     if (pausing_ && !it_left_ && !halted_) {
@@ -501,16 +512,16 @@ void Machine::step(std::uint32_t pc)
         uc_.emu_stop(engine_); // Unicorn drops a request to stop that comes inside an IT block.
         return;
     }
-    if (tracing_ && passed_) {
+    if (tracing_ && condition_passed_) {
         retire();
-        if (watch_.audit && current_->audits < most_audits) {
+        if (options_.audit && current_->audits < most_audits) {
             audit();
         }
     } else if (phase_ == Phase::launching) {
         return;
     }
-    if (watch_.tracker) {
-        watch_.tracker->leave(*this);
+    if (options_.tracker) {
+        options_.tracker->leave(*this);
     }
     if (timing_) {
         clock_.leave(current_->timing, pc != next_);
@@ -522,14 +533,14 @@ void Machine::step(std::uint32_t pc)
         calls_.pop_back();
     }
     if (pc == boundary_) {
-        cross(pc);
+        cross_phase_boundary(pc);
         if (halted_) {
             uc_.emu_stop(engine_);
             return;
         }
     }
-    if (pc == part_boundary_) {
-        cross_part(pc);
+    if (pc == trace_boundary_) {
+        cross_trace_boundary(pc);
     }
     if (!(current_ = decoded(pc))) {
         return;
@@ -538,11 +549,12 @@ void Machine::step(std::uint32_t pc)
     next_ = pc + current_->size;
     accessed_ = 0;
     in_it_ = it_left_ != 0;
-    it_left_ = in_it_ ? it_left_ - 1 : current_->conditional;
-    passed_ = current_->condition == always || holds(current_->condition, read(core_.status));
-    if (!passed_) {
+    it_left_ = in_it_ ? it_left_ - 1 : current_->it_length;
+    condition_passed_ =
+        current_->condition == always || holds(current_->condition, read(core_.status));
+    if (!condition_passed_) {
         skip(pc, *current_);
-    } else if (current_->calls || watch_.audit || timing_) {
+    } else if (current_->calls || options_.audit || timing_) {
         begin();
     }
     if (++executed_ > layout_.max_instructions) {
@@ -550,6 +562,7 @@ void Machine::step(std::uint32_t pc)
     }
 }
 
+// Check a memory access for bounds and alignment, and note it for the leakage model and tracker.
 void Machine::access(bool write, std::uint64_t wide, unsigned size, std::uint64_t value)
 {
     const auto address = std::uint32_t(wide);
@@ -581,8 +594,8 @@ void Machine::access(bool write, std::uint64_t wide, unsigned size, std::uint64_
     if (address & (alignment - 1)) {
         return fail("unaligned", address);
     }
-    if (watch_.tracker) {
-        watch_.tracker->access(address, size);
+    if (options_.tracker) {
+        options_.tracker->access(address, size);
     }
     if (&window == stack_) {
         lowest_ = std::min(lowest_, address);
@@ -592,7 +605,7 @@ void Machine::access(bool write, std::uint64_t wide, unsigned size, std::uint64_
                                  : window.bytes + offset + done;
         const std::uint64_t bits = load(from, std::min(size, core_.word));
         accesses_[accessed_++] = {address + done, bits};
-        if (watch_.audit && !write && tracing_) {
+        if (options_.audit && !write && tracing_) {
             tally_.digest = lb_mix(tally_.digest ^ bits);
         }
     }

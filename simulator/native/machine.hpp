@@ -1,5 +1,5 @@
-// One emulated core, which calls a function and records its leakage, or counts its cycles, through
-// Unicorn's hooks.
+// A Machine emulates one core. It calls a function, and records its leakage or counts its cycles
+// through Unicorn's hooks.
 //
 // A machine belongs to one thread at a time. Every call starts from the same registers and memory,
 // so a trace depends on its frame alone, unless it is asked to keep the last call's static data.
@@ -26,15 +26,15 @@ struct Register {
     unsigned shift;
 };
 
-// Unicorn's numbers for a core and its registers.
+// Describes a core and its registers by Unicorn's constants.
 struct Core {
     int arch, mode, model;
     unsigned word; // in bytes
     std::vector<Register> registers;
     std::vector<std::pair<int, std::uint64_t>> setup; // registers to write after a reset
     int program_counter, stack_pointer, link, first_argument;
-    int status;             // Arm's, with the flags and the state of an IT block; else 0
-    std::uint32_t code_bit; // set in the address of a call or return
+    int status;             // Arm's CPSR, with the flags and the IT state; else 0
+    std::uint32_t code_bit; // the Thumb bit, set in the address of a call or return
     std::uint32_t trap;     // an instruction that raises an exception
     bool aligned_only;      // every access must be aligned to its size
 };
@@ -48,30 +48,32 @@ struct Region {
     Use use;
     std::uint32_t start;
     std::vector<std::uint8_t> contents;
-    std::size_t frame_offset; // of an argument
+    std::size_t frame_offset; // where in a frame an argument's bytes are
 };
 
+// The memory of a call, and the addresses of the functions that the machine must recognise.
 struct Layout {
     std::vector<Region> regions;
-    std::uint32_t invoke, table;        // the harness, and its argument
-    std::uint32_t prepare;              // if not 0, is called first with the same
-    std::uint32_t declassify, classify; // functions of a pointer and a size
+    std::uint32_t invoke, table;        // the harness's lb_invoke, and its table of pointers
+    std::uint32_t prepare;              // if not 0, is called first with the same table
+    std::uint32_t declassify, classify; // mark a pointer's bytes as public, or as secret
     std::uint32_t entry;                // the function under test
-    std::uint32_t part;        // the function that is traced: that one, or one that it calls
-    std::uint32_t part_call;   // which of its calls, from 1
-    std::uint32_t halt;        // the harness returns here
-    std::uint32_t stack_limit; // bytes that the traced call may use
+    std::uint32_t traced_function;      // `entry`, or a function that it calls
+    std::uint32_t traced_call;          // which call of it is traced, from 1
+    std::uint32_t halt;                 // the harness returns here
+    std::uint32_t stack_limit;          // bytes that the traced call may use
     std::size_t max_samples;
     std::uint64_t max_instructions;
 };
 
+// A decoded instruction, from simulator/isa/instruction.py.
 struct Instruction {
     std::uint8_t size = 0;
-    std::uint8_t conditional = 0; // for an IT instruction: how many it governs
-    std::uint8_t condition = 0;   // of an A32 instruction
-    std::uint8_t alignment = 1;   // of its first access
+    std::uint8_t it_length = 0; // for an IT instruction: the instructions in its block
+    std::uint8_t condition = 0; // of an A32 instruction
+    std::uint8_t alignment = 1; // of its first access
     bool calls = false;
-    std::vector<Beat> beats; // none: the core would refuse it
+    std::vector<Beat> beats; // empty if the core would refuse the instruction
     Timing timing;
     Flow flow;
     mutable unsigned audits = 0;
@@ -91,7 +93,8 @@ struct Fault {
     bool preparing;
 };
 
-// Traces, one after another. `fetch` and `bus` are the addresses behind `control` and `address`.
+// Holds traces, one after another. `fetch` and `bus` are the instruction and data addresses from
+// which the channels `control` and `address` are computed.
 struct Recording {
     std::vector<std::int64_t> starts{0};
     std::size_t used = 0, capacity = 0;
@@ -101,38 +104,39 @@ struct Recording {
     explicit Recording(std::size_t samples);
 };
 
-// What to observe of a call.
-struct Watch {
-    Recording *into = nullptr; // append its trace, but for `power`; there must be room()
-    bool whole = false;        // follow all of it, and not the layout's part alone
+// Says what to observe of a call.
+struct CallOptions {
+    Recording *into = nullptr; // gets the trace, except `power`; needs room for max_samples()
+    bool whole = false;        // observe the whole call, not only the traced function
     bool audit = false;        // check the decoder's account of each instruction, and make a digest
     bool timed = false;
     Tracker *tracker = nullptr;
-    bool kept = false; // static data, and its secret bits, stay as the last call left them
+    bool keep_static_data = false; // static data and its taint stay as the last call left them
 };
 
+// The totals of one call.
 struct Tally {
-    std::uint64_t digest = 0; // of all that an audited call read
+    std::uint64_t digest = 0; // a hash of all values that an audited call read
     std::uint64_t cycles = 0, instructions = 0;
     std::uint64_t preparing = 0;        // instructions of `prepare`
-    std::uint64_t new_instructions = 0; // that no timed call had run before
+    std::uint64_t new_instructions = 0; // instructions that no timed call had run before
 };
 
-// The registers of a chip's peripherals, by address.
+// Callbacks that read and write the registers of a chip's peripherals, by address.
 struct Peripherals {
     std::function<std::uint32_t(std::uint32_t)> read;
     std::function<void(std::uint32_t, std::uint32_t)> write;
 };
 
-// For each cycle from `first`: its sample, of all three channels together, and the instruction that
-// gave it. Both are 0 in a cycle that has no sample.
+// Holds a sample for each cycle from `first`, as a scope would see it: the sum of the three
+// channels, and the address of the instruction that gave it. Both are 0 in a cycle with no sample.
 struct Probe {
     std::uint64_t first = 0;
     std::vector<std::uint16_t> levels;
     std::vector<std::uint32_t> fetch;
 };
 
-class Machine final : Observed
+class Machine final : MachineView
 {
 public:
     Machine(const std::string &library, Core core, Layout layout, Decoder decoder);
@@ -141,22 +145,24 @@ public:
     Machine &operator=(const Machine &) = delete;
 
     // Call the function on `frame`, in place.
-    std::optional<Fault> call(std::uint8_t *frame, const Watch &watch);
+    std::optional<Fault> call(std::uint8_t *frame, const CallOptions &options);
 
-    // Whether static data is not what the program starts with, but for the word at `ignored`.
+    // Return whether static data differs from its initial value, except in the word at `ignored`.
     bool changed_static_data(std::uint32_t ignored) const;
     const Tally &tally() const { return tally_; }
-    // The instructions that trackers have followed.
+    // Return the addresses of the instructions that ran while a tracker was reporting.
     std::vector<std::uint32_t> followed() const;
-    std::size_t room() const { return layout_.max_samples; }
+    std::size_t max_samples() const { return layout_.max_samples; }
     std::uint32_t stack_used() const { return stack_used_; }
     std::uint32_t prepare_stack_used() const { return prepare_stack_used_; }
 
-    // From now on, follow these cycles: of a timed call, or since a chip was made.
+    // From now on, record these cycles in the probe. They count from the start of a timed call, or
+    // for a chip from its creation.
     void probe(std::uint64_t first, std::size_t cycles);
     const Probe &probed() const { return probe_; }
 
-    // As a Cortex-M chip, in board.cpp. One that has peripherals attached makes no calls.
+    // These run the machine as a Cortex-M chip, and are defined in board.cpp. A machine that has
+    // peripherals attached must not be used for call().
     void attach(Peripherals peripherals);
     void boot(std::uint64_t stack_pointer, std::uint32_t entry);
     // Run until a peripheral calls pause(). After a fault, only boot() helps.
@@ -182,22 +188,22 @@ private:
     enum class Phase { launching, before, inside, after };
 
     void map(std::uint32_t start, std::size_t size, std::uint32_t rights);
-    void reset(const std::uint8_t *frame, const Watch &watch);
+    void reset(const std::uint8_t *frame, const CallOptions &options);
     void fail(const char *kind, std::uint64_t number = 0, std::string message = {});
     std::uint64_t read(int reg) const;
     std::uint64_t word_of(std::size_t place) const override;
     std::vector<std::uint32_t> callers() const override;
     void run(std::uint32_t function, Phase phase);
     void launch();
-    void sense(std::uint32_t pc, unsigned level);
+    void probe_sample(std::uint32_t pc, unsigned level);
     template <class Do> void on_bus(std::uint32_t address, Do access);
-    void follow();
+    void track();
     const Instruction *decode(std::uint32_t pc);
     const Instruction *decoded(std::uint32_t pc);
     void skip(std::uint32_t pc, const Instruction &instruction);
     void skip_until(std::uint32_t pc);
-    void cross(std::uint32_t pc);
-    void cross_part(std::uint32_t pc);
+    void cross_phase_boundary(std::uint32_t pc);
+    void cross_trace_boundary(std::uint32_t pc);
     void begin();
     void audit();
     void retire();
@@ -221,37 +227,37 @@ private:
     const Decoder decoder_;
     std::vector<std::shared_ptr<void>> pages_;
     uc_engine *engine_ = nullptr;
-    uc_context *fresh_ = nullptr;
+    uc_context *reset_context_ = nullptr;
     std::array<Window, 1 << (32 - window_bits)> windows_;
     Window *stack_ = nullptr;
     const Region *stack_region_ = nullptr;
     std::uint32_t code_start_ = 0;
     using Code = std::vector<std::unique_ptr<Instruction>>; // by halfword
     std::map<std::uint32_t, Code> codes_;                   // by the start of each region
-    Code *code_ = nullptr;                                  // that which ran last
+    Code *code_ = nullptr;                                  // the region that ran last
     std::uint32_t stack_used_ = 0, prepare_stack_used_ = 0, lowest_ = 0;
     Peripherals peripherals_;
     std::array<Bus, 2> buses_ = {{{first_peripheral, 0x1000'0000, {}}, {0xE000'E000, 0x1000, {}}}};
     Probe probe_;
     bool probing_ = false, pausing_ = false;
-    std::uint64_t began_ = 0,
-                  unsensed_ = 0; // cycles: of the current instruction, and the next free
+    std::uint64_t began_ = 0;           // the cycle in which the current instruction began
+    std::uint64_t next_free_cycle_ = 0; // the first cycle after the probe's last sample
 
     // The state of one call.
-    Watch watch_;
+    CallOptions options_;
     Tally tally_;
     std::optional<Fault> fault_;
     bool halted_ = false, timing_ = false, tracing_ = false, traced_ = false, in_it_ = false,
-         passed_ = true;
+         condition_passed_ = true;
     Phase phase_ = Phase::before, launched_ = Phase::before;
-    std::uint32_t function_ = 0;      // that is launched
-    std::uint32_t boundary_ = 0;      // the address at which the phase changes
-    std::uint32_t part_boundary_ = 0; // that at which tracing may begin or end
-    std::uint32_t part_calls_ = 0, part_sp_ = 0;
+    std::uint32_t function_ = 0;       // the address at which launch() starts
+    std::uint32_t boundary_ = 0;       // the address at which the phase changes
+    std::uint32_t trace_boundary_ = 0; // the address at which tracing may begin or end
+    std::uint32_t traced_function_calls_ = 0, traced_sp_ = 0;
     std::uint32_t pc_ = 0, next_ = 0, entry_sp_ = 0, it_left_ = 0;
-    std::uint64_t executed_ = 0, samples_ = 0, kept_ = 0;
+    std::uint64_t executed_ = 0, samples_ = 0, sample_limit_ = 0;
     const Instruction *current_ = nullptr;
-    std::vector<Call> calls_; // after one that never returns
+    std::vector<Call> calls_; // the call stack, above a sentinel that never returns
     Clock clock_;
     std::array<std::uint64_t, max_registers> registers_ = {};
     std::array<Access, 64> accesses_ = {};

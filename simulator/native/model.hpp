@@ -1,4 +1,4 @@
-// The leakage model: from what an instruction did, to samples. docs/method.md describes it.
+// The leakage model turns what an instruction did into samples. docs/method.md describes it.
 //
 // It knows nothing of any emulator or instruction set. An instruction is a list of beats, one for
 // each word that it transfers and at least one, and every beat gives one sample on each channel.
@@ -15,7 +15,7 @@ namespace leakbench
 constexpr std::size_t max_registers = 128;
 constexpr std::size_t max_ports = 16; // a NEON register is four words
 
-// Registers are numbered by their place in the core's list.
+// The registers that one beat reads and writes, by their index in the core's list.
 struct Beat {
     std::uint8_t reads = 0, writes = 0;
     std::uint8_t read[max_ports] = {}, written[max_ports] = {};
@@ -28,30 +28,30 @@ struct Access {
 
 // A `Word` is one trace's value or, in the lock-step engine, a vector of several traces'. What is
 // defined here has internal linkage, since it is compiled for more than one instruction set.
-static inline unsigned weight(std::uint64_t word)
+static inline unsigned hamming_weight(std::uint64_t word)
 {
     return __builtin_popcountll(word);
 }
 
-// An address counts for its distance from the one that it replaces on its wires.
+// Put an address on its wires, and return its Hamming distance from the one that it replaces.
 template <class Word> static auto toggles(Word &wires, Word value)
 {
-    const auto changed = weight(wires ^ value);
+    const auto changed = hamming_weight(wires ^ value);
     wires = value;
     return changed;
 }
 
-// A value counts for its weight too.
+// Put a value on its wires, and return its Hamming weight plus that Hamming distance.
 template <class Word> static auto drive(Word &wires, Word value)
 {
-    return weight(value) + toggles(wires, value);
+    return hamming_weight(value) + toggles(wires, value);
 }
 
-// Name, in order, what beat `b` drives: operand(port, register), result(register), and
-// access(number) for those of the instruction's `accessed` that fall to it.
+// Call, in order, for all that beat `b` drives: operand(port, register), result(register), and
+// access(number) for this beat's share of the instruction's `accessed` memory accesses.
 template <class Operand, class Result, class Accessed>
-static void walk(const Beat &beat, std::size_t b, std::size_t beats, std::size_t accessed,
-                 Operand operand, Result result, Accessed access)
+static void visit_beat(const Beat &beat, std::size_t b, std::size_t beats, std::size_t accessed,
+                       Operand operand, Result result, Accessed access)
 {
     for (std::size_t port = 0; port < beat.reads; port++) {
         operand(port, beat.read[port]);
@@ -71,7 +71,7 @@ struct Wires {
     std::uint64_t fetch = 0, address = 0, bus = 0, ports[max_ports] = {};
 };
 
-// `power` is a 12-bit code: an offset, the three other channels weighted, and noise.
+// `power` is a 12-bit ADC code: an offset, plus the scaled sum of the other channels, plus noise.
 constexpr int power_offset = 1024, codes_per_bit = 4, power_max = 4095;
 
 static inline int power_code(int control, int address, int data, int noise)

@@ -14,7 +14,7 @@ static Word ones(unsigned bits)
     return ~Word(0) >> (64 - bits);
 }
 
-static Shade shade(Word bits, Word origins)
+static Taint taint_of(Word bits, Word origins)
 {
     return {bits, bits ? origins : 0};
 }
@@ -33,11 +33,11 @@ void Flow::index()
     }
 }
 
-Shade Shadow::get(std::uint32_t address)
+Taint Shadow::get(std::uint32_t address)
 {
     const auto page = pages_.find(address / page_size);
     const std::uint32_t at = address % page_size;
-    return page == pages_.end() ? Shade{} : Shade{page->second.bits[at], page->second.origins[at]};
+    return page == pages_.end() ? Taint{} : Taint{page->second.bits[at], page->second.origins[at]};
 }
 
 void Shadow::set(std::uint32_t address, std::uint8_t bits, Word origins)
@@ -66,7 +66,7 @@ void Tracker::start(const std::vector<Secret> &secrets)
     }
 }
 
-void Tracker::report(const Observed &machine, Leak leak, bool conditional, Word origins)
+void Tracker::report(const MachineView &machine, Leak leak, bool conditional, Word origins)
 {
     if (reporting && origins && leak != Leak::none) {
         // Past the limit, callers are dropped, so that no instruction is.
@@ -92,26 +92,26 @@ static Word shifted(Op op, Word x, Word amount, unsigned bits)
 // of `b` did. Values matter only in their public bits.
 static std::pair<Word, Word> apply(const Step &step, Word a, Word s, Word b, Word t)
 {
-    const Word either = s | t, all = either ? ~Word(0) : 0;
+    const Word secret = s | t, all = secret ? ~Word(0) : 0;
     switch (step.op) {
     case Op::constant:
         return {step.constant, 0};
     case Op::copy:
         return {a, s};
     case Op::bit_and:
-        return {a & b, either & (a | s) & (b | t)};
+        return {a & b, secret & (a | s) & (b | t)};
     case Op::bit_or:
-        return {a | b, either & (~a | s) & (~b | t)};
+        return {a | b, secret & (~a | s) & (~b | t)};
     case Op::bit_xor:
-        return {a ^ b, either};
+        return {a ^ b, secret};
     case Op::add: // a carry is secret where the least and the greatest sum differ
-        return {a + b, either | (((a & ~s) + (b & ~t)) ^ ((a | s) + (b | t)))};
+        return {a + b, secret | (((a & ~s) + (b & ~t)) ^ ((a | s) + (b | t)))};
     case Op::subtract:
-        return {a - b, either | (((a & ~s) - (b | t)) ^ ((a | s) - (b & ~t)))};
+        return {a - b, secret | (((a & ~s) - (b | t)) ^ ((a | s) - (b & ~t)))};
     case Op::multiply:
-        return {a * b, (a | s) && (b | t) ? either | (0 - either) : 0};
+        return {a * b, (a | s) && (b | t) ? secret | (0 - secret) : 0};
     case Op::equal:
-        return {a == b, either && !((a ^ b) & ~either)};
+        return {a == b, secret && !((a ^ b) & ~secret)};
     case Op::less:
         return {a < b, ((a & ~s) < (b | t)) != ((a | s) < (b & ~t))};
     case Op::shift_left:
@@ -124,12 +124,14 @@ static std::pair<Word, Word> apply(const Step &step, Word a, Word s, Word b, Wor
     }
 }
 
-bool Tracker::kept(std::uint8_t slot) const
+// Return whether a slot is a flag that the instruction leaves alone because it is in an IT block.
+bool Tracker::is_preserved_flag(std::uint8_t slot) const
 {
     return in_it_ && flow_->flags_outside_it && slot >= first_flag && slot < address_slot;
 }
 
-void Tracker::run(const Observed &machine)
+// Propagate taint through the steps of the current instruction, and report what they leak.
+void Tracker::run(const MachineView &machine)
 {
     Word origins = 0;
     for (const std::uint8_t slot : flow_->inputs) {
@@ -137,7 +139,7 @@ void Tracker::run(const Observed &machine)
     }
     if (!origins) {
         for (const std::uint8_t slot : flow_->outputs) {
-            slots_[slot] = kept(slot) ? slots_[slot] : Shade{};
+            slots_[slot] = is_preserved_flag(slot) ? slots_[slot] : Taint{};
         }
         return;
     }
@@ -147,36 +149,36 @@ void Tracker::run(const Observed &machine)
     }
     for (const Step &step : flow_->steps) {
         const Word mask = ones(step.bits);
-        const Shade a = shade(slots_[step.a].bits & mask, slots_[step.a].origins);
-        const Shade b = shade(slots_[step.b].bits & mask, slots_[step.b].origins);
+        const Taint a = taint_of(slots_[step.a].bits & mask, slots_[step.a].origins);
+        const Taint b = taint_of(slots_[step.b].bits & mask, slots_[step.b].origins);
         if (step.op == Op::report) {
             report(machine, Leak(step.constant), false, a.origins);
-        } else if (!kept(step.to)) {
+        } else if (!is_preserved_flag(step.to)) {
             const auto [value, bits] =
                 apply(step, values_[step.a] & mask, a.bits, values_[step.b] & mask, b.bits);
             values_[step.to] = value & mask;
-            slots_[step.to] = shade(bits & mask, a.origins | b.origins);
+            slots_[step.to] = taint_of(bits & mask, a.origins | b.origins);
         }
     }
 }
 
 // Under a secret condition, all that the instruction may write is secret, whether or not it ran.
-void Tracker::obscure()
+void Tracker::taint_outputs()
 {
-    auto darken = [this](std::uint8_t slot) {
+    auto taint_slot = [this](std::uint8_t slot) {
         slots_[slot] = {~Word(0), slots_[slot].origins | condition_origins_};
     };
     for (const std::uint8_t slot : flow_->outputs) {
-        if (!kept(slot)) {
-            darken(slot);
+        if (!is_preserved_flag(slot)) {
+            taint_slot(slot);
         }
     }
     if (flow_->move == Move::load) {
-        std::for_each(flow_->words.begin(), flow_->words.end(), darken);
+        std::for_each(flow_->words.begin(), flow_->words.end(), taint_slot);
     }
 }
 
-void Tracker::enter(const Observed &machine, std::uint32_t pc, const Flow &flow, bool in_it,
+void Tracker::enter(const MachineView &machine, std::uint32_t pc, const Flow &flow, bool in_it,
                     bool opens_it, bool runs)
 {
     flow_ = &flow;
@@ -197,13 +199,13 @@ void Tracker::enter(const Observed &machine, std::uint32_t pc, const Flow &flow,
         return;
     }
     if (condition_origins_) {
-        // Had it run, it might have leaked: on another secret, it does.
+        // It was skipped on a secret condition. With another secret it runs, so report its leaks.
         const auto before = slots_;
         run(machine);
         for (const std::uint8_t slot : flow.outputs) {
             slots_[slot].origins |= before[slot].origins;
         }
-        obscure();
+        taint_outputs();
     }
     flow_ = nullptr;
 }
@@ -215,22 +217,22 @@ void Tracker::access(std::uint32_t address, unsigned size)
     }
 }
 
-void Tracker::load(const Observed &machine)
+void Tracker::load(const MachineView &machine)
 {
     const std::size_t count = flow_->words.size();
     const std::size_t each = flow_->interleaves ? bytes_.size() : bytes_.size() / count;
     for (std::size_t i = 0; i < count; i++) {
-        Shade word;
+        Taint word;
         for (std::size_t k = 0; k < each; k++) {
-            const Shade byte = memory_.get(bytes_[flow_->interleaves ? k : i * each + k]);
+            const Taint byte = memory_.get(bytes_[flow_->interleaves ? k : i * each + k]);
             word = {word.bits | byte.bits << (8 * k % 64), word.origins | byte.origins};
         }
         origins_read |= reporting ? word.origins : 0;
         if (flow_->extends_sign) {
             word.bits = shifted(Op::shift_signed, word.bits, 0, unsigned(8 * each));
         }
-        // What a secret address holds is secret too.
-        Shade &to = slots_[flow_->words[i]];
+        // A value that is loaded from a secret address is secret too.
+        Taint &to = slots_[flow_->words[i]];
         const Word others = slots_[address_slot].origins | (flow_->merges ? to.origins : 0);
         const bool whole = others || (flow_->interleaves && word.bits);
         to = {whole ? ~Word(0) : word.bits, word.origins | others};
@@ -249,13 +251,13 @@ void Tracker::store()
     }
     const std::size_t each = std::max<std::size_t>(bytes_.size() / flow_->words.size(), 1);
     for (std::size_t k = 0; k < bytes_.size(); k++) {
-        const Shade word = slots_[flow_->words[k / each % flow_->words.size()]];
+        const Taint word = slots_[flow_->words[k / each % flow_->words.size()]];
         memory_.set(bytes_[k], others ? 0xff : std::uint8_t(word.bits >> 8 * (k % each)),
                     word.origins | others);
     }
 }
 
-void Tracker::leave(const Observed &machine)
+void Tracker::leave(const MachineView &machine)
 {
     if (!flow_) {
         return;
@@ -266,7 +268,7 @@ void Tracker::leave(const Observed &machine)
         store();
     }
     if (condition_origins_) {
-        obscure();
+        taint_outputs();
     }
     flow_ = nullptr;
 }

@@ -1,4 +1,4 @@
-// Secret tracking, bit by bit, through registers, flags and memory. docs/method.md describes it.
+// Tracks secrets bit by bit through registers, flags and memory. docs/method.md describes how.
 //
 // It knows no instruction set. A decoder gives each instruction a Flow: a few steps on numbered
 // slots, which are the core's registers, then flags, then temporaries.
@@ -17,7 +17,7 @@
 namespace leakbench
 {
 
-// All as in simulator/isa/flow.py.
+// These enums, slots and structs mirror simulator/isa/flow.py, which explains them.
 enum class Op {
     constant,
     copy,
@@ -50,25 +50,27 @@ struct Step {
 struct Flow {
     std::vector<Step> steps;
     Move move = Move::none;
-    std::vector<std::uint8_t> words; // that it moves, in the order of their addresses
+    std::vector<std::uint8_t> words; // the slots loaded or stored, in order of address
     bool extends_sign = false, interleaves = false, merges = false;
-    std::vector<std::uint8_t> condition; // flags: of an A32 instruction, or of the block of an IT
+    std::vector<std::uint8_t> condition; // the flags tested by an A32 instruction or an IT block
     Leak if_conditional = Leak::none;
-    bool flags_outside_it = false; // in an IT block, it sets none
+    bool flags_outside_it = false; // it sets flags only outside an IT block
 
-    std::vector<std::uint8_t> inputs, outputs; // of the steps
-    void index();
+    // The slots that the steps read and write, except temporaries.
+    std::vector<std::uint8_t> inputs, outputs;
+    void index(); // fill `inputs` and `outputs`
 };
 
 // The secret bits of a word, and the set of arguments that they came from.
-struct Shade {
+struct Taint {
     std::uint64_t bits = 0, origins = 0;
 };
 
+// Shadow memory: the taint of every byte, in pages that are allocated when a secret reaches them.
 class Shadow
 {
 public:
-    Shade get(std::uint32_t address);
+    Taint get(std::uint32_t address);
     void set(std::uint32_t address, std::uint8_t bits, std::uint64_t origins);
     void fill(std::uint32_t start, std::uint64_t size, std::uint64_t origins);
 
@@ -81,32 +83,35 @@ private:
     std::unordered_map<std::uint32_t, Page> pages_;
 };
 
-// An instruction, what it leaks, whether that is through its condition, and the calls that led
-// there.
+// Identifies a finding: the instruction's address, its Leak, whether it leaks through its
+// condition, and the calls that led there.
 using Site = std::tuple<std::uint32_t, int, bool, std::vector<std::uint32_t>>;
 
+// A range of memory to mark as coming from `origins`.
 struct Secret {
     std::uint32_t start, size;
     std::uint64_t origins;
 };
 
-// What a tracker needs to see of the machine.
-class Observed
+// The part of a machine's state that a tracker reads.
+class MachineView
 {
 public:
     virtual std::uint64_t word_of(std::size_t place) const = 0;
     virtual std::vector<std::uint32_t> callers() const = 0;
 
 protected:
-    ~Observed() = default;
+    ~MachineView() = default;
 };
 
+// Propagates taint through the instructions that a machine runs, and collects the leaks.
 class Tracker
 {
 public:
-    // Applied in order before `prepare`, and before the call. One with no origins clears.
+    // The ranges to mark, in order, before `prepare` and before the call. One with no origins is
+    // made public.
     std::vector<Secret> before_prepare, before_call;
-    std::uint64_t marked_origin = 0; // of what the code itself marks as secret
+    std::uint64_t marked_origin = 0; // the origin of what the code itself marks as secret
 
     // Gathered over all calls, while `reporting`.
     std::map<Site, std::uint64_t> findings;              // with the origins of each
@@ -118,29 +123,29 @@ public:
     {
         return std::uint8_t(memory_.get(address).bits);
     }
-    void forget() { memory_ = {}; }
+    void clear_memory() { memory_ = {}; }
     void start(const std::vector<Secret> &secrets);
     void mark(std::uint32_t start, std::uint64_t size, std::uint64_t origins)
     {
         memory_.fill(start, size, origins);
     }
 
-    // An instruction is entered, whether or not it runs. One that runs then has its accesses, and
-    // is left.
-    void enter(const Observed &machine, std::uint32_t pc, const Flow &flow, bool in_it,
+    // Call enter() for every instruction, whether or not it runs. For one that runs, then call
+    // access() for each memory access, and leave() at its end.
+    void enter(const MachineView &machine, std::uint32_t pc, const Flow &flow, bool in_it,
                bool opens_it, bool runs);
     void access(std::uint32_t address, unsigned size);
-    void leave(const Observed &machine);
+    void leave(const MachineView &machine);
 
 private:
-    void report(const Observed &machine, Leak leak, bool conditional, std::uint64_t origins);
-    void run(const Observed &machine);
-    void load(const Observed &machine);
+    void report(const MachineView &machine, Leak leak, bool conditional, std::uint64_t origins);
+    void run(const MachineView &machine);
+    void load(const MachineView &machine);
     void store();
-    bool kept(std::uint8_t slot) const;
-    void obscure();
+    bool is_preserved_flag(std::uint8_t slot) const;
+    void taint_outputs();
 
-    std::array<Shade, 256> slots_ = {};
+    std::array<Taint, 256> slots_ = {};
     std::array<std::uint64_t, 256> values_ = {};
     Shadow memory_;
     const std::vector<std::uint8_t> *it_condition_ = nullptr;

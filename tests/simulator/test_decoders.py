@@ -89,4 +89,4 @@ def test_every_register_that_matters_is_known(shop, platform):
 @pytest.mark.parametrize(("mask", "count"), [(0x8, 1), (0x4, 2), (0xC, 2), (0xA, 3), (0x7, 4)])
 def test_the_length_of_an_it_block(mask, count):
     decode = CORES["cortex-m4"].decode
-    assert decode(bytes([0x10 | mask, 0xBF]), 0, True, False).conditional == count
+    assert decode(bytes([0x10 | mask, 0xBF]), 0, True, False).it_length == count

@@ -66,9 +66,8 @@ def _builds():
         for i, platform in enumerate(M_CORES):
             for cc in ("zig", ARM_GCC):
                 quick = (platform, cc) == ("cortex-m4", "zig") and number % 4 == 0
-                marks = [pytest.mark.slow] * (not quick) + [pytest.mark.long] * (
-                    platform != "cortex-m4" and (number + i) % 4 > 0
-                )
+                long = platform != "cortex-m4" and (number + i) % 4 > 0
+                marks = ([] if quick else [pytest.mark.slow]) + ([pytest.mark.long] if long else [])
                 yield pytest.param(target.name, platform, cc, marks=marks)
 
 
@@ -89,7 +88,7 @@ def test_the_catalogue(name, platform, cc):
     assert_alike(emulator, min(6, RECORDING_SAMPLES // (max(map(len, paths)) // 4)))
 
 
-def both(shop, target, **settings):
+def run_on_both_engines(shop, target, **settings):
     """Return the results of the engine, which must be those of Unicorn."""
     runs = [
         shop.run(target, checks=["tvla"], engine=engine, jobs=2, **settings).results
@@ -116,7 +115,9 @@ void f(const uint32_t *key, volatile uint32_t *out) {
 @pytest.mark.parametrize("portable", ["0", "1"])
 def test_lanes_that_part_ways_are_left_to_unicorn(shop, monkeypatch, portable):
     monkeypatch.setenv("LEAKBENCH_PORTABLE", portable)
-    results = both(shop, shop.target(RARE, defines=["WHERE=1"]), orders=[1, 2, 3], traces=900)
+    results = run_on_both_engines(
+        shop, shop.target(RARE, defines=["WHERE=1"]), orders=[1, 2, 3], traces=900
+    )
     control = results[0]
     assert (control.metrics["engine"], control.verdict) == ("lock-step", "leak")
     assert control.metrics["samples"] > control.metrics["shortest"] > 8192
@@ -124,7 +125,7 @@ def test_lanes_that_part_ways_are_left_to_unicorn(shop, monkeypatch, portable):
 
 @pytest.mark.parametrize("where", [4, 1 << 20, -(1 << 26)])
 def test_a_lane_that_leaves_its_buffer_is_unicorns_to_explain(shop, where):
-    (result,) = both(
+    (result,) = run_on_both_engines(
         shop, shop.target(RARE.replace("2200", "9"), defines=[f"WHERE={where}"]), channels=["power"]
     )
     assert (result.verdict, "wrote" in result.reason) == ("error", True)
@@ -144,7 +145,7 @@ def test_addresses_that_masks_choose_a_window_and_prepare(shop):
     args = [KEY, arg("masks", "random", "u8", 3), OUT]
     for call, verdict in ((1, "leak"), (2, CLEAN)):
         target = shop.target(code, args, prepare="fill", window="g", window_call=call)
-        (result,) = both(shop, target, channels=["address"], traces=700)
+        (result,) = run_on_both_engines(shop, target, channels=["address"], traces=700)
         assert (result.metrics["engine"], result.verdict) == ("lock-step", verdict), result.text
 
 

@@ -35,7 +35,7 @@ def test_tvla_tells_the_twins_apart(shop, platform, cc):
 def test_arguments_of_every_type_arrive(shop, platform, cc, fpu):
     types = ["u8", "i8", "u16", "i16", "u32", "i32", "u64", "i64", "usize", "f32", "f64"]
     c = {"usize": "size_t", "f32": "float", "f64": "double"}
-    names = [c.get(t) or ("u" * (t[0] == "u") + f"int{t[1:]}_t") for t in types]
+    names = [c.get(t) or (("u" if t[0] == "u" else "") + f"int{t[1:]}_t") for t in types]
     code = """#include <stddef.h>
     int64_t f({}, {}) {{ {} return v7 / (v5 | 1) + (int)(v9 * v10); }}""".format(
         ", ".join(f"{name} v{i}" for i, name in enumerate(names)),
