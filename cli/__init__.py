@@ -1,1 +1,1 @@
-"""The command line."""
+"""Implements the command line and the pytest plug-in."""

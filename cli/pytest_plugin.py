@@ -1,4 +1,7 @@
-"""The pytest plug-in. Every pytest run loads it, so it imports the rest only when it is used."""
+"""Provides the pytest fixture `assert_no_leak`.
+
+Every pytest run loads this plug-in, so it imports the rest of leakbench only when it is used.
+"""
 
 import warnings
 from collections.abc import Callable
@@ -40,7 +43,7 @@ def assert_no_leak(
             for r in run.results
             if not r.settled or (r.verdict == "leak" and not r.accepted)
         ]
-        problems += campaign.notes  # something that was named, and not checked
+        problems += campaign.notes  # each is about something that was asked for and not checked
         if problems:
             pytest.fail("\n\n".join([*problems, f"Report: {out / REPORT_FILE}"]), pytrace=False)
         for text in (*(entry.text for entry in run.stale), *(w.text for w in run.warnings)):

@@ -1,4 +1,4 @@
-"""The commands on recorded traces. Each imports what it needs itself, so `--help` is instant."""
+"""Defines the commands on recorded traces: `analyze` and `export`."""
 
 import re
 import sys
@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from leakbench.cli import studies
-from leakbench.cli.studies import Listed, numbers, split
+from leakbench.cli.options import OUTPUT, Listed, Scheduler, numbers, split
 from leakbench.errors import InputError
 
 app = typer.Typer()
@@ -25,10 +25,6 @@ Array = Annotated[
         help="The array or group that holds the traces, or a store's channel.",
         metavar="NAME",
     ),
-]
-Scheduler = Annotated[
-    str | None,
-    typer.Option(help="A Dask scheduler, whose workers share the work.", metavar="ADDRESS"),
 ]
 
 
@@ -86,9 +82,7 @@ def analyze(
     guesses: studies.Guesses = None,
     out: Annotated[
         Path | None,
-        typer.Option(
-            help="Where results and reports go.", show_default="leakbench-out/analyze-NAME"
-        ),
+        typer.Option(help="Where results and reports go.", show_default=f"{OUTPUT}/analyze-NAME"),
     ] = None,
     seed: Annotated[int, typer.Option(help="Seed of the draw that balances the classes.")] = 0,
     jobs: Annotated[int | None, typer.Option(help="Cores to use.", show_default="all")] = None,
@@ -105,7 +99,7 @@ def analyze(
     window = re.fullmatch(r"([0-9]{0,12}):([0-9]{0,12})", samples)
     if not window:
         raise InputError(f"--samples {samples}: write FIRST:END, such as 0:5000")
-    out = out or Path("leakbench-out", "analyze-" + re.sub(r"\W", "-", file.absolute().stem))
+    out = out or OUTPUT / ("analyze-" + re.sub(r"\W", "-", file.absolute().stem))
     with progress_bars(0) as progress:
         run = analyze_traces(
             file,

@@ -1,15 +1,14 @@
-"""The command that draws reports. It imports what it needs itself, so `--help` is instant."""
+"""Defines the command `report`, which writes reports from stored results."""
 
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
+from leakbench.cli.options import OUTPUT
 from leakbench.errors import InputError
 
 app = typer.Typer()
-
-OUTPUT = Path("leakbench-out")
 
 
 @app.command()
@@ -51,7 +50,7 @@ def report(
     if pdf:
         find_browser()
     out = out or _default_directory(directories, redact)
-    _keep_apart(out, redact)
+    _refuse_mixed_redaction(out, redact)
     alone = not (runs[1:] or redact)
     own_files.refuse_others_files(
         out,
@@ -88,8 +87,11 @@ def _default_directory(directories: list[Path], redact: bool) -> Path:
     return Path(f"{usual.resolve()}-redacted") if redact else usual
 
 
-def _keep_apart(out: Path, redact: bool) -> None:
-    """Whoever hands over a directory with a redacted report must find nothing else in it."""
+def _refuse_mixed_redaction(out: Path, redact: bool) -> None:
+    """Refuse to put redacted and unredacted files in one directory.
+
+    Whoever hands over a directory with a redacted report must find nothing else in it.
+    """
     from leakbench.reports.html import is_redacted_page
     from leakbench.reports.own_files import FILES, FOR_CI, REPORT_FILE
     from leakbench.results import RESULTS_FILE

@@ -1,12 +1,10 @@
-"""The options that `check` and `analyze` share, for the studies."""
+"""Defines the studies' options and `--stop-early`, which `check` and `analyze` share."""
 
 from typing import Annotated, Any
 
 import typer
 
-from leakbench.errors import InputError
-
-Listed = list[str] | None
+from leakbench.cli.options import Listed
 
 
 def _option(text: str, metavar: str, default: str | bool = False) -> Any:
@@ -39,20 +37,3 @@ StopEarly = Annotated[
     bool | None,
     typer.Option("--stop-early", help="tvla: stop once every channel and order has shown a leak."),
 ]
-
-
-def split(values: Listed) -> Listed:
-    """An option may be repeated, and each may be a list with commas."""
-    if values is None:
-        return None
-    return [item.strip() for value in values for item in value.split(",") if item.strip()]
-
-
-def numbers(option: str, values: Listed, kind: type[int] | type[float]) -> list[int | float] | None:
-    try:
-        return None if values is None else [kind(item) for item in split(values) or ()]
-    except ValueError:
-        whole = "whole " * (kind is int)
-        raise InputError(
-            f"--{option} {','.join(values or ())}: give {whole}numbers, with commas between"
-        ) from None

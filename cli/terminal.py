@@ -1,4 +1,7 @@
-"""Progress bars and tables. Users' text goes in as Text, so that it is never read as markup."""
+"""Prints progress bars, verdict tables and findings on the terminal.
+
+Users' text is wrapped in rich's Text, so that it is never read as markup.
+"""
 
 import threading
 import time
@@ -53,8 +56,8 @@ def _print_table(table: Table) -> None:
 def progress_bars(checks: int) -> Iterator[Callable[[str, int, int], None]]:
     """Show a bar for each step under way, and a line for each that has ended.
 
-    Bars are redrawn by the calls alone. A refresh thread would run during dudect's measurements.
-    With no `checks`, there is no bar for all steps.
+    It yields the callback `progress(step, done, total)`, and only that redraws the bars: a refresh
+    thread would run during dudect's measurements. If `checks` is 0, there is no overall bar.
     """
     console = Console(stderr=True)
     columns = TextColumn("{task.description}", markup=False), BarColumn(), TaskProgressColumn()
@@ -114,8 +117,8 @@ def _cell(results: list[Result], several_platforms: bool) -> Text:
     words = (
         _text(
             ("accepted" if r.accepted else _SHORT.get(r.verdict, r.verdict))
-            + " !" * r.unexpected
-            + f" ({short(r.platform)})" * several_platforms,
+            + (" !" if r.unexpected else "")
+            + (f" ({short(r.platform)})" if several_platforms else ""),
             _STYLES.get(r.verdict, "yellow"),
         )
         for r in results
@@ -124,12 +127,12 @@ def _cell(results: list[Result], several_platforms: bool) -> Text:
 
 
 def _print_matrix(matrix: Matrix, order: int) -> None:
-    """Print the columns of one order. Checks that have no order go with the first."""
+    """Print the matrix's columns of one tvla order. Checks without an order go with the lowest."""
     first = min(column.order or 1 for column in matrix.columns)
     columns = [column for column in matrix.columns if (column.order or first) == order]
-    builds = len({(row.compiler, row.opt) for row in matrix.rows}) > 1
+    several_builds = len({(row.compiler, row.opt) for row in matrix.rows}) > 1
     table = Table(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
-    for title in ["target", *["build"] * builds]:
+    for title in ["target", "build"] if several_builds else ["target"]:
         table.add_column(title)
     for column in columns:
         higher = f" {order}" if order > 1 else ""
@@ -138,7 +141,8 @@ def _print_matrix(matrix: Matrix, order: int) -> None:
         )
     for row in (row for row in matrix.rows if row.cells):
         cells = (_cell(row.cells.get(c, []), matrix.is_mixed(c)) for c in columns)
-        table.add_row(_text(row.target), *[_text(f"{row.compiler} {row.opt}")] * builds, *cells)
+        build = [_text(f"{row.compiler} {row.opt}")] if several_builds else []
+        table.add_row(_text(row.target), *build, *cells)
     _print_table(table)
 
 
@@ -147,7 +151,7 @@ def _print_studies(console: Console, matrix: Matrix) -> None:
         console.print(_text(f"\n{row.target}", "bold"))
         for r in row.studies:
             verdict = _text(
-                WORDS[r.verdict] + " !" * r.unexpected, _STYLES.get(r.verdict, "yellow")
+                WORDS[r.verdict] + (" !" if r.unexpected else ""), _STYLES.get(r.verdict, "yellow")
             )
             console.print(_text(f"  {name_of(r)}:"), verdict)
             for sentence in filter(None, [r.text.partition("\n")[0], r.detectable]):
@@ -172,13 +176,13 @@ def print_changes(changes: list[Change]) -> None:
             line = (
                 f"  {status}: {c.target}, {c.finding.kind} in {c.place}  {c.finding.source or ''}"
             )
-            console.print(_text(line.rstrip() + f"\n    {c.note}" * bool(c.note)))
+            console.print(_text(line.rstrip() + (f"\n    {c.note}" if c.note else "")))
         if more := len(group[_CHANGES_SHOWN:]):
             console.print(_text(f"  {status}: {counted(more, 'more finding')}, in the report"))
 
 
 def _print_assumptions(console: Console, run: Run) -> None:
-    """Print once what the verdicts that found nothing took for granted."""
+    """Print the assumptions behind the verdicts of no leak, each of them once."""
     checks = assumptions_of(r for r in run.results if r.verdict == "no-leak-found")
     if checks:
         console.print(_text("\nFinding no leak assumes:", "dim"))
@@ -191,7 +195,7 @@ def _print_assumptions(console: Console, run: Run) -> None:
 def print_run(run: Run, printed: Collection[str] = ()) -> None:
     """Print the matrix, the studies, what needs attention, the warnings and the claims.
 
-    For a single build, every result needs attention. Warnings that repeat the notes which were
+    For a single build, every result needs attention. Warnings that repeat the notes which note
     `printed` before the run are left out.
     """
     console, matrix = Console(soft_wrap=True), Matrix([run])
@@ -202,15 +206,15 @@ def print_run(run: Run, printed: Collection[str] = ()) -> None:
         console.print(_text(f"{places}.", "dim"))
         console.print(_text("none: no leak found in the traces taken. !: not expected.", "dim"))
     if shared := sum(bool(result.same_code_as) for result in run.results):
-        were = f"Results taken from another build with the same code: {shared:,}."
-        console.print(_text(were, "dim"))
+        note = f"Results taken from another build with the same code: {shared:,}."
+        console.print(_text(note, "dim"))
     _print_studies(console, matrix)
 
     groups: dict[object, list[Result]] = {}
     for r in run.results:
-        untold = not is_study(r) or r.findings
-        if r.unexpected or not r.settled or (len(matrix.rows) == 1 and untold):
-            # What stops one build, or leaks in it, often does so in others, in the same words.
+        has_more_to_show = not is_study(r) or r.findings
+        if r.unexpected or not r.settled or (len(matrix.rows) == 1 and has_more_to_show):
+            # An error or a leak often recurs in other builds in the same words, so group those.
             where = None if r.verdict == "error" else cell_of(r)
             lines = [(f.kind, str(f), f.secrets, f.accepted) for f in r.findings]
             where = f"{r.check} on {r.platform}" if any(f.secrets for f in r.findings) else where
@@ -221,7 +225,8 @@ def print_run(run: Run, printed: Collection[str] = ()) -> None:
         cells = "; ".join(dict.fromkeys(map(cell_of, group)))
         titles = (title_of(r) if is_study(r) else Column.of(r).title for r in group)
         names = "; ".join(dict.fromkeys(titles))
-        heading = f"\n{'! ' * result.unexpected}{result.target} ({cells}) {names}: {result.verdict}"
+        mark = "! " if result.unexpected else ""
+        heading = f"\n{mark}{result.target} ({cells}) {names}: {result.verdict}"
         console.print(_text(heading, "bold"), _text(details(result, _FINDINGS_SHOWN)), sep="\n")
     _print_assumptions(console, run)
     for warning in (each for each in run.warnings if each.text.removesuffix(".") not in printed):

@@ -1,4 +1,4 @@
-"""Reports, drawn from stored results alone."""
+"""Writes reports (HTML, PDF, CSV, SARIF and JUnit) from stored results alone."""
 
 from pathlib import Path
 
@@ -27,6 +27,7 @@ __all__ = [
 
 
 def write_all(run: Run, directory: Path) -> None:
+    """Write the reports that every run gets: the HTML page, SARIF and JUnit XML."""
     sarif, junit = (directory / name for name in FOR_CI)
     write_report([run], directory / REPORT_FILE)
     write_sarif(run, sarif)

@@ -1,4 +1,4 @@
-"""Whom and what a run was for, from a file, where no campaign said so."""
+"""Adds the client, device, operator and notes from a TOML file to a run, for `--about`."""
 
 from pathlib import Path
 
@@ -17,5 +17,5 @@ def with_about(run: Run, path: str | Path) -> Run:
     """Return the run with the keys of a file's `[report]` table. The file may be a campaign."""
     tables = {key: value for key, value in read_toml(Path(path)).items() if key == "report"}
     given = parse(_File, tables, str(path)).report.model_dump(exclude_none=True)
-    made = run.provenance.model_copy(update={"report": run.provenance.report | given})
-    return run.model_copy(update={"provenance": made})
+    provenance = run.provenance.model_copy(update={"report": run.provenance.report | given})
+    return run.model_copy(update={"provenance": provenance})

@@ -1,4 +1,4 @@
-"""All that the page and its tables say of one run or several."""
+"""Gathers everything that the HTML report and the CSV tables say about one run or several."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -7,9 +7,9 @@ from functools import cached_property
 
 from leakbench.errors import InputError
 from leakbench.reports.changes import Change, compare
-from leakbench.reports.matrix import VALUES, Matrix, Row, basis_of, is_study
+from leakbench.reports.matrix import VALUE_CHANNELS, Matrix, Row, basis_of, is_study
 from leakbench.reports.plain import assumptions_of, cell_of, name_of
-from leakbench.reports.ranking import Ranked, rank, standing
+from leakbench.reports.ranking import Ranked, current_results, rank
 from leakbench.reports.redaction import is_redacted, redact, redact_finding
 from leakbench.results import BuildRecord, Result, Run
 
@@ -17,12 +17,20 @@ _HEADLINES = 8  # as many findings as fit the first page
 
 
 def changes_between(before: Run, after: Run, redacted: bool) -> list[Change]:
-    """Findings are matched by their source, so that is taken out afterwards."""
+    """Compare two runs, and redact the findings if asked.
+
+    Redaction comes second, since findings are matched by their source text.
+    """
     changes = compare(before, after)
     return [replace(c, finding=redact_finding(c.finding)) if redacted else c for c in changes]
 
 
 class Assessment:
+    """Holds the verdict matrix, ranked findings, changes and builds that a report presents.
+
+    `results` are those of all runs, and `current` those that no later run has replaced.
+    """
+
     def __init__(self, runs: Sequence[Run], names: Sequence[str], redacted: bool) -> None:
         if not runs or (names and len(names) != len(runs)):
             raise InputError("give at least one run, and a name for each run or for none")
@@ -32,7 +40,7 @@ class Assessment:
         runs = [*map(redact, runs)] if self.redacted else runs
         self.runs, self.matrix, self.findings = runs, Matrix(runs), rank(runs)
         self.results = [r for row in self.matrix.rows for r in row.results + row.studies]
-        self.current = [result for _, result in standing(runs)]
+        self.current = [result for _, result in current_results(runs)]
         self.about = {key: text for run in runs for key, text in run.provenance.report.items()}
         self.claims = next((run.claims for run in reversed(runs) if run.claims), [])
         self.targets: dict[str, list[Row]] = {}
@@ -45,7 +53,7 @@ class Assessment:
 
     @property
     def assumptions(self) -> dict[str, list[str]]:
-        """Each thing that a verdict took for granted, with the checks whose verdicts did."""
+        """Return each assumption behind a verdict, with the checks that made it."""
         return assumptions_of(self.results)
 
     @property
@@ -54,11 +62,12 @@ class Assessment:
 
     @property
     def bases(self) -> Counter[str]:
+        """Count the current results by their basis: simulated, measured or recorded."""
         return Counter(map(basis_of, self.current))
 
     @property
     def scope(self) -> dict[tuple[str, str], list[Result]]:
-        """The results of each check, by whether they are simulated."""
+        """Group the results by check and by basis, with the studies last."""
         groups: dict[tuple[str, str], list[Result]] = {}
         for result in sorted(self.results, key=is_study):
             groups.setdefault((result.check, basis_of(result)), []).append(result)
@@ -66,7 +75,7 @@ class Assessment:
 
     @cached_property
     def hashes(self) -> dict[str, dict[tuple[str, str], dict[str, None]]]:
-        """For each target, each thing that has a hash, and the builds or checks that used it."""
+        """Return, by target, each (artifact, SHA-256) and the builds or checks that used it."""
         found: dict[str, dict[tuple[str, str], dict[str, None]]] = {}
 
         def add(target: str, what: str, digest: object, use: str, name: str) -> None:
@@ -84,14 +93,21 @@ class Assessment:
         return found
 
     def leaking(self, values: bool) -> tuple[int, int]:
-        """Count the targets that leak, and those tested: in data and power, or else in flow."""
-        tested = [r for r in self.current if r.decided and (r.channel in VALUES) == values]
+        """Return how many targets leak, and how many were tested.
+
+        With `values` it counts the data and power channels; otherwise timing, branches and
+        addresses.
+        """
+        tested = [r for r in self.current if r.decided and (r.channel in VALUE_CHANNELS) == values]
         leaks = {result.target for result in tested if result.verdict == "leak"}
         return len(leaks), len({result.target for result in tested})
 
     @property
     def headlines(self) -> list[Ranked]:
-        """The highest findings; if not all fit, the highest of each target before any second."""
+        """Return the findings for the summary page, in order of rank.
+
+        If not all fit, each target's highest finding is chosen before any target's second.
+        """
         firsts = {each.target: each.number for each in reversed(self.findings)}
         chosen = sorted(self.findings, key=lambda f: (f.accepted, f.number != firsts[f.target]))
         return sorted(chosen[:_HEADLINES], key=lambda each: each.number)

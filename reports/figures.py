@@ -1,10 +1,10 @@
-"""The data of the page's figures, and what is said beside each."""
+"""Prepares the data and the captions of the HTML report's figures."""
 
 from collections import Counter
 from collections.abc import Iterable
 
 from leakbench.figures import Chart, Curve
-from leakbench.reports.matrix import basis_of, efforts_of, platforms_of, title_of
+from leakbench.reports.matrix import basis_of, platforms_of, sample_sizes, title_of
 from leakbench.reports.plain import cell_of
 from leakbench.results import Result, counted
 
@@ -12,19 +12,22 @@ _DRAWN_METRICS = "parted_at", "samples", "recording", "unit"
 
 
 def plot(result: Result) -> dict[str, object]:
-    """Return what report.js needs of a result's t-trace or histogram."""
+    """Return the data from which templates/plots.js draws a result's t-trace or histogram."""
     metrics = {key: result.metrics.get(key) for key in _DRAWN_METRICS if key in result.metrics}
     drawn = result.model_dump(include={"trace", "histogram"})
     return drawn | {"metrics": metrics, "basis": basis_of(result)}
 
 
 def caption(result: Result) -> str:
-    amounts = [counted(number, noun) for noun, number in efforts_of(result).items()]
+    amounts = [counted(number, noun) for noun, number in sample_sizes(result).items()]
     return "; ".join([cell_of(result), *amounts])
 
 
 def comparisons(results: Iterable[Result]) -> list[tuple[Chart, str, str]]:
-    """Join the template attacks' charts of one title. Return each with its basis and platforms."""
+    """Merge the template attacks' charts that share a title and a basis.
+
+    Return each merged chart with its basis and its platforms. A chart with no match is left out.
+    """
     alike: dict[tuple[str, str], list[tuple[Result, Chart]]] = {}
     for result in (result for result in results if result.check == "template"):
         for chart in (chart for chart in result.charts if chart.curves):
@@ -34,17 +37,18 @@ def comparisons(results: Iterable[Result]) -> list[tuple[Chart, str, str]]:
         if not group[1:]:
             continue
         times = Counter(result.target for result, _ in group)
-        builds = len({result.build_key[1:] for result, _ in group}) > 1
+        several_builds = len({result.build_key[1:] for result, _ in group}) > 1
         curves: list[Curve] = []
         limits: dict[object, Curve] = {}
         for result, chart in group:
             name = result.target
             if times[name] > 1:
                 name += f", {title_of(result).removeprefix('template ')}"
-                name += f", {cell_of(result)}" * builds
+                name += f", {cell_of(result)}" if several_builds else ""
             own = [curve for curve in chart.curves if not curve.limit]
             curves += [
-                c.model_copy(update={"name": name + f": {c.name}" * (len(own) > 1)}) for c in own
+                c.model_copy(update={"name": f"{name}: {c.name}" if len(own) > 1 else name})
+                for c in own
             ]
             limits |= {(c.name, *c.y): c for c in chart.curves if c.limit}
         chart = group[0][1].model_copy(update={"curves": [*curves, *limits.values()]})

@@ -1,4 +1,4 @@
-"""The HTML report: one file, which needs no network."""
+"""Writes the HTML report, as one file that needs no network."""
 
 import re
 import shlex
@@ -23,11 +23,11 @@ if TYPE_CHECKING:
 
 _MOST_UNFOLDED = 100  # in a report with more results, only the unexpected ones are shown whole
 _TEMPLATES = Path(__file__).resolve().parent / "templates"
-_SELDOM_USED = "changes.html", "claims.html", "studies.html"
+_SELDOM_USED = "changes.html", "claims.html", "studies.html"  # compiled only if they are needed
 _REDACTED = b'<meta name="leakbench" content="redacted">'
 
 
-def _figure(value: object) -> str:
+def _format_value(value: object) -> str:
     if isinstance(value, bool):
         return "yes" if value else "no"
     if isinstance(value, float):
@@ -37,7 +37,10 @@ def _figure(value: object) -> str:
 
 @cache
 def template() -> "jinja2.Template":
-    """This takes a while, which a run spends while it waits for the compiler."""
+    """Compile the Jinja templates, and return that of the page.
+
+    This is slow, so a run calls it early, while it waits for the C compiler.
+    """
     import jinja2
 
     environment = jinja2.Environment(
@@ -56,7 +59,7 @@ def template() -> "jinja2.Template":
         cell=cell_of,
         counted=counted,
         effort=effort,
-        figure=_figure,
+        figure=_format_value,
         name=name_of,
         paragraphs=lambda text: re.split(r"\n\s*\n", text.strip()),
         platform=matrix.platform_of,
@@ -79,6 +82,7 @@ def template() -> "jinja2.Template":
 
 
 def is_redacted_page(path: Path) -> bool:
+    """Return whether `path` is an HTML report that is marked as redacted."""
     if not path.is_file():
         return False
     with path.open("rb") as page:

@@ -1,4 +1,4 @@
-"""A run as JUnit XML: a suite for each target, and a case for each result."""
+"""Writes a run as JUnit XML, with a suite for each target and a case for each result."""
 
 from pathlib import Path
 from xml.etree.ElementTree import Element, ElementTree, SubElement, indent
@@ -52,7 +52,9 @@ def write_junit(run: Run, path: str | Path) -> None:
     for element in (root, *suites.values()):
         element.set("tests", str(len(element.findall(".//testcase"))))
         for count, tag in _COUNTS.items():
-            if element is not root or count != "skipped":  # the usual schema has none there
+            if (
+                element is not root or count != "skipped"
+            ):  # the usual schema's root has no `skipped`
                 element.set(count, str(len(element.findall(f".//{tag}"))))
     indent(root)
     ElementTree(root).write(path, encoding="utf-8", xml_declaration=True)

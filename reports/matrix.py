@@ -1,4 +1,4 @@
-"""The verdict matrix: variants down, checks and channels across."""
+"""Builds the verdict matrix, with a row for each build and a column for each check or channel."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
@@ -19,12 +19,12 @@ WORDS = {
     "refuted": "refuted",
     "not-testable": "not testable here",
 }
-VALUES = ("data", "power")
+VALUE_CHANNELS = ("data", "power")  # these leak values, and not timing, branches or addresses
 _VARIANTS = ["leaky", "hardened", "isochronous", "constant-time", "shuffled", "masked"]
 
 
 class Column(NamedTuple):
-    """A check on one platform; or a channel and order of tvla, on whichever platforms ran it."""
+    """Identifies a check on one platform, or a channel and order of tvla on any platform."""
 
     check: str
     channel: Channel | None
@@ -43,24 +43,28 @@ class Column(NamedTuple):
 
     @property
     def rank(self) -> tuple[int, int, int, tuple[bool, bool, str]]:
+        """Return the key by which columns are sorted."""
         channel = get_args(Channel).index(self.channel) if self.channel else 0
         check = [*METRICS_OF_CHECK, self.check].index(self.check)
         return check, self.order or 0, channel, platform_rank(self.platform or "")
 
 
 def platform_rank(platform: str) -> tuple[bool, bool, str]:
+    """Return a sort key that puts the host first, then the Cortex-M cores, then the rest."""
     return platform != "host", not platform.startswith("cortex-m"), platform
 
 
 def short(platform: str) -> str:
+    """Return a platform's name without "cortex-", for narrow tables."""
     return platform.removeprefix("cortex-")
 
 
 @dataclass
 class Row:
-    """One target from one compiler and level. A cell has a result for each platform that ran it.
+    """Holds the results of one target, built with one compiler and optimisation level.
 
-    Studies are too many and too unlike for columns, so they are in no cell.
+    A cell has a result for each platform that ran it. Studies are too many and too varied to have
+    columns, so they are in `studies` and in no cell.
     """
 
     target: str
@@ -79,18 +83,22 @@ class Row:
         return [result for column in columns for result in self.cells[column]]
 
     def worst_of(self, values: bool, platform: str | None = None) -> Result | None:
-        """Return the worst that was found of data and power, or else, without studies, of flow."""
+        """Return the leak of the lowest order, or else the result with the worst verdict.
+
+        With `values` it looks at the data and power channels, studies included; otherwise at
+        timing, branches and addresses, without studies.
+        """
         found = [
             r
-            for r in self.results + self.studies * values
-            if platform in (None, r.platform) and (r.channel in VALUES) == values
+            for r in self.results + (self.studies if values else [])
+            if platform in (None, r.platform) and (r.channel in VALUE_CHANNELS) == values
         ]
         leaks = [r for r in found if r.verdict == "leak"]
         return min(leaks, key=order_of) if leaks else worst(found) if found else None
 
 
 class Matrix:
-    """Rows are grouped by family, with the leaky variant before the protected ones."""
+    """Arranges results in rows, grouped by family, with the leaky variant before protected ones."""
 
     def __init__(self, runs: Sequence[Run]) -> None:
         rows: dict[object, Row] = {}
@@ -118,13 +126,13 @@ class Matrix:
 
     @cached_property
     def where(self) -> dict[str, str]:
-        """The platforms that each check ran on."""
+        """Return, for each check, a phrase that names the platforms that it ran on."""
         results = [result for row in self.rows for result in row.results]
         checks = dict.fromkeys(column.check for column in self.columns)
         return {check: platforms_of(r for r in results if r.check == check) for check in checks}
 
     def is_mixed(self, column: Column) -> bool:
-        """Whether a cell of this column must name its platform."""
+        """Return whether a column covers several platforms, so that its cells must name theirs."""
         return column.platform is None and "," in self.where[column.check]
 
 
@@ -137,34 +145,37 @@ def order_of(result: Result) -> int:
 
 
 def title_of(result: Result) -> str:
-    """Name the check, and all that tells its results on one build apart."""
+    """Return the check's name, with the channel, subject and order that identify this result."""
     subject = result.subject or ""
     channel = None if subject.split()[:1] == [result.channel] else result.channel
-    higher = f", order {result.order}" * (order_of(result) > 1)
+    higher = f", order {result.order}" if order_of(result) > 1 else ""
     return " ".join(filter(None, [result.check, channel, subject])) + higher
 
 
 def basis_of(result: Result) -> str:
-    """Of a file, only its maker knows whether a probe was behind it."""
+    """Return how a result's data were obtained: simulated, recorded, measured or measured on host.
+
+    Traces from a file are called recorded, since only the file's maker knows if they were measured.
+    """
     if result.simulated or is_recorded(result):
         return "simulated" if result.simulated else "recorded"
     return "measured on host" if result.platform == "host" else "measured"
 
 
-def figure_of(result: Result, metric: str) -> float:
+def numeric_metric(result: Result, metric: str) -> float:
     """Return a metric that is a number, or else 0."""
     value = result.metrics.get(metric)
     return value if isinstance(value, int | float) else 0
 
 
-def efforts_of(result: Result) -> dict[str, int]:
-    """Return how much a result rests on, by the noun for it."""
+def sample_sizes(result: Result) -> dict[str, int]:
+    """Return how many calls, timings and traces a result rests on, keyed by the singular noun."""
     nouns = {"calls": "call", "measurements": "timing", "traces": "trace"}
-    return {noun: int(n) for key, noun in nouns.items() if (n := figure_of(result, key))}
+    return {noun: int(n) for key, noun in nouns.items() if (n := numeric_metric(result, key))}
 
 
 def is_recorded(result: Result) -> bool:
-    """Whether it comes from a file of traces, whose classes and source lines are not known."""
+    """Return whether a result is of a trace file, whose classes and source lines are not known."""
     return "recording" in result.metrics
 
 

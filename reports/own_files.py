@@ -1,7 +1,7 @@
-"""Tells the files that leakbench has drawn from a user's files of the same names.
+"""Tells the files that leakbench has written from a user's files of the same names.
 
-A file is known by its beginning, which is the same in every release. A list of files kept beside
-them would not cover the directories that earlier releases wrote.
+A file is recognised by its beginning, which is the same in every release. A list of files kept
+beside them would not cover the directories that earlier releases wrote.
 """
 
 import re
@@ -17,6 +17,7 @@ FOR_CI = "results.sarif", "junit.xml"
 _HEAD_BYTES = 8192
 _TITLE = "Side-channel assessment:"
 _OF_RESULT = "target,platform,compiler,opt"
+# How the header of each CSV table begins.
 _COLUMNS = {
     "findings": "rank,grade,target,kind,file,line,function,source,",
     "results": f"{_OF_RESULT},check,channel,order,subject,basis,",
@@ -28,7 +29,7 @@ _COLUMNS = {
 }
 TABLES = tuple(_COLUMNS)
 TABLE_FILES = tuple(f"{TABLES_FOLDER}/{name}.csv" for name in TABLES)
-# All that may be drawn from a directory's results, and is wrong once they are replaced.
+# Every report that may be made from a directory's results, and is stale once they are replaced.
 FILES = REPORT_FILE, *FOR_CI, PDF_FILE, *TABLE_FILES
 
 _BEGINNINGS = {
@@ -62,7 +63,7 @@ def refuse_others_files(directory: Path, names: Iterable[str] = (RESULTS_FILE, *
 
 
 def remove_reports(directory: Path) -> None:
-    """Delete what was drawn from the results that a new run is about to replace."""
+    """Delete the reports of the results that a new run is about to replace."""
     for path in (directory / name for name in FILES):
         if _is_own(path):
             path.unlink()

@@ -1,4 +1,4 @@
-"""The report as a PDF, printed by headless Chromium."""
+"""Prints the HTML report to a PDF, with headless Chromium."""
 
 import os
 import shutil
@@ -47,7 +47,7 @@ def _run(command: list[str], log: Path) -> int:
         raise InputError(f"{command[0]} wrote no PDF in {_SECONDS} seconds") from None
     finally:
         with suppress(ProcessLookupError):
-            os.killpg(browser.pid, signal.SIGKILL)  # its helpers too
+            os.killpg(browser.pid, signal.SIGKILL)  # with its child processes
         browser.wait()
 
 
@@ -56,13 +56,14 @@ def write_pdf(page: str | Path, path: str | Path) -> None:
     browser, source, target = find_browser(), Path(page).resolve(), Path(path).resolve()
     if not source.is_file():
         raise InputError(f"{page}: no such report")
-    # Beside the PDF, because a browser from a snap has a /tmp of its own.
+    # The scratch folder is beside the PDF, because a browser from a snap has a /tmp of its own.
     with tempfile.TemporaryDirectory(
         prefix="printing-", dir=target.parent, ignore_cleanup_errors=True
     ) as folder:
         draft, log = Path(folder, "draft.pdf"), Path(folder, "log")
         options = [*_OPTIONS, f"--user-data-dir={folder}", f"--print-to-pdf={draft}"]
-        options += ["--no-sandbox"] * (os.geteuid() == 0)  # as root, it starts no other way
+        if os.geteuid() == 0:
+            options.append("--no-sandbox")  # as root, Chromium starts no other way
         status = _run([browser, *options, f"{source.as_uri()}#print"], log)
         if status or not draft.exists():
             said = "\n".join(log.read_text(errors="replace").splitlines()[-5:])

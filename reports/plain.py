@@ -1,4 +1,4 @@
-"""A result as plain text, for a terminal, a test's failure or a CI server."""
+"""Formats results as plain text, for a terminal, a test's failure or a CI server."""
 
 from collections import Counter
 from collections.abc import Iterable
@@ -10,20 +10,25 @@ _CALLERS_SHOWN = 3
 
 
 def printable(text: str) -> str:
-    """Source lines may hold escape codes, which no terminal should get and XML cannot hold."""
+    """Replace each unprintable character, other than a newline, with a space.
+
+    Source lines may hold escape codes, which no terminal should get and XML cannot hold.
+    """
     return "".join(c if c.isprintable() or c == "\n" else " " for c in text)
 
 
 def cell_of(result: Result | BuildRecord) -> str:
+    """Return the platform, the compiler and the optimisation level, as in "host, zig, O2"."""
     return ", ".join(filter(None, [result.platform, result.compiler, result.opt]))
 
 
 def name_of(result: Result) -> str:
-    return f"{title_of(result)} ({'simulated ' * result.simulated}{cell_of(result)})"
+    """Return a result's title with its build, as in "tvla power (simulated cortex-m4, zig, O2)"."""
+    return f"{title_of(result)} ({'simulated ' if result.simulated else ''}{cell_of(result)})"
 
 
 def identity(target: str, finding: Finding) -> tuple[str | None, ...]:
-    """Return what stays the same of a finding when its line is moved or formatted."""
+    """Return a key for a finding that stays the same when its line is moved or reformatted."""
     text = "".join((finding.source or "").split())
     return target, finding.kind, finding.file, finding.function, text
 

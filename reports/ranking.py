@@ -1,15 +1,15 @@
-"""The leaks of all checks, platforms and builds, merged into findings and put in order."""
+"""Merges the leaks of all checks, platforms and builds into findings, and ranks them."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
 
-from leakbench.reports.matrix import VALUES, figure_of, is_study, order_of
+from leakbench.reports.matrix import VALUE_CHANNELS, is_study, numeric_metric, order_of
 from leakbench.results import Excerpt, Finding, Kind, Result, Run
 
 GRADES = ("secret recovered", "time or flow", "first order", "higher order")
-_RECOVERED = 0.5  # of the secret, or of the way from guessing to always being right
+_RECOVERED = 0.5  # the least `recovered_fraction` that earns the grade "secret recovered"
 _KINDS: dict[str | None, Kind] = {None: "timing", "control": "branch", "address": "address"}
 _TITLES = {
     "branch": "A branch depends on the secret",
@@ -21,34 +21,39 @@ _TITLES = {
 
 
 def findings_of(result: Result) -> list[Finding]:
-    """Return a result's findings. A leak that names no line has one without a place."""
+    """Return a result's findings. A leak that names no line gets one finding without a location."""
     if result.verdict != "leak":
         return []
-    kind = "power" if result.channel in VALUES else _KINDS[result.channel]
+    kind = "power" if result.channel in VALUE_CHANNELS else _KINDS[result.channel]
     return result.findings or [Finding(kind=kind)]
 
 
-def trial_of(result: Result) -> object:
-    """Return what two results share if one is the other, run again."""
+def rerun_key(result: Result) -> object:
+    """Return a key that two results share if they are the same check of the same build."""
     return result.build_key, result.simulated, result.check, result.slot
 
 
 def is_conclusive(result: Result) -> bool:
-    """Whether it would have named every finding."""
+    """Return whether a result has a verdict and is complete, so that it lists every finding."""
     return result.decided and not result.incomplete
 
 
-def exploited(result: Result) -> float:
-    """Return how much of the secret an attack got, from 0 to 1."""
+def recovered_fraction(result: Result) -> float:
+    """Return how much of the secret an attack recovered, from 0 to 1.
+
+    That is the share of the secret's parts, or how far the success rate is from guessing to 100%.
+    """
     if result.verdict != "leak":
         return 0
-    if parts := figure_of(result, "parts"):
-        return figure_of(result, "recovered_parts") / parts
-    success, baseline = figure_of(result, "success"), figure_of(result, "baseline")
+    if parts := numeric_metric(result, "parts"):
+        return numeric_metric(result, "recovered_parts") / parts
+    success, baseline = numeric_metric(result, "success"), numeric_metric(result, "baseline")
     return (success - baseline) / (1 - baseline) if success > baseline and baseline < 1 else 0
 
 
-class Sighting(NamedTuple):
+class Occurrence(NamedTuple):
+    """Pairs a finding with one result that reports it, and with excerpts of the code there."""
+
     result: Result
     finding: Finding
     excerpt: Excerpt | None
@@ -56,27 +61,33 @@ class Sighting(NamedTuple):
 
     @property
     def strength(self) -> tuple[int, bool, float]:
-        """`data` has no noise, so its t is no match for that of `power`."""
+        """Return a sort key that favours a lower order, then the channel `power`, then higher |t|.
+
+        `data` has no noise, so its t cannot be compared with that of `power`.
+        """
         return -order_of(self.result), self.result.channel == "power", self.finding.max_t or 0
 
 
 @dataclass
 class Line:
-    """One line, or pair of lines, with each result that names it."""
+    """Collects the results that report one source line, or one pair of lines."""
 
-    sightings: list[Sighting] = field(default_factory=list)
+    occurrences: list[Occurrence] = field(default_factory=list)
 
     @cached_property
-    def shown(self) -> list[Sighting]:
-        """One sighting for each build that has an excerpt, the fullest first; or else any one."""
+    def shown(self) -> list[Occurrence]:
+        """Return the best-documented occurrence of each build that has an excerpt, best first.
+
+        If no build has an excerpt, return the best occurrence alone.
+        """
         fullest = sorted(
-            self.sightings,
+            self.occurrences,
             key=lambda s: (bool(s.excerpt), bool(s.finding.secrets), s.strength),
             reverse=True,
         )
-        builds: dict[object, Sighting] = {}
-        for sighting in (each for each in fullest if each.excerpt):
-            builds.setdefault(sighting.result.build_key, sighting)
+        builds: dict[object, Occurrence] = {}
+        for occurrence in (each for each in fullest if each.excerpt):
+            builds.setdefault(occurrence.result.build_key, occurrence)
         return [*builds.values()] or fullest[:1]
 
     @property
@@ -84,13 +95,16 @@ class Line:
         return self.shown[0].finding
 
     @cached_property
-    def strongest(self) -> Sighting:
-        return max(self.sightings, key=lambda sighting: sighting.strength)
+    def strongest(self) -> Occurrence:
+        return max(self.occurrences, key=lambda occurrence: occurrence.strength)
 
 
 @dataclass
 class Ranked:
-    """One leaking line of a target; or all that leak in power, which have one cause and cure."""
+    """Describes one finding of the report: a leaking line of a target, with its rank.
+
+    All lines of a target that leak in power are one finding, since they have one cause and remedy.
+    """
 
     run: int
     target: str
@@ -101,29 +115,34 @@ class Ranked:
 
     @cached_property
     def results(self) -> list[Result]:
-        """Its evidence, the most telling first."""
-        found = {id(s.result): s.result for line in self.lines for s in line.sightings}
+        """Return the results that show this finding, with the most successful attack first."""
+        found = {id(s.result): s.result for line in self.lines for s in line.occurrences}
         first = self.lines[0].shown[0].result
-        return sorted(found.values(), key=lambda r: (-exploited(r), r is not first))
+        return sorted(found.values(), key=lambda r: (-recovered_fraction(r), r is not first))
 
     @property
     def placed(self) -> list[Line]:
+        """Return the lines that have a known file or function."""
         return [line for line in self.lines if line.finding.file or line.finding.function]
 
     @cached_property
     def order(self) -> int:
-        """The lowest that shows it; 0 if only χ² does, which sees them all at once."""
+        """Return the lowest order that leaks, or 0 if only χ² does, as it tests all at once."""
         return min((order_of(r) for r in self.results if r.check != "chi2"), default=0)
 
     @cached_property
     def max_t(self) -> float:
+        """Return the highest |t| at the lowest order, preferring tvla and the channel `power`."""
         lowest = (r for r in self.results if order_of(r) == self.order)
-        sizes = ((r.check == "tvla", r.channel == "power", figure_of(r, "max_t")) for r in lowest)
+        sizes = (
+            (r.check == "tvla", r.channel == "power", numeric_metric(r, "max_t")) for r in lowest
+        )
         return max(sizes, default=[0])[-1]
 
     @property
     def tier(self) -> int:
-        if exploited(self.results[0]) >= _RECOVERED:
+        """Return the severity as an index of GRADES, where 0 is the worst."""
+        if recovered_fraction(self.results[0]) >= _RECOVERED:
             return 0
         return 1 if self.kind != "power" else 2 if self.order <= 1 else 3
 
@@ -137,26 +156,27 @@ class Ranked:
     def title(self) -> str:
         best = self.results[0]
         if self.tier == 0 and best.check == "cpa":
-            got, parts = (figure_of(best, key) for key in ("recovered_parts", "parts"))
+            got, parts = (numeric_metric(best, key) for key in ("recovered_parts", "parts"))
             return f"Correlation recovers {got:,} of the secret's {parts:,} parts"
         if self.tier == 0:
             value = (best.subject or "").partition(" by ")[2] or "a secret value"
-            return f"Templates read {value} from {figure_of(best, 'success'):.1%} of single traces"
+            success = numeric_metric(best, "success")
+            return f"Templates read {value} from {success:.1%} of single traces"
         if self.kind != "power" and not self.placed and all(map(is_study, self.results)):
             subjects = dict.fromkeys(result.subject or result.check for result in self.results)
             return f"A value shows in the time or flow of a call: {'; '.join(subjects)}"
         if self.kind == "branch" and best.compiler == "verilator":
             return "A control signal depends on the secret"
-        return _TITLES[self.kind] + f", at order {self.order}" * (self.tier == 3)
+        return _TITLES[self.kind] + (f", at order {self.order}" if self.tier == 3 else "")
 
 
-def standing(runs: Sequence[Run]) -> Iterator[tuple[int, Result]]:
+def current_results(runs: Sequence[Run]) -> Iterator[tuple[int, Result]]:
     """Yield the results that no later run has replaced, each with its run's number."""
     numbered = [(number, result) for number, run in enumerate(runs) for result in run.results]
-    tried = {trial_of(result): number for number, result in numbered}
-    judged = {trial_of(result): number for number, result in numbered if is_conclusive(result)}
+    tried = {rerun_key(result): number for number, result in numbered}
+    judged = {rerun_key(result): number for number, result in numbered if is_conclusive(result)}
     for number, result in numbered:
-        if (judged if result.decided else tried).get(trial_of(result), 0) <= number:
+        if (judged if result.decided else tried).get(rerun_key(result), 0) <= number:
             yield number, result
 
 
@@ -164,7 +184,7 @@ def _merged(runs: Sequence[Run]) -> list[Ranked]:
     excerpts = [{(e.build_key, e.address): e for e in run.excerpts}.get for run in runs]
     merged: dict[object, Ranked] = {}
     lines: dict[object, Line] = {}
-    for number, result in standing(runs):
+    for number, result in current_results(runs):
         for f in findings_of(result):
             place = None if f.kind == "timing" else (f.file, f.line, f.function)
             head = number, result.target, f.kind, bool(f.accepted)
@@ -179,7 +199,7 @@ def _merged(runs: Sequence[Run]) -> list[Ranked]:
                 else None
                 for at in (f, f.partner)
             )
-            lines[pair].sightings.append(Sighting(result, f, own, other))
+            lines[pair].occurrences.append(Occurrence(result, f, own, other))
     for ranked in merged.values():
         ranked.lines.sort(
             key=lambda line: (
@@ -192,15 +212,15 @@ def _merged(runs: Sequence[Run]) -> list[Ranked]:
 
 
 def rank(runs: Sequence[Run]) -> list[Ranked]:
-    """docs/report.md gives the order."""
+    """Return the findings of the runs, numbered in the order that docs/report.md describes."""
     findings = _merged(runs)
     targets: dict[str, list[Result]] = {}
-    for _, result in standing(runs):
-        targets.setdefault(result.target, []).extend([result] * (result.verdict == "leak"))
+    for _, result in current_results(runs):
+        targets.setdefault(result.target, []).extend([result] if result.verdict == "leak" else [])
     weights = {
         target: (
-            -max(map(exploited, leaks), default=0),
-            *(-max((figure_of(r, key) for r in leaks), default=0) for key in ("bits", "snr")),
+            -max(map(recovered_fraction, leaks), default=0),
+            *(-max((numeric_metric(r, key) for r in leaks), default=0) for key in ("bits", "snr")),
             -len(leaks),
             position,
         )
@@ -208,7 +228,7 @@ def rank(runs: Sequence[Run]) -> list[Ranked]:
     }
 
     def order(each: Ranked) -> tuple[object, ...]:
-        size = [exploited(each.results[0]), 0, each.max_t, each.max_t][each.tier]
+        size = [recovered_fraction(each.results[0]), 0, each.max_t, each.max_t][each.tier]
         within = each.kind == "timing", -len(each.results)
         return each.accepted, each.tier, -size, weights[each.target], within
 

@@ -1,13 +1,13 @@
-"""What a row of verdicts means, in plain words."""
+"""Explains in plain words what a row of the verdict matrix means."""
 
 from leakbench.reports.matrix import (
-    VALUES,
+    VALUE_CHANNELS,
     Column,
     Row,
-    efforts_of,
     is_recorded,
     is_study,
     platforms_of,
+    sample_sizes,
     title_of,
 )
 from leakbench.results import Result, counted
@@ -28,23 +28,28 @@ def _names(results: list[Result], placed: bool = False) -> str:
 
 
 def effort(results: list[Result]) -> str:
-    """Return the least that any of the results rests on, of each kind."""
+    """Return a phrase with the fewest calls, timings and traces that any of the results used."""
     least: dict[str, int] = {}
     for result in results:
-        for noun, count in efforts_of(result).items():
-            kind = "simulated " * result.simulated + noun
+        for noun, count in sample_sizes(result).items():
+            kind = f"simulated {noun}" if result.simulated else noun
             least[kind] = min(count, least.get(kind, count))
     parts = [counted(count, kind) for kind, count in least.items()]
     return " and ".join(filter(None, [", ".join(parts[:-1]), *parts[-1:]]))
 
 
 def reading(row: Row) -> str:
+    """Return the sentences that sum up a row's verdicts and their limits."""
     decided = [result for result in row.results if result.decided]
-    flow = [result for result in decided if result.channel not in VALUES]
-    values = [result for result in decided if result.channel in VALUES]
+    flow = [result for result in decided if result.channel not in VALUE_CHANNELS]
+    values = [result for result in decided if result.channel in VALUE_CHANNELS]
     studies = [result for result in row.studies if result.decided]
     paired = any(result.check == "bivariate" for result in studies)
-    sentences = [_of_flow(flow), _of_values(values, paired), _of_studies(studies)]
+    sentences = [
+        _describe_timing(flow),
+        _describe_values(values, paired),
+        _describe_studies(studies),
+    ]
     decided += studies
     windows = dict.fromkeys(
         f"call {r.metrics['window_call']} of {r.metrics['window']}"
@@ -65,7 +70,8 @@ def reading(row: Row) -> str:
     return " ".join(filter(None, sentences))
 
 
-def _of_flow(results: list[Result]) -> str:
+def _describe_timing(results: list[Result]) -> str:
+    """Sum up the results on timing, branches and addresses."""
     leaks = [result for result in results if result.verdict == "leak"]
     if leaks:
         clean = [result for result in results if result.verdict != "leak"]
@@ -80,22 +86,23 @@ def _of_flow(results: list[Result]) -> str:
             f"({_names(leaks, placed=bool(clean))}).{''.join(f' {c}' for c in causes if c)}{missed}"
         )
     if results:
-        luck = " The source is not written to be constant-time, so another compiler may leak."
+        caveat = " The source is not written to be constant-time, so another compiler may leak."
         return (
             f"No timing, branch or address leak found ({_names(results)}), in {effort(results)}."
-            + luck * (results[0].variant == "leaky")
+            + (caveat if results[0].variant == "leaky" else "")
         )
     return ""
 
 
-def _of_values(results: list[Result], paired: bool) -> str:
+def _describe_values(results: list[Result], paired: bool) -> str:
+    """Sum up the results on data and power. `paired` says that a bivariate study also ran."""
     if not results:
         return ""
     leaks = [result for result in results if result.verdict == "leak"]
     if leaks:
         order = min(result.order or 1 for result in leaks)
         channels = " and ".join(dict.fromkeys(str(r.channel) for r in leaks if r.order == order))
-        kind = "simulated " * all(result.simulated for result in leaks)
+        kind = "simulated " if all(result.simulated for result in leaks) else ""
         cause = "differ between the classes" if is_recorded(leaks[0]) else "depend on the secret"
         return f"Its {kind}{channels} traces {cause}, at order {order}."
     orders = sorted({result.order or 1 for result in results})
@@ -110,13 +117,17 @@ def _of_values(results: list[Result], paired: bool) -> str:
     )
 
 
-def _of_studies(results: list[Result]) -> str:
-    """A study may look at any value, so its leak says nothing of constant time as a whole."""
+def _describe_studies(results: list[Result]) -> str:
+    """Sum up the studies' results.
+
+    A study may look at any value, so its leak says nothing of constant time as a whole.
+    """
     leaks = [result for result in results if result.verdict == "leak"]
     clean = [result for result in results if result.verdict != "leak"]
-    kind = "simulated " * all(result.simulated for result in leaks)
+    kind = "simulated " if all(result.simulated for result in leaks) else ""
     amount = f", in {effort(clean)}" if effort(clean) else ""
-    return " ".join(
-        [f"A leak shows in these {kind}studies: {_names(leaks)}."] * bool(leaks)
-        + [f"No leak found by {_names(clean)}{amount}."] * bool(clean)
-    )
+    sentences = [
+        f"A leak shows in these {kind}studies: {_names(leaks)}." if leaks else "",
+        f"No leak found by {_names(clean)}{amount}." if clean else "",
+    ]
+    return " ".join(filter(None, sentences))

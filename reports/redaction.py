@@ -1,6 +1,6 @@
-"""A run without its source and its secrets.
+"""Removes the source and the secrets from a run.
 
-What stays is listed, rather than what goes, so that a field added later stays out.
+The fields to keep are listed, rather than those to remove, so that a field added later stays out.
 """
 
 import re
@@ -14,9 +14,13 @@ from leakbench.results import BuildRecord, Finding, Result, Run, RunWarning
 
 LEFT_OUT = "[redacted]"
 _MARK = "redacted"  # a key of the provenance's `report`
-_OF_PLACE = {"function", "file", "line"}
-_OF_FINDING = _OF_PLACE | {"kind", "samples", "cycle", "max_t", "secrets", "accepted", "call"}
-_OF_RESULT = {
+# The fields that are kept as they are.
+_LOCATION_FIELDS = {"function", "file", "line"}
+_FINDING_FIELDS = {
+    *_LOCATION_FIELDS,
+    *("kind", "samples", "cycle", "max_t", "secrets", "accepted", "call"),
+}
+_RESULT_FIELDS = {
     *("target", "platform", "compiler", "opt", "check", "channel", "order", "subject", "verdict"),
     *("family", "variant", "simulated", "expected", "histogram", "charts", "same_code_as"),
 }
@@ -26,7 +30,7 @@ _TEXT_METRICS = {
 }
 _QUOTED = re.compile(r'`[^`]*`?|(?<=after printing )".*')
 _SECRET_METRICS = "fixed", "cut"
-# Where a grouped study gives the values at which it cuts a secret in two.
+# Matches the values at which a grouped study splits a secret in two, in that study's sentences.
 _CUTS = re.compile(
     r"(?<=values up to )\S+|(?<=calls on a side \()[^)]*|(?<=values lie past ).*?(?= to test)"
 )
@@ -45,7 +49,10 @@ def _only(record: Any, fields: set[str]) -> dict[str, Any]:
 
 
 def _sentence(text: str | None) -> str | None:
-    """Messages quote code in backticks, and other programs' words after their first line."""
+    """Return the first line of a message, without quoted code or secret values.
+
+    Messages quote code in backticks, and other programs' output after their first line.
+    """
     return text and _CUTS.sub(LEFT_OUT, _QUOTED.sub(LEFT_OUT, text.partition("\n")[0]))
 
 
@@ -62,12 +69,12 @@ def _without_folders(value: Any) -> Any:
 
 
 def _place(place: Location) -> Location:
-    return Location(**_without_folders(_only(place, _OF_PLACE)))
+    return Location(**_without_folders(_only(place, _LOCATION_FIELDS)))
 
 
 def redact_finding(finding: Finding) -> Finding:
     return Finding(
-        **_without_folders(_only(finding, _OF_FINDING)),
+        **_without_folders(_only(finding, _FINDING_FIELDS)),
         callers=[*map(_place, finding.callers)],
         detail=_sentence(finding.detail) or "",
         stack=[*map(_place, finding.stack)],
@@ -75,9 +82,10 @@ def redact_finding(finding: Finding) -> Finding:
     )
 
 
-def _unseeded(values: Mapping[str, Any]) -> dict[str, Any]:
+def _without_seeds(values: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the values without any key that ends in "seed", at any depth."""
     return {
-        key: _unseeded(value) if isinstance(value, dict) else value
+        key: _without_seeds(value) if isinstance(value, dict) else value
         for key, value in values.items()
         if not key.endswith("seed")
     }
@@ -86,14 +94,17 @@ def _unseeded(values: Mapping[str, Any]) -> dict[str, Any]:
 def _metrics(metrics: Metrics) -> dict[str, Any]:
     return {
         key: value
-        for key, value in _unseeded(metrics).items()
+        for key, value in _without_seeds(metrics).items()
         if key not in _SECRET_METRICS
         and (not isinstance(value, str) or key in _TEXT_METRICS or key.endswith("_sha256"))
     }
 
 
 def _command(words: list[str]) -> list[str]:
-    """Every command gets the option, since its absence would give the default seed away."""
+    """Return a command line with a placeholder for its seed.
+
+    Every command gets `--seed`, since its absence would give the default seed away.
+    """
     kept = [
         word
         for before, word in zip(["", *words], words, strict=False)
@@ -106,7 +117,7 @@ def _result(result: Result) -> Result:
     failed = "The build or a call failed. The message is left out, since it may quote either."
     trace = result.trace
     return Result(
-        **_only(result, _OF_RESULT),
+        **_only(result, _RESULT_FIELDS),
         reason=failed if result.verdict == "error" else _sentence(result.reason),
         summary=_sentence(result.summary),
         detectable=_sentence(result.detectable),
@@ -125,7 +136,7 @@ def _result(result: Result) -> Result:
 
 
 def _warning(warning: RunWarning) -> RunWarning:
-    """Its sentence ends in its command, which may hold the seed."""
+    """Redact a warning, and the command at the end of its text, which may hold the seed."""
     command = _command(warning.command)
     text = warning.text.replace(shlex.join(warning.command), shlex.join(command))
     return RunWarning(
@@ -138,28 +149,31 @@ def _warning(warning: RunWarning) -> RunWarning:
 
 
 def _build(build: BuildRecord) -> BuildRecord:
-    """A macro or a design's parameter may hold a key, and so may a short file that it reads."""
+    """Redact a build's macro values, Verilog parameters and hashes of the files that it reads.
+
+    A macro or a design's parameter may hold a key, and so may a short file.
+    """
     flags = [
         re.sub(r"=.*", f"={LEFT_OUT}", flag, flags=re.DOTALL)
         if before == "-D" or re.search(r"(^|,)-D|^-G|defsym|define-macro", flag)
         else flag
         for before, flag in zip(["", *build.flags], build.flags, strict=False)
     ]
-    changed = {"flags": flags, "parameters": _unseeded(build.parameters), "beside": {}}
+    changed = {"flags": flags, "parameters": _without_seeds(build.parameters), "beside": {}}
     return build.model_copy(update=changed)
 
 
 def redact(run: Run) -> Run:
     """Return the run without source text, machine code, secret values, the seed or home paths."""
-    made = run.provenance
+    provenance = run.provenance
     changed = {
         "seed": 0,
-        "settings": [*map(_unseeded, made.settings)],
-        "builds": [*map(_build, made.builds)],
-        "report": made.report | {_MARK: "source and secrets"},
+        "settings": [*map(_without_seeds, provenance.settings)],
+        "builds": [*map(_build, provenance.builds)],
+        "report": provenance.report | {_MARK: "source and secrets"},
     }
     kept = Run(
-        provenance=made.model_copy(update=changed),
+        provenance=provenance.model_copy(update=changed),
         costs=run.costs,
         stale=[entry.model_copy(update={"source": None}) for entry in run.stale],
         claims=[c.model_copy(update={"evidence": _sentence(c.evidence)}) for c in run.claims],

@@ -1,4 +1,4 @@
-"""The usual remedy for each kind of finding."""
+"""Gives the usual remedy for each kind of finding."""
 
 from leakbench.reports.ranking import Ranked
 
@@ -21,7 +21,7 @@ _BY_KIND = {
     "If the code is masked already, check its randomness, and look for two shares that follow each "
     "other in one register or on the bus.",
 }
-_HIGHER = (
+_HIGHER_ORDER = (
     "Masking with d shares is expected to leak at order d. If the traces needed are within "
     "an attacker's reach, add a share, or add shuffling and noise, or limit the uses of one key."
 )
@@ -39,4 +39,4 @@ _IN_HARDWARE = {
 def remedy(ranked: Ranked) -> str:
     if ranked.results[0].compiler == "verilator" and ranked.order <= 1:
         return _IN_HARDWARE[ranked.kind]
-    return _HIGHER if ranked.kind == "power" and ranked.order > 1 else _BY_KIND[ranked.kind]
+    return _HIGHER_ORDER if ranked.kind == "power" and ranked.order > 1 else _BY_KIND[ranked.kind]

@@ -1,4 +1,7 @@
-"""A run as SARIF 2.1.0. A finding that several cells share is one result, which names them all."""
+"""Writes a run as SARIF 2.1.0.
+
+A finding that several checks or builds share becomes one SARIF result, which names them all.
+"""
 
 import hashlib
 import json
@@ -24,14 +27,20 @@ _RULES = {
 
 
 def _message(text: str) -> Json:
-    """Single braces would be placeholders (section 3.11.5)."""
+    """Return a SARIF message, with braces doubled so that they are not placeholders (3.11.5)."""
     return {"text": text.replace("{", "{{").replace("}", "}}")}
 
 
-def _location(place: Location, build: BuildRecord | None, anywhere: bool = False) -> Json:
-    """`anywhere`: a place with no file is put in the manifest, since viewers drop it otherwise."""
+def _location(
+    place: Location, build: BuildRecord | None, default_to_manifest: bool = False
+) -> Json:
+    """Return the SARIF location of a place in the source.
+
+    With `default_to_manifest`, a place that has no file is put in the manifest, since viewers drop
+    it otherwise.
+    """
     location: Json = {}
-    if file := place.file or (build.manifest if anywhere and build else None):
+    if file := place.file or (build.manifest if default_to_manifest and build else None):
         path = posixpath.normpath(posixpath.join(build.directory if build else "", file))
         region: Json = {"startLine": place.line or 1}
         if place.source:
@@ -45,10 +54,12 @@ def _location(place: Location, build: BuildRecord | None, anywhere: bool = False
 
 @dataclass
 class _Alert:
+    """Holds one SARIF result: a finding, and the checks and builds that report it."""
+
     target: str
     finding: Finding
     build: BuildRecord | None
-    excuse: str | None  # the baseline's reason, or the manifest's
+    suppression_reason: str | None  # the baseline's reason, or the manifest's
     cells: list[str] = field(default_factory=list)
     warning: str | None = None  # the sentence of the warning that it comes from
 
@@ -63,17 +74,21 @@ class _Alert:
             self.warning or f"Found by {'; '.join(self.cells)}.",
         ]
         key = json.dumps(identity(self.target, finding))
-        excuses = [{"kind": "external", "justification": self.excuse}] if self.excuse else []
+        suppressions = (
+            [{"kind": "external", "justification": self.suppression_reason}]
+            if self.suppression_reason
+            else []
+        )
         frames = [{"location": _location(place, self.build)} for place in finding.stack]
         return {
             "ruleId": finding.kind,
             "ruleIndex": [*_RULES].index(finding.kind),
-            "level": "note" if self.excuse else "warning" if self.warning else "error",
+            "level": "note" if self.suppression_reason else "warning" if self.warning else "error",
             "message": _message(" ".join(filter(None, words))),
-            "locations": [_location(finding, self.build, anywhere=True)],
+            "locations": [_location(finding, self.build, default_to_manifest=True)],
             "stacks": [{"frames": frames}] if frames else [],
             "partialFingerprints": {"leakbench/v1": hashlib.sha256(key.encode()).hexdigest()},
-            "suppressions": excuses,
+            "suppressions": suppressions,
         }
 
 
@@ -83,17 +98,17 @@ def _alerts(run: Run) -> list[_Alert]:
     for result in run.results:
         expected = result.expected.reason if result.expected.verdict != "no-leak-found" else None
         for finding in result.findings:
-            excuse = finding.accepted or expected
+            suppression_reason = finding.accepted or expected
             key = (
                 result.target,
                 finding.kind,
                 finding.file,
                 finding.line,
                 finding.function,
-                bool(excuse),
+                bool(suppression_reason),
             )
             alert = alerts.setdefault(
-                key, _Alert(result.target, finding, builds.get(result.target), excuse)
+                key, _Alert(result.target, finding, builds.get(result.target), suppression_reason)
             )
             alert.finding = (
                 alert.finding if alert.finding.secrets or not finding.secrets else finding
@@ -110,8 +125,8 @@ def _alerts(run: Run) -> list[_Alert]:
 
 
 def write_sarif(run: Run, path: str | Path) -> None:
-    """Paths are relative to the directory that the run was started in."""
-    troubles = [r for r in run.results if not r.settled or (r.unexpected and not r.findings)]
+    """Write a run as SARIF, with paths relative to the directory that the run was started in."""
+    failed = [r for r in run.results if not r.settled or (r.unexpected and not r.findings)]
     invocation = {
         "executionSuccessful": run.provenance.complete and all(r.settled for r in run.results),
         "exitCode": run.exit_status,
@@ -122,7 +137,7 @@ def write_sarif(run: Run, path: str | Path) -> None:
                     f"{r.target}, {name_of(r)}: {r.verdict}. {r.incomplete or r.text}"
                 ),
             }
-            for r in troubles
+            for r in failed
         ],
         "toolConfigurationNotifications": [
             {"level": "warning", "message": _message(text)}

@@ -1,4 +1,4 @@
-"""The report's tables as CSV."""
+"""Writes the report's tables as CSV."""
 
 import csv
 import io
@@ -14,11 +14,14 @@ from leakbench.reports.remedies import remedy
 from leakbench.results import Finding, Result, Run
 
 _Cells = dict[str, object]
-_NAMING = "target", "platform", "compiler", "opt", "check", "channel", "order", "subject"
+_KEY_COLUMNS = "target", "platform", "compiler", "opt", "check", "channel", "order", "subject"
 
 
 def _cell(value: object) -> object:
-    """A spreadsheet runs text that starts like a formula, unless an apostrophe comes first."""
+    """Return a value that is safe in a spreadsheet.
+
+    A spreadsheet runs text that starts like a formula, unless an apostrophe comes first.
+    """
     if not isinstance(value, str):
         return value
     text = printable(value)
@@ -30,13 +33,14 @@ def _place(finding: Finding) -> _Cells:
     return place | {"partner": finding.partner and str(finding.partner)}
 
 
-def _naming(result: Result) -> _Cells:
-    return {key: getattr(result, key) for key in _NAMING} | {"basis": basis_of(result)}
+def _key_cells(result: Result) -> _Cells:
+    return {key: getattr(result, key) for key in _KEY_COLUMNS} | {"basis": basis_of(result)}
 
 
-def _of_run(run: Run) -> Iterator[tuple[str, _Cells]]:
+def _rows_of_run(run: Run) -> Iterator[tuple[str, _Cells]]:
+    """Yield the rows that come from a single run, each after the name of its table."""
     for r in run.results:
-        said = {
+        outcome = {
             "family": r.family,
             "variant": r.variant,
             "verdict": r.verdict,
@@ -47,9 +51,9 @@ def _of_run(run: Run) -> Iterator[tuple[str, _Cells]]:
             "detectable": r.detectable,
             "command": shlex.join(r.command),
         }
-        own = _naming(r) | said
+        own = _key_cells(r) | outcome
         yield "results", own | {f"metric_{k}" if k in own else k: v for k, v in r.metrics.items()}
-        yield from (("groups", _naming(r) | dict(group)) for group in r.groups)
+        yield from (("groups", _key_cells(r) | dict(group)) for group in r.groups)
     for cost in run.costs:
         yield "costs", cost.model_dump() | {"basis": "simulated"}
     for claim in run.claims:
@@ -67,14 +71,14 @@ def _rows(assessment: Assessment) -> Iterator[tuple[str, _Cells]]:
             evidence = {
                 "instruction": line.finding.instruction,
                 "max_t": line.strongest.finding.max_t,
-                "found_by": "; ".join(dict.fromkeys(name_of(s.result) for s in line.sightings)),
+                "found_by": "; ".join(dict.fromkeys(name_of(s.result) for s in line.occurrences)),
                 "accepted": line.finding.accepted,
                 "remedy": remedy(ranked) if line is ranked.lines[0] else None,
                 "command": shlex.join(line.shown[0].result.command),
             }
             yield "findings", {**runs[ranked.run], **head, **_place(line.finding), **evidence}
     for named, run in zip(runs, assessment.runs, strict=True):
-        yield from ((table, {**named, **row}) for table, row in _of_run(run))
+        yield from ((table, {**named, **row}) for table, row in _rows_of_run(run))
     for c in assessment.changes or ():
         rest = {"found_by": "; ".join(c.checks), "note": c.note}
         yield "changes", {"status": c.status, "target": c.target, **_place(c.finding), **rest}

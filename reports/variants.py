@@ -1,4 +1,4 @@
-"""The variants of a family, or the builds of one target, set side by side."""
+"""Sets the variants of a family, or the builds of one target, side by side."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -9,6 +9,8 @@ from leakbench.results import Result
 
 @dataclass
 class Family:
+    """Holds the rows of the verdict matrix that the report compares with each other."""
+
     name: str
     rows: list[Row]
 
@@ -17,7 +19,10 @@ class Family:
         return sorted({core for row in self.rows for core in row.costs}, key=platform_rank)
 
     def base(self, row: Row, core: str) -> Row | None:
-        """Return what a row's cost is set against: the first leaky variant, or an earlier run."""
+        """Return the row that a row's cost is compared with, or None if there is no other.
+
+        That is the first leaky variant, or the same target in an earlier run.
+        """
         alike = (
             other
             for other in self.rows
@@ -33,7 +38,10 @@ class Family:
 
     @cached_property
     def _column(self) -> Column | None:
-        """The t-traces to show: those that most rows have and that tell them apart best."""
+        """Return the column whose t-traces are plotted.
+
+        It is the one whose verdicts tell the rows apart best, and then the one that most rows have.
+        """
         verdicts: dict[Column, list[str]] = {}
         for row in self.rows:
             for column, (result, *_) in row.cells.items():
@@ -51,12 +59,13 @@ class Family:
         )
 
     def plotted(self, row: Row) -> Result | None:
+        """Return the result whose t-trace is plotted for a row, if there is one."""
         results = row.cells.get(self._column, []) if self._column and self.rows[1:] else []
         return next((result for result in results if result.trace), None)
 
 
 def families(matrix: Matrix) -> list[Family]:
-    """Return those that have a cost to show, or several rows."""
+    """Group the rows by family, and return the families that have a cost or several rows."""
     found: dict[str, list[Row]] = {}
     for row in matrix.rows:
         found.setdefault(row.family or row.target, []).append(row)

@@ -1,4 +1,4 @@
-"""The client's side of a Dask cluster: connect, hand out calls, and explain failures."""
+"""Connects to a Dask cluster as its client, hands out calls, and explains their failures."""
 
 import pickle
 import threading
@@ -15,7 +15,7 @@ from leakbench.errors import ClusterError, LeakbenchError
 
 T = TypeVar("T")
 
-# In seconds: for the scheduler, for a first worker, and for another when all have gone.
+# The seconds to wait for the scheduler, for a first worker, and for another when all have gone.
 _CONNECT, _FIRST_WORKER, _NEXT_WORKER = 5, 5, 300
 _POLL = 0.5
 _SETTINGS = {"distributed.admin.large-graph-warning-threshold": "1GB"}
@@ -31,7 +31,7 @@ def connected(address: str | None) -> Iterator["Cluster | None"]:
         import dask
         import distributed
     except ImportError:
-        raise ClusterError("--scheduler needs Dask: install leakbench[cluster]") from None
+        raise ClusterError("--scheduler needs Dask: run `pip install distributed`") from None
     if not address.rpartition(":")[2].isdecimal():
         raise ClusterError(f"--scheduler {address}: give a host and a port, as in tcp://head:8786")
     with dask.config.set(_SETTINGS):
@@ -40,12 +40,15 @@ def connected(address: str | None) -> Iterator["Cluster | None"]:
         except Exception as error:
             raise ClusterError(f"no Dask scheduler answers at {address}: {error}") from None
         with closing(Cluster(client, address)) as cluster:
-            cluster.vet()
+            cluster.check_workers()
             yield cluster
 
 
 class Cluster:
-    """For any thread. Dask runs a call again if its worker dies, and gives one result for it."""
+    """Runs calls on the workers of a Dask cluster. Any thread may use it.
+
+    Dask runs a call again if its worker dies, and gives one result for it.
+    """
 
     def __init__(self, client: Any, address: str) -> None:
         self._client, self._address = client, address
@@ -53,20 +56,21 @@ class Cluster:
         self.closed = False
 
     def close(self) -> None:
-        """Leave, which cancels every call. Threads that wait for one get an error."""
+        """Disconnect, which cancels every call. Threads that wait for one get an error."""
         self.closed = True
         self._client.close()
 
     @property
     def threads(self) -> int:
-        """How many calls the workers can make at once. Workers come and go."""
-        with self._counting, self._explained():
+        """Return how many calls the workers can make at once, which changes as they come and go."""
+        with self._counting, self._translated_errors():
             if time.monotonic() - self._counted > _POLL:
                 self._threads = sum(self._client.nthreads().values())
                 self._counted = time.monotonic()
             return self._threads
 
-    def vet(self) -> None:
+    def check_workers(self) -> None:
+        """Wait briefly for a first worker, and check that all have this machine's versions."""
         began = time.monotonic()
         while not self.threads:
             if time.monotonic() - began > _FIRST_WORKER:
@@ -79,26 +83,31 @@ class Cluster:
 
     def everywhere(self, function: Callable[..., object], *arguments: object) -> None:
         """Make a short call on every worker, however busy it is, and raise the first error."""
-        with self._explained():
+        with self._translated_errors():
             call = pickle.dumps(Task(function, arguments))
             for answer in self._client.run(pickle.loads, call, on_error="return").values():
                 if isinstance(answer, OSError):
-                    continue  # it has died since the scheduler last heard from it
+                    continue  # that worker has died since the scheduler last heard from it
                 if isinstance(answer, Exception):
                     raise answer
-                _opened(answer)
+                _unpickled(answer)
 
     def call(self, function: Callable[..., T], *arguments: object) -> T:
+        """Make one call on a worker, and return its result."""
         (result,) = self.each(function, [arguments])
         return result
 
     def each(self, function: Callable[..., T], calls: Iterable[tuple[object, ...]]) -> Iterator[T]:
-        """Yield the results in order. Few calls are under way, and one result is here at a time."""
+        """Call `function` on the workers with each tuple of arguments, and yield results in order.
+
+        Only about two calls for each worker thread are pending, and one result is fetched at a
+        time.
+        """
         pending: deque[Any] = deque()
         try:
             for arguments in calls:
                 key = f"leakbench_{function.__name__.strip('_')}-{uuid.uuid4().hex}"
-                with self._explained():
+                with self._translated_errors():
                     task = pickle.dumps(Task(function, arguments))
                     pending.append(self._client.submit(pickle.loads, task, key=key))
                 while len(pending) > 2 * self.threads:
@@ -110,24 +119,26 @@ class Cluster:
                 future.release()
 
     def _result(self, future: Any) -> object:
-        staffed = time.monotonic()
-        with self._explained():
+        """Wait for a call's result, and give up if the cluster is without workers for too long."""
+        last_had_workers = time.monotonic()
+        with self._translated_errors():
             while True:
                 try:
-                    return _opened(future.result(timeout=_POLL))
+                    return _unpickled(future.result(timeout=_POLL))
                 except TimeoutError:
                     if future.status == "error":
                         raise
                 if self.threads:
-                    staffed = time.monotonic()
-                elif time.monotonic() - staffed > _NEXT_WORKER:
+                    last_had_workers = time.monotonic()
+                elif time.monotonic() - last_had_workers > _NEXT_WORKER:
                     raise ClusterError(
                         f"the scheduler at {self._address} has had no workers for {_NEXT_WORKER} "
                         "seconds: start some, and the same command resumes"
                     )
 
     @contextmanager
-    def _explained(self) -> Iterator[None]:
+    def _translated_errors(self) -> Iterator[None]:
+        """Turn Dask's errors into leakbench's, with advice on what to do."""
         from distributed import KilledWorker
         from distributed.comm import CommClosedError
 
@@ -157,7 +168,8 @@ class Cluster:
             raise
 
 
-def _opened(answer: bytes) -> object:
+def _unpickled(answer: bytes) -> object:
+    """Unpickle a worker's answer, and raise it if it is an error."""
     result = pickle.loads(answer)
     if isinstance(result, LeakbenchError):
         raise result

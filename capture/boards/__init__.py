@@ -1,1 +1,1 @@
-"""tvla on a ChipWhisperer. Only scope.py and link.py call on its package."""
+"""Captures traces with a ChipWhisperer. Only scope.py and link.py here use its Python package."""

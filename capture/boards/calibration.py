@@ -1,4 +1,4 @@
-"""Measure how long the trigger lasts, and find a gain that stays short of clipping."""
+"""Measures how long the trigger lasts, and finds a gain that stays short of clipping."""
 
 import math
 from collections.abc import Callable
@@ -9,15 +9,17 @@ from pydantic import BaseModel
 from leakbench.capture.boards.calls import CALIBRATION
 from leakbench.capture.boards.driver import Driver, Window
 from leakbench.capture.boards.link import Mode
-from leakbench.capture.boards.models import MODELS, Model, Shot, segmented, single
+from leakbench.capture.boards.models import MODELS, Model, Shot, captures_for, segmented
 from leakbench.capture.boards.scope import BoardError, Codes
 from leakbench.errors import InputError
 from leakbench.targets.platforms.scope_settings import BoardSettings
 
 _KNOWN_LEAK_CYCLES = 80
-_SPARE = 1.25  # of the longest call that was seen, if calls differ in length
-_FIRST_GAIN, _BACK_OFF, _ROUNDS = 25.0, 12.0, 8
-_PEAK = 0.7  # of the range: rare inputs and noise reach further than the traces that set the gain
+_HEADROOM = 1.25  # if calls differ in length, a trace is this multiple of the longest one seen
+_FIRST_GAIN, _BACK_OFF, _ROUNDS = 25.0, 12.0, 8  # the first two are in dB
+# The share of the ADC's range that the peak should reach. Rare inputs and noise reach further than
+# the traces that set the gain.
+_PEAK = 0.7
 _TRACES = 16
 
 
@@ -25,7 +27,7 @@ MARGIN = 8  # the cycles of the trigger that are not the function's
 
 
 class SetUp(BaseModel):
-    """How a store's traces are taken. It is kept there, so that a resumed run does the same."""
+    """Records how a store's traces are taken. The store keeps it, for a resumed run to reuse."""
 
     scope_model: str
     serial_number: str
@@ -34,7 +36,7 @@ class SetUp(BaseModel):
     offset: int
     samples: int
     cycles: int  # of the longest call that was seen
-    expands: bool
+    expands: bool  # whether the firmware derives the inputs from the seed, so that none are sent
     segments: bool
     stream: bool
     gain: float | None = None
@@ -45,29 +47,35 @@ class SetUp(BaseModel):
 
     @property
     def window(self) -> Window:
+        """Return the captures that make one trace of the function."""
         streams = self.stream and self.clock * self.samples_per_cycle <= self.model.stream_rate
-        shots = single(self.model, self.offset, self.samples, streams)
+        shots = captures_for(self.model, self.offset, self.samples, streams)
         if self.segments and self.expands:
             shots = [segmented(self.model, shot) for shot in shots]
         return Window(shots, self.samples)
 
     @property
     def known_leak(self) -> Window:
+        """Return the capture of the firmware's known leak, which is the positive control."""
         shot = Shot(0, _KNOWN_LEAK_CYCLES * self.samples_per_cycle)
         return Window([segmented(self.model, shot) if self.segments else shot], shot.samples)
 
 
 def samples_for(settings: BoardSettings, cycles: int, varies: bool, samples_per_cycle: int) -> int:
-    """Return the length of a trace, if the longest call that was seen took so many cycles."""
-    whole = math.ceil(MARGIN + cycles * (_SPARE if varies else 1)) * samples_per_cycle
+    """Return the samples in a trace, given the `cycles` of the longest call that was seen."""
+    whole = math.ceil(MARGIN + cycles * (_HEADROOM if varies else 1)) * samples_per_cycle
     if settings.offset >= whole:
         raise InputError(f"`offset` is {settings.offset:,}, and a call lasts {whole:,} samples")
     return settings.samples or max(whole - settings.offset, 8)
 
 
 def calibrate(driver: Driver, settings: BoardSettings) -> SetUp:
-    probes = driver.calls.probes
-    varies, cycles = probes.min() != probes.max(), _time(driver, CALIBRATION + int(probes.argmax()))
+    """Time the longest known call on the board, and choose the trace's length and the gain."""
+    calibration_cycles = driver.calls.calibration_cycles
+    varies, cycles = (
+        calibration_cycles.min() != calibration_cycles.max(),
+        _measure_cycles(driver, CALIBRATION + int(calibration_cycles.argmax())),
+    )
     scope = driver.scope
     found = SetUp(
         scope_model=scope.model.name,
@@ -92,8 +100,8 @@ def calibrate(driver: Driver, settings: BoardSettings) -> SetUp:
     return found
 
 
-def _time(driver: Driver, trace: int) -> int:
-    """Return a call's cycles by the board's timer, once the scope has confirmed them."""
+def _measure_cycles(driver: Driver, trace: int) -> int:
+    """Return a call's cycles by the board's timer, checked against the scope's trigger count."""
     counts = []
     for _ in range(2):
         (cycles,) = driver.take(Mode.BY_COIN, trace, 1, Window([Shot(0, 16)], 16)).cycles.tolist()
@@ -112,7 +120,10 @@ def _time(driver: Driver, trace: int) -> int:
 
 
 def find_gain(take: Callable[[float], Codes], model: Model) -> float:
-    """`take` returns some traces, taken with the gain that it is given."""
+    """Return a gain in dB at which the traces use most of the ADC's range, and do not clip.
+
+    `take` returns some traces, taken with the gain that it is given.
+    """
     assert model.gains
     gain, middle, (lowest, highest) = _FIRST_GAIN, 2 ** (model.bits - 1), model.gains
     for _ in range(_ROUNDS):

@@ -1,4 +1,4 @@
-"""What a board's calls must take and give, from the emulator running that same image."""
+"""Predicts the inputs, results and cycles of a board's calls, by emulating the same firmware."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -17,25 +17,31 @@ from leakbench.targets.toolchain.build import Build
 Words = NDArray[np.uint32]
 # The firmware's timer has 24 bits, and the model may fall short of a real core.
 MOST_CYCLES = 8_000_000
-# Trace numbers that no test reaches.
+# The first trace numbers of the calibration and of the two controls. No test reaches them.
 CALIBRATION, FIXED_CONTROL, KNOWN_CONTROL = 1 << 62, 1 << 61, 1 << 60
-_PROBES, _PROBED_CYCLES, _PROBED_BYTES = 256, 20_000_000, 8 << 20
+# Limits on the calls that are emulated for calibration: their number, cycles and bytes of frames.
+_CALIBRATION_CALLS, _CALIBRATION_CYCLES, _CALIBRATION_BYTES = 256, 20_000_000, 8 << 20
 
 
 def _mix(x: Words) -> Words:
+    """Hash each word, as `mix` in targets/src/boards/commands.c does."""
     x = (x ^ x >> 16) * np.uint32(0x7FEB352D)
     x = (x ^ x >> 15) * np.uint32(0x846CA68B)
     return (x ^ x >> 16).astype(np.uint32)
 
 
 def _copy(frames: Frames) -> Frames:
-    """Return a copy that has the padding too."""
+    """Return a copy of the frames that includes the padding between their fields."""
     return as_bytes(frames).copy().view(frames.dtype)[:, 0]
 
 
 @dataclass(frozen=True)
 class Expected:
-    """Of consecutive traces. `digests` are the firmware's, and `cycles` are modelled."""
+    """Holds what the emulator predicts for consecutive traces.
+
+    `digests` are the hashes of inputs and results that the firmware must reply with, and `cycles`
+    are modelled.
+    """
 
     labels: NDArray[np.uint8]
     before: Frames  # as they are drawn and sent
@@ -46,6 +52,8 @@ class Expected:
 
 
 class Calls:
+    """Emulates the calls that a board is to make, and derives the firmware's limits from them."""
+
     def __init__(self, build: Build, inputs: Inputs) -> None:
         assert isinstance(build.platform, Board)
         self.build, self.inputs, self.board = build, inputs, build.platform
@@ -56,7 +64,10 @@ class Calls:
         self._words = np.concatenate([np.arange(at, at + size, 4) // 4 for at, size in ends])
 
     def expect(self, mode: Mode, first: int, count: int) -> Expected:
-        """Raise the error of a call that fails or does not fit the board, before it runs there."""
+        """Emulate `count` calls from trace `first` on, and return what the board must give.
+
+        A call that fails or does not fit the board raises its error here, before it runs there.
+        """
         traces = np.arange(first, first + count, dtype=np.int64)
         labels, low = self.inputs.labels(traces), traces.astype(np.uint32)
         if mode == Mode.KNOWN_LEAK:
@@ -83,36 +94,46 @@ class Calls:
 
     @property
     def stack(self) -> int:
-        """The most that any call so far has used."""
+        """Return the most bytes of stack that any emulated call has used so far."""
         return max(self.emulator.stack_used, self.emulator.prepare_stack_used)
 
     @cached_property
-    def probes(self) -> Numbers:
-        """The modelled cycles of some calls, from CALIBRATION on."""
+    def calibration_cycles(self) -> Numbers:
+        """Return the modelled cycles of a sample of calls, from trace number CALIBRATION on."""
         one = int(self.expect(Mode.BY_COIN, CALIBRATION, 1).cycles[0])
-        fitting = min(_PROBED_CYCLES // one, _PROBED_BYTES // self.inputs.dtype.itemsize)
-        return self.expect(Mode.BY_COIN, CALIBRATION, max(8, min(fitting, _PROBES))).cycles
+        fitting = min(_CALIBRATION_CYCLES // one, _CALIBRATION_BYTES // self.inputs.dtype.itemsize)
+        return self.expect(
+            Mode.BY_COIN, CALIBRATION, max(8, min(fitting, _CALIBRATION_CALLS))
+        ).cycles
 
     @property
-    def fewest(self) -> int:
-        """Cycles that no call on the board should fall short of."""
-        return int(self.probes[0]) // 2 if self.probes.min() == self.probes.max() else 0
+    def fewest_cycles(self) -> int:
+        """Return a lower bound on a call's cycles on the board, which is 0 if calls vary."""
+        return (
+            int(self.calibration_cycles[0]) // 2
+            if self.calibration_cycles.min() == self.calibration_cycles.max()
+            else 0
+        )
 
     @cached_property
-    def _probed(self) -> tuple[int, int]:
-        """The stack that the probes used, and the RAM left. Later calls must not change these."""
-        assert self.probes.size
+    def _stack_and_free_ram(self) -> tuple[int, int]:
+        """Return the bytes of stack that the calibration calls used, and the bytes of RAM left.
+
+        They are cached, since later calls must not change them.
+        """
+        assert self.calibration_cycles.size
         return self.stack, self.image.check_fit(self.build.manifest.name, self.stack)
 
     @property
-    def wipe(self) -> int:
-        """The bytes of stack to clear before a call: its own, and what the firmware has used."""
-        stack, spare = self._probed
-        return (stack + min(spare - len(self.held) * self.can_expand, OWN_STACK) + 64) // 4 * 4
+    def wipe_bytes(self) -> int:
+        """Return the bytes of stack to clear before a call: its own, and the firmware's."""
+        stack, spare = self._stack_and_free_ram
+        held = len(self.held) if self.can_expand else 0
+        return (stack + min(spare - held, OWN_STACK) + 64) // 4 * 4
 
     @cached_property
     def held(self) -> bytes:
-        """The fixed values, unshared, as the firmware keeps them."""
+        """Return the fixed values as the firmware keeps them: not split into shares."""
         manifest = self.build.manifest
         plain = [argument.model_copy(update={"zero_masks": True}) for argument in manifest.args]
         inputs = Inputs(
@@ -124,16 +145,20 @@ class Calls:
 
     @cached_property
     def can_expand(self) -> bool:
-        """Whether the board can make its own inputs: it draws no floats, and needs the RAM."""
+        """Return whether the firmware can derive the inputs from the seed, so that none are sent.
+
+        It cannot draw floats, and it needs enough RAM for the fixed values.
+        """
         drawn = (
             a for a in self.build.manifest.args if a.role != "output" and a.variation != "never"
         )
         return (
-            not any(argument.is_float for argument in drawn) and len(self.held) <= self._probed[1]
+            not any(argument.is_float for argument in drawn)
+            and len(self.held) <= self._stack_and_free_ram[1]
         )
 
     def fixed_timeline(self) -> NDArray[np.uint32] | None:
-        """Return the instruction of each modelled cycle, if some calls all have the same."""
+        """Return each modelled cycle's instruction address, or None if 8 sample calls disagree."""
         frames = self.inputs.sample(8)
         first, *rest = (self.emulator.timeline(frames[i : i + 1]) for i in range(len(frames)))
         return first if all(np.array_equal(first, other) for other in rest) else None

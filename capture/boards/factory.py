@@ -1,4 +1,4 @@
-"""Opens the sources of a build on a board, over one bench."""
+"""Opens the trace sources of a build on a board, which all share one scope and board."""
 
 import math
 from collections.abc import Iterator
@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from leakbench.capture.boards.calibration import SetUp
 from leakbench.capture.boards.models import MODELS
-from leakbench.capture.boards.pace import pace_of
+from leakbench.capture.boards.pace import estimate_trace_time
 from leakbench.capture.boards.scope import Bench, UsbBench
 from leakbench.capture.boards.series import saved_bytes
 from leakbench.capture.boards.session import Session, batch_size
@@ -34,6 +34,7 @@ from leakbench.targets.toolchain.build import Platform
 
 
 def bench_for(board: Board, settings: BoardSettings, seed: int, image: Path) -> Bench:
+    """Return the scope and board that the settings ask for: on USB, or virtual."""
     if not settings.is_virtual:
         return UsbBench(board, settings.serial_number)
     model = MODELS[settings.scope_model or board.scope]
@@ -71,7 +72,7 @@ class BoardFactory(SourceFactory[BoardSettings]):
 
     def estimate(self, acquisition: Acquisition[BoardSettings]) -> Estimate:
         traces, store = traces_left(self.store_of(acquisition), acquisition.settings.traces)
-        seconds, set_up, how = pace_of(acquisition, store)
+        seconds, set_up, how = estimate_trace_time(acquisition, store)
         hours = (acquisition.platform_settings.hours or math.inf) / len(self.acquisitions)
         traces = math.floor(min(traces, 3600 * hours / seconds))
         size = _store_bytes(acquisition, set_up, traces, resumed=store is not None)
@@ -81,7 +82,7 @@ class BoardFactory(SourceFactory[BoardSettings]):
 def _store_bytes(
     acquisition: Acquisition[BoardSettings], set_up: SetUp, traces: int, resumed: bool
 ) -> int:
-    """Count the traces, their saved sums, and their controls."""
+    """Estimate the bytes on disk of the traces, their saved sums, and their controls."""
     settings, batch = acquisition.platform_settings, batch_size(set_up.window)
     if not traces:
         return 0

@@ -1,4 +1,4 @@
-"""Keep Ctrl-C from being lost in the chipwhisperer package, which has bare `except:` clauses."""
+"""Keeps Ctrl-C from being lost in the chipwhisperer package, which has bare `except:` clauses."""
 
 import signal
 import threading
@@ -9,14 +9,14 @@ from types import FrameType
 
 @contextmanager
 def interruptible() -> Iterator[None]:
-    """Raise at the end whatever the handler of SIGINT raised within, even if that was caught."""
+    """Raise again, at the block's end, whatever SIGINT's handler raised, even if it was caught."""
     handler = signal.getsignal(signal.SIGINT)
     if not callable(handler) or threading.current_thread() is not threading.main_thread():
         yield  # no handler runs here
         return
     raised: list[BaseException] = []
 
-    def noting(number: int, frame: FrameType | None) -> None:
+    def recording_handler(number: int, frame: FrameType | None) -> None:
         try:
             handler(number, frame)
         except BaseException as error:
@@ -24,7 +24,7 @@ def interruptible() -> Iterator[None]:
             raise
 
     try:
-        signal.signal(signal.SIGINT, noting)
+        signal.signal(signal.SIGINT, recording_handler)
         yield
     finally:
         signal.signal(signal.SIGINT, handler)

@@ -1,5 +1,7 @@
-"""The firmware's commands, over SimpleSerial 2.1. targets/src/boards/commands.c is the other
-end."""
+"""Sends commands to the firmware, over SimpleSerial 2.1.
+
+targets/src/boards/commands.c is the other end.
+"""
 
 import struct
 from collections import Counter
@@ -7,33 +9,35 @@ from enum import IntEnum
 
 from leakbench.capture.boards.scope import Scope, library
 
-ORDERS = struct.Struct("<QQ4I")  # seed, first trace, wipe, idle, calls, mode
-_DONE = struct.Struct("<3I")  # digest, fewest and most cycles
+GO_REQUEST = struct.Struct("<QQ4I")  # seed, first trace, wipe, idle, calls, mode
+_GO_REPLY = struct.Struct("<3I")  # digest, fewest and most cycles
 _PIECE = struct.Struct("<3I")  # area, offset, size
-UP = 224
-_DOWN = 96  # a scope buffers 128 bytes of a reply
+UPLOAD_BYTES = 224  # the most data in one request
+_DOWNLOAD_BYTES = 96  # a scope buffers 128 bytes of a reply
 CYCLES_PER_BIT = 32
 _TRIES = 4
 _SECONDS = 0.5
 
 
 class Area(IntEnum):
+    """Names the firmware's buffers: a call's arguments, the fixed values, and the calls' cycles."""
+
     FRAME = 0
     HELD = 1
     CYCLES = 2
 
 
 class Mode(IntEnum):
-    """Where a call's inputs come from."""
+    """Says where a call's inputs come from."""
 
-    BY_COIN = 0
-    FIXED = 1
-    UPLOADED = 2
-    KNOWN_LEAK = 3
+    BY_COIN = 0  # the firmware draws them, with a class that a fair coin chooses
+    FIXED = 1  # the firmware draws them, with the fixed secrets in both classes
+    UPLOADED = 2  # they were sent beforehand
+    KNOWN_LEAK = 3  # there are none: a routine that is known to leak runs in the function's place
 
 
-class MishapError(Exception):
-    """A failure that another try may not meet. `kind` is the metric that counts it."""
+class TransientError(Exception):
+    """Reports a failure that may go away on another try. `kind` is the metric that counts it."""
 
     def __init__(self, kind: str, detail: str = "") -> None:
         super().__init__(kind)
@@ -41,11 +45,13 @@ class MishapError(Exception):
 
 
 class Link:
-    def __init__(self, scope: Scope, mishaps: Counter[str]) -> None:
+    """Exchanges numbered requests and replies with the firmware, and counts the failed ones."""
+
+    def __init__(self, scope: Scope, failures: Counter[str]) -> None:
         cw = library()
         self._serial = cw.target(scope.device, cw.targets.SimpleSerial2, flush_on_err=False)
         self._serial.baud = round(scope.clock / CYCLES_PER_BIT)
-        self._mishaps, self._number = mishaps, 0
+        self._failures, self._number = failures, 0
 
     def _send(self, command: str, payload: bytes = b"") -> None:
         self._number = (self._number + 1) % 256
@@ -57,41 +63,46 @@ class Link:
             "r", 1 + size, timeout=round(1000 * seconds), glitch_timeout=10
         )
         if not got["valid"] or list(got["rv"]) != [0]:
-            raise MishapError("bad_replies" if got["full_response"] else "no_replies")
+            raise TransientError("bad_replies" if got["full_response"] else "no_replies")
         if got["payload"][0] != self._number:
-            raise MishapError("stale_replies")
+            raise TransientError("stale_replies")
         return bytes(got["payload"][1:])
 
-    def _ask(self, command: str, payload: bytes, size: int) -> bytes:
-        """Make a request that can be repeated without harm, until its reply is sound."""
+    def _request(self, command: str, payload: bytes, size: int) -> bytes:
+        """Send a request that is safe to repeat, up to _TRIES times, until its reply is valid."""
         for _ in range(_TRIES - 1):
             try:
                 self._send(command, payload)
                 return self._receive(size, _SECONDS)
-            except MishapError as mishap:
-                self._mishaps[mishap.kind] += 1
+            except TransientError as failure:
+                self._failures[failure.kind] += 1
                 self._serial.reset_comms()
         self._send(command, payload)
         return self._receive(size, _SECONDS)
 
-    def greet(self) -> bytes:
-        """Drop what is on the line, and return the firmware's hash. It is then known to be idle."""
+    def handshake(self) -> bytes:
+        """Flush the serial line, and return the firmware's hash. The firmware is then idle."""
         self._serial.reset_comms()
-        return self._ask("h", b"", 32)
+        return self._request("h", b"", 32)
 
     def upload(self, area: Area, offset: int, data: bytes) -> None:
-        for at in range(0, len(data), UP):
-            piece = data[at : at + UP]
-            self._ask("u", _PIECE.pack(area, offset + at, len(piece)) + piece, 0)
+        for at in range(0, len(data), UPLOAD_BYTES):
+            piece = data[at : at + UPLOAD_BYTES]
+            self._request("u", _PIECE.pack(area, offset + at, len(piece)) + piece, 0)
 
     def download(self, area: Area, size: int) -> bytes:
-        pieces = ((at, min(_DOWN, size - at)) for at in range(0, size, _DOWN))
-        return b"".join(self._ask("d", _PIECE.pack(area, *piece), piece[1]) for piece in pieces)
+        pieces = ((at, min(_DOWNLOAD_BYTES, size - at)) for at in range(0, size, _DOWNLOAD_BYTES))
+        return b"".join(self._request("d", _PIECE.pack(area, *piece), piece[1]) for piece in pieces)
 
     def start(self, seed: int, first: int, wipe: int, idle: int, calls: int, mode: Mode) -> None:
-        self._send("g", ORDERS.pack(seed, first, wipe, idle, calls, mode))
+        """Tell the firmware to make `calls` calls from trace `first` on, without waiting.
+
+        It clears `wipe` bytes of stack before each call, and turns its idle loop `idle` times
+        after.
+        """
+        self._send("g", GO_REQUEST.pack(seed, first, wipe, idle, calls, mode))
 
     def finish(self, seconds: float) -> tuple[int, int, int]:
         """Return the digest of the calls that were started, and their fewest and most cycles."""
-        digest, fewest, most = _DONE.unpack(self._receive(_DONE.size, seconds))
+        digest, fewest, most = _GO_REPLY.unpack(self._receive(_GO_REPLY.size, seconds))
         return digest, fewest, most

@@ -1,14 +1,14 @@
-"""What each model of scope can do, and how a window of samples is fitted to it."""
+"""Describes what each model of scope can do, and splits a window of samples into captures."""
 
 from dataclasses import dataclass, replace
 
 from leakbench.errors import InputError
 from leakbench.targets.platforms.scope_settings import MAX_BOARD_SAMPLES, BoardSettings
 
-MOST_CALLS = 64  # that the firmware makes for one command
+MOST_CALLS = 64  # the most calls that the firmware makes for one command
 # In segment mode, chipwhisperer leaves this much of a Lite's or a Pro's buffer unread.
 UNREAD = 256
-_TRIMMED = 45  # and it takes this much off the size that the scope reports
+_TRIMMED = 45  # chipwhisperer also takes this much off the buffer size that the scope reports
 
 
 @dataclass(frozen=True)
@@ -64,7 +64,11 @@ MODELS = {
 
 @dataclass(frozen=True)
 class Shot:
-    """One capture: of `calls` calls, `samples` from `offset` of each of the first `kept`."""
+    """Describes one capture, for which the scope is armed once.
+
+    The firmware makes `calls` calls, each with a trigger. For each of the first `kept`, the capture
+    has `samples` samples from `offset` on.
+    """
 
     offset: int
     samples: int
@@ -73,8 +77,8 @@ class Shot:
     streams: bool = False
 
 
-def single(model: Model, offset: int, samples: int, streams: bool) -> list[Shot]:
-    """Return the captures, each of the same call, that cover a window."""
+def captures_for(model: Model, offset: int, samples: int, streams: bool) -> list[Shot]:
+    """Return the captures that cover a window. If there are several, each repeats the same call."""
     if samples > MAX_BOARD_SAMPLES:
         raise InputError(
             f"A call lasts {samples:,} samples, and the limit is {MAX_BOARD_SAMPLES:,}: choose a "
@@ -95,7 +99,7 @@ def single(model: Model, offset: int, samples: int, streams: bool) -> list[Shot]
 
 
 def segmented(model: Model, shot: Shot) -> Shot:
-    """Return a capture of as many calls as the scope can hold, which may be the same one."""
+    """Return a segmented capture of as many calls as the scope can hold, or else `shot` itself."""
     room = model.segment_samples
     if shot.offset or shot.samples > room // 4:
         return shot
@@ -103,7 +107,7 @@ def segmented(model: Model, shot: Shot) -> Shot:
         calls = min(room // shot.samples, MOST_CALLS)
         return replace(shot, calls=calls, kept=calls)
     # These scopes record until their buffer is full. If the calls only just fill it, a missed
-    # trigger ends in a time-out, and cannot pass each later segment to the call before.
+    # trigger ends in a time-out, and cannot match each later segment with the wrong call.
     least = max(shot.samples, room // (MOST_CALLS - 16))
     for length in range(least + -least % 3, room, 3):
         calls = -(-(room + UNREAD // 8) // length)

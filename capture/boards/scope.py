@@ -1,4 +1,4 @@
-"""A ChipWhisperer scope, real or virtual, behind the few things that the driver asks of it."""
+"""Wraps a ChipWhisperer scope, real or virtual, in the few operations that the driver needs."""
 
 import logging
 import time
@@ -14,27 +14,34 @@ from leakbench.errors import InputError, LeakbenchError, MissingToolError
 from leakbench.targets.platforms.boards import Board
 from leakbench.targets.platforms.scope_settings import BoardSettings
 
-Codes = NDArray[np.uint16]
+Codes = NDArray[np.uint16]  # raw ADC samples
 _HARMLESS = ("ADC clipped", "gain too low error")  # clipping is counted from the codes
 _RESET_SECONDS = 0.02
 _LOCK_TRIES = 10
+# chipwhisperer asks for numpy 1, though what leakbench uses of it also works on numpy 2. The second
+# command installs what the Makefile does.
+INSTALL_ADVICE = (
+    "run `pip install chipwhisperer`, which downgrades numpy to 1; or, to keep numpy 2, "
+    "`pip install --no-deps chipwhisperer configobj ECPy libusb1 pyserial tqdm`"
+)
 
 
 class NoScopeError(MissingToolError):
-    """There is no scope to capture with, or no package to drive one."""
+    """Reports that there is no scope to capture with, or no package to drive one."""
 
 
 class BoardError(LeakbenchError):
-    """The set-up does not work, and trying again has not helped."""
+    """Reports that the set-up does not work, and that trying again has not helped."""
 
 
 @cache
 def library() -> Any:
+    """Import and return the chipwhisperer package, or raise NoScopeError."""
     try:
         import chipwhisperer
     except ImportError as error:
         raise NoScopeError(
-            f"Boards need the chipwhisperer package ({error}): install leakbench[boards]"
+            f"Boards need the chipwhisperer package ({error}): {INSTALL_ADVICE}"
         ) from None
     # It logs each failed capture and reply. The driver counts them instead.
     chipwhisperer.target_logger.setLevel(logging.CRITICAL)
@@ -43,17 +50,17 @@ def library() -> Any:
 
 
 def usb_errors() -> tuple[type[Exception], ...]:
-    """What the package raises when USB fails; in places, that is a Warning."""
+    """Return the exceptions that chipwhisperer raises when USB fails. Warning is one of them."""
     import usb1
 
     return OSError, usb1.USBError, Warning
 
 
 class Bench(Protocol):
-    """A scope with a board on it."""
+    """Gives access to a scope with a board attached, either on USB or simulated."""
 
     def open(self) -> Any:
-        """Return what chipwhisperer.scope() does."""
+        """Connect, and return a scope object like that of chipwhisperer.scope()."""
 
     def programmer(self) -> type: ...
 
@@ -61,7 +68,7 @@ class Bench(Protocol):
 
 
 class UsbBench:
-    """Without a `board`, it has nothing to flash."""
+    """Connects to a real scope over USB. Without a `board`, it has nothing to flash."""
 
     def __init__(self, board: Board | None, serial_number: str | None) -> None:
         self._board, self._serial_number = board, serial_number
@@ -71,7 +78,7 @@ class UsbBench:
         try:
             return connect(sn=self._serial_number)
         except usb_errors() as error:
-            which = f" with the serial number {self._serial_number}" * bool(self._serial_number)
+            which = f" with the serial number {self._serial_number}" if self._serial_number else ""
             raise NoScopeError(
                 f"No ChipWhisperer{which} is attached, or it cannot be opened "
                 f"({' '.join(str(error).split())}). With several, set `serial_number`. "
@@ -86,10 +93,12 @@ class UsbBench:
         return chosen
 
     def close(self) -> None:
-        """It holds nothing of its own."""
+        """Do nothing, since the Scope owns the connection."""
 
 
 class Scope:
+    """Configures, arms and reads a scope, and hides the differences between the models."""
+
     def __init__(self, bench: Bench, settings: BoardSettings) -> None:
         self._bench, self._settings = bench, settings
         self.device = device = bench.open()
@@ -119,7 +128,7 @@ class Scope:
             ) from None
 
     def start_clocks(self) -> None:
-        """Set the clocks, and note the one that the scope achieves."""
+        """Set the target's and the ADC's clocks, and note the frequency that the scope achieves."""
         device, each = self.device, self.samples_per_cycle
         if self.model.is_nano:
             device.io.clkout, device.adc.clk_freq = self.clock, self.clock * each
@@ -166,7 +175,8 @@ class Scope:
         self.device.io.nrst = "high_z"
         time.sleep(_RESET_SECONDS)
 
-    def _fills(self, shot: Shot) -> bool:
+    def _in_segment_mode(self, shot: Shot) -> bool:
+        """Return whether a capture uses a Lite's or Pro's segment mode, which fills the buffer."""
         return shot.calls > 1 and not self.model.is_husky
 
     def arm(self, shot: Shot, seconds: float) -> None:
@@ -178,10 +188,11 @@ class Scope:
             if model.is_husky:
                 adc.segments = shot.calls
             elif not model.is_nano:
-                adc.fifo_fill_mode = "segment" if self._fills(shot) else "normal"
+                adc.fifo_fill_mode = "segment" if self._in_segment_mode(shot) else "normal"
             if not model.is_nano:
                 adc.offset = shot.offset
-            adc.samples = shot.samples + self._fills(shot)  # there, a segment is one shorter
+            # In segment mode, a segment is one sample shorter than `adc.samples`.
+            adc.samples = shot.samples + self._in_segment_mode(shot)
             self._shot = shot
         if not model.is_nano:
             adc.timeout = seconds
@@ -191,14 +202,14 @@ class Scope:
         """Return a row of codes for each call that is kept, or None if the capture failed."""
         device, shot = self.device, self._shot
         assert shot
-        if self._fills(shot):
+        if self._in_segment_mode(shot):
             if device.capture_segmented():
                 return None
-            # These come only as fractions of the range.
+            # Segmented traces come only as fractions of the range, and not as codes.
             codes = np.rint((device.get_last_trace_segmented() + 0.5) * 2**self.model.bits)
             expected = shot.kept * shot.samples
         else:
-            # A Husky otherwise waits as if its segments had no gaps between them.
+            # Without poll_done, a Husky waits as if its segments had no gaps between them.
             failed = device.capture(poll_done=self.model.is_husky)
             if self.model.is_husky and (errors := device.adc.errors):
                 device.adc.errors = 0
@@ -214,7 +225,7 @@ class Scope:
 
     @property
     def trigger_samples(self) -> int | None:
-        """For how long the trigger was last high, if the scope counts that."""
+        """Return for how many samples the trigger was last high, if the scope counts that."""
         count = -1 if self.model.is_nano else int(self.device.adc.trig_count)
         return None if count < 0 else count
 

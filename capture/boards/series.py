@@ -1,4 +1,4 @@
-"""A store of a board's traces, which keeps a sink in step with the rows that count.
+"""Appends a board's traces to a store, and keeps a sink in step with the rows that count.
 
 The sink's sums are saved beside the store from time to time, so that a resumed run reads only the
 traces since. That file is a cache: without it, they are all read again.
@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from leakbench.capture.batch import HALVES, Batch, Sink
-from leakbench.capture.boards.driver import Taken
+from leakbench.capture.boards.driver import CapturedTraces
 from leakbench.capture.store import Store
 from leakbench.targets.inputs import Numbers, as_bytes
 
@@ -30,7 +30,7 @@ def saved_bytes(samples: int, order: int) -> int:
     return 2 * 2 * samples * (2 * 8 + (order - 1) * 2 * 16)
 
 
-def append(store: Store, taken: Taken, state: Mapping[str, Any] | None = None) -> None:
+def append(store: Store, taken: CapturedTraces, state: Mapping[str, Any] | None = None) -> None:
     """Add a batch from the board to a store."""
     count, expected = len(taken.power), taken.expected
     inputs = expected.prepared if store.keeps_prepared_inputs else expected.before
@@ -53,7 +53,7 @@ def counted_rows(store: Store, samples: int, first: int = 0) -> Iterator[slice]:
 
 
 class Series:
-    """Gives a sink the even rows as one half and the odd rows as the other."""
+    """Adds traces to a store and to a sink. Even rows form one half, and odd rows the other."""
 
     def __init__(self, store: Store, samples: int, sink: Sink) -> None:
         self.store, self._samples, self._sink = store, samples, sink
@@ -61,7 +61,7 @@ class Series:
         self.recount()
 
     def recount(self) -> None:
-        """Make the sink hold the store's rows, but for the excluded ones."""
+        """Rebuild the sink from the store's rows, without the excluded ones."""
         self._sink.clear()
         for rows in counted_rows(self.store, self._samples, self._restore()):
             self._add(
@@ -73,7 +73,7 @@ class Series:
         excluded = self.store.state.get("excluded", [])
         return self.store.rows - sum(int(end - first) for first, end in excluded)
 
-    def append(self, taken: Taken, state: Mapping[str, Any]) -> None:
+    def append(self, taken: CapturedTraces, state: Mapping[str, Any]) -> None:
         first = self.store.rows
         append(self.store, taken, state)
         self._add(first, taken.power, taken.expected.labels[: len(taken.power)], taken.cycles)
@@ -99,7 +99,7 @@ class Series:
         return f"format {_FORMAT}, order {self._sink.order}, store {self.store.provenance['id']}"
 
     def _restore(self) -> int:
-        """Take up the saved sums if they fit, and return the rows that they cover."""
+        """Load the saved sums if they match this store, and return how many rows they cover."""
         with (
             suppress(OSError, ValueError, KeyError, EOFError, BadZipFile),
             self._file.open("rb") as file,

@@ -1,4 +1,8 @@
-"""Fills the store of one fixed value from a board, with controls in between."""
+"""Fills the store of one fixed value from a board, and runs controls between its batches.
+
+A control has two parts. A known leak must show, or the traces since the last control are excluded;
+and traces with the fixed secret are compared with the first control's, to detect drift.
+"""
 
 import math
 import shutil
@@ -18,9 +22,9 @@ from leakbench.analysis.ttest import TTest
 from leakbench.capture.batch import Sink
 from leakbench.capture.boards.calibration import SetUp, calibrate
 from leakbench.capture.boards.calls import FIXED_CONTROL, KNOWN_CONTROL, Calls
-from leakbench.capture.boards.driver import Driver, Taken, Window
+from leakbench.capture.boards.driver import CapturedTraces, Driver, Window
 from leakbench.capture.boards.link import Mode
-from leakbench.capture.boards.mean_trace import Shape
+from leakbench.capture.boards.mean_trace import MeanTrace
 from leakbench.capture.boards.scope import Bench, Codes
 from leakbench.capture.boards.series import BATCH_SAMPLES, Series, append
 from leakbench.capture.checkpoint import Acquisition, scope_store
@@ -33,20 +37,20 @@ from leakbench.results import Slot
 from leakbench.targets.platforms.scope_settings import BoardSettings
 
 _BATCH = 64
-_CONTROL_ALPHA = 1e-5  # that a dead set-up passes for a live one
-_SAVE_EVERY = 2000  # traces, if there are no controls
+_CONTROL_ALPHA = 1e-5  # the chance that a set-up which sees nothing passes the control
+_SAVE_EVERY = 2000  # the traces between saves of the sums, if there are no controls
 
 
 class State(BaseModel):
-    """The progress of a capture, which its store records with each batch."""
+    """Holds the progress of a capture, which its store records with each batch."""
 
-    mishaps: dict[str, int] = {}
+    mishaps: dict[str, int] = {}  # the failures of each kind, and the resets
     modelled: list[int] = []  # the fewest and the most modelled cycles of any trace
     checked: int = 0  # the rows at the last control that passed
-    vouched: bool = False  # one has passed, and none has failed since
-    failed: bool = False  # the last one did; it must pass, even if controls are turned off
+    vouched: bool = False  # a control has passed, and none has failed since
+    failed: bool = False  # the last control failed; one must pass, even if controls are turned off
     uncontrolled: int = 0  # the rows taken with controls turned off
-    excluded: list[tuple[int, int]] = []
+    excluded: list[tuple[int, int]] = []  # the ranges of rows that ended in a failed control
     # By order: traces, |t| and threshold, after the batches that pass a checkpoint.
     looks: dict[int, list[tuple[int, float, float]]] = {}
     controls: int = 0
@@ -57,11 +61,12 @@ class State(BaseModel):
 
 
 def batch_size(window: Window) -> int:
+    """Return how many traces to take between commits: whole captures that fit in memory."""
     kept = window.shots[0].kept
     return kept * max(1, min(-(-_BATCH // kept), BATCH_SAMPLES // (kept * window.samples)))
 
 
-def _usual(power: Codes) -> Mask:
+def _inliers(power: Codes) -> Mask:
     """Return which traces of a control are not outliers."""
     return ~screen(lambda: [power], len(power)).outlying
 
@@ -100,7 +105,9 @@ class Session:
 
     @cached_property
     def _connected(self) -> Driver:
-        assert self.calls.probes.size  # a function that fails or does not fit is never flashed
+        assert (
+            self.calls.calibration_cycles.size
+        )  # a function that fails or does not fit is never flashed
         driver = Driver(self._bench, self._image, self.calls, self.settings)
         self._closing.callback(driver.close)
         return driver
@@ -117,7 +124,8 @@ class Session:
         driver.set_gain(then.gain)
         return driver
 
-    def _stated(self) -> dict[str, object]:
+    def _updated_state(self) -> dict[str, object]:
+        """Bring the state's failure counts and looks up to date, and return it for the store."""
         self.state.mishaps = dict(Counter(self.state.mishaps) + self._driver.mishaps)
         self._driver.mishaps.clear()
         self.state.looks = {
@@ -139,19 +147,19 @@ class Session:
                 self.stopped_early = True
                 break
             due = not state.vouched or store.rows - state.checked >= (every or _SAVE_EVERY)
-            if due and not self._check():
+            if due and not self._run_controls():
                 return
             count = min(wanted, batch_size(self.set_up.window))
             taken = self._take(count)
-            if every and self._shape and self._shape.faded(taken):
-                # By the next control, the set-up may have been mended.
-                if not self._check():
+            if every and self._mean_trace and self._mean_trace.is_attenuated(taken):
+                # Run the controls now, as the fault may be gone by the time the next is due.
+                if not self._run_controls():
                     return
                 taken = self._take(count)
             self._keep(taken)
             monitor.taken(len(taken.power))
         if store.rows > state.checked:
-            self._check()
+            self._run_controls()
 
     def _look_is_due(self) -> bool:
         """Return whether a checkpoint has passed since the last look.
@@ -163,36 +171,37 @@ class Session:
         return last == traces > 0 or any(last < n <= traces for n in checkpoints(traces + 1))
 
     @cached_property
-    def _shape(self) -> Shape | None:
+    def _mean_trace(self) -> MeanTrace | None:
+        """Return the mean of the first control traces, or None if there are too few."""
         rows = min(self.control.rows, max(4, BATCH_SAMPLES // self.set_up.samples), 64)
         if rows < 4:
             return None
         power = self.control.read("power", slice(rows))
-        usual = power[_usual(power)]
-        return Shape(usual if len(usual) >= 4 else power)
+        usual = power[_inliers(power)]
+        return MeanTrace(usual if len(usual) >= 4 else power)
 
-    def _take(self, count: int) -> Taken:
+    def _take(self, count: int) -> CapturedTraces:
         return self._driver.take(Mode.BY_COIN, self.store.rows, count, self.set_up.window)
 
-    def _keep(self, taken: Taken) -> None:
+    def _keep(self, taken: CapturedTraces) -> None:
         cycles = [*taken.expected.cycles[: len(taken.power)].tolist(), *self.state.modelled]
         self.state.modelled = [min(cycles), max(cycles)]
-        self._series.append(taken, self._stated())
+        self._series.append(taken, self._updated_state())
 
-    def _check(self) -> bool:
+    def _run_controls(self) -> bool:
         """Run the controls, and return whether the traces since the last ones count."""
         state, store = self.state, self.store
         if (self.settings.control_every or state.failed) and not self._sees_known_leak():
-            state.excluded += [(state.checked, store.rows)] * (store.rows > state.checked)
+            state.excluded += [(state.checked, store.rows)] if store.rows > state.checked else []
             for looks in self.looks.values():
-                looks[:] = [look for look in looks if look.traces <= self._vouched_traces]
+                looks[:] = [look for look in looks if look.traces <= self._checked_traces]
             self.dead, self.stopped_early = True, False
         elif self.settings.control_every:
             self._fixed_against_fixed()
         else:
             state.uncontrolled += store.rows - state.checked
         state.checked, state.vouched, state.failed = store.rows, not self.dead, self.dead
-        store.set_state(self._stated())
+        store.set_state(self._updated_state())
         if self.dead:
             self._series.recount()
         else:
@@ -200,15 +209,17 @@ class Session:
         return not self.dead
 
     @property
-    def _vouched_traces(self) -> int:
+    def _checked_traces(self) -> int:
+        """Return the number of traces up to the last control that are not excluded."""
         checked = self.state.checked
         return checked - sum(end - first for first, end in self.state.excluded if end <= checked)
 
     def _sees_known_leak(self) -> bool:
+        """Capture the firmware's known leak, and return whether a t-test detects it."""
         state, count = self.state, self.settings.control_traces
         first = KNOWN_CONTROL + state.control_rows
         taken = self._driver.take(Mode.KNOWN_LEAK, first, count, self.set_up.known_leak)
-        power, labels, kept = taken.power, taken.expected.labels[:count], _usual(taken.power)
+        power, labels, kept = taken.power, taken.expected.labels[:count], _inliers(taken.power)
         tried = [kept] if kept.all() else [kept, np.ones(count, np.bool_)]
         for rows in tried:
             test = TTest()

@@ -1,4 +1,4 @@
-"""The source of a board's traces, with what its controls and its timer have shown."""
+"""Provides the trace source of a board, with what its controls and its timer have shown."""
 
 import math
 import time
@@ -10,7 +10,7 @@ import numpy as np
 from leakbench.analysis.grouping import Mask
 from leakbench.analysis.sequence import Look
 from leakbench.capture.batch import Sink
-from leakbench.capture.boards.driver import MISHAPS
+from leakbench.capture.boards.driver import FAILURES
 from leakbench.capture.boards.series import counted_rows
 from leakbench.capture.boards.session import Session
 from leakbench.capture.recordings.stored import (
@@ -58,7 +58,7 @@ class BoardSource(TraceSource):
         self._stacks: dict[int, list[Location]] = {}
 
     def feed(self, sink: Sink, monitor: Monitor) -> bool:
-        """Each fixed value gets an equal share of the hours."""
+        """Capture traces into the sink. Each fixed value gets an equal share of `hours`."""
         hours = (self._session.settings.hours or math.inf) / len(cases_of(self._build.manifest))
         self._session.fill(sink, monitor, time.monotonic() + 3600 * hours)
         return self._session.stopped_early
@@ -103,7 +103,7 @@ class BoardSource(TraceSource):
             "most_cycles": int(cycles.max()) if cycles.size else None,
             "firmware": session.calls.image.hash.hex(),
             "cross_checked": session.cross_checked,
-            **{kind: state.mishaps.get(kind, 0) for kind in (*MISHAPS, "resets")},
+            **{kind: state.mishaps.get(kind, 0) for kind in (*FAILURES, "resets")},
             "controls": state.controls,
             "known_leak_t": state.weakest_control,
             "drifted_controls": state.drifted,
@@ -113,7 +113,7 @@ class BoardSource(TraceSource):
 
     def _notes(self, traces: int, partial: bool) -> list[str]:
         session, state = self._session, self._state
-        tried = sum(state.mishaps.get(kind, 0) for kind in MISHAPS)
+        tried = sum(state.mishaps.get(kind, 0) for kind in FAILURES)
         notes = {
             partial_note(self._set_up.offset, self._set_up.samples): partial,
             f"It stopped on time, short of {self.planned:,}.": (
@@ -168,7 +168,7 @@ class BoardSource(TraceSource):
 
     @cached_property
     def _timeline(self) -> list[int]:
-        """The instruction of each modelled cycle of a call, if some calls all have the same."""
+        """Return each modelled cycle's instruction address, or nothing if sample calls disagree."""
         found = self._session.calls.fixed_timeline()
         return [] if found is None else found.tolist()
 
@@ -176,7 +176,7 @@ class BoardSource(TraceSource):
         set_up = self._set_up
         if len(set(self._state.modelled)) > 1 or not (timeline := self._timeline):
             return SampleOrigin(self._function, _UNPLACED)
-        # The board's cycles are stretched to the model's.
+        # Scale the board's cycle to the model's, as their totals for a call differ.
         cycle = (set_up.offset + sample) // set_up.samples_per_cycle - LEAD
         modelled = cycle * len(timeline) // max(set_up.cycles, 1)
         address = timeline[min(max(modelled, 0), len(timeline) - 1)]

@@ -1,1 +1,1 @@
-"""Reads and writes files of recorded traces. docs/traces.md is the manual."""
+"""Reads and writes files of recorded traces, as docs/traces.md describes."""

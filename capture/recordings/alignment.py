@@ -1,4 +1,4 @@
-"""A recording whose traces are aligned as they are read."""
+"""Aligns the traces of a recording as they are read."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -15,11 +15,15 @@ from leakbench.errors import InputError
 
 
 def aligned(recording: Recording, window: range, most: int | None) -> Recording:
+    """Return the recording with each trace shifted to match a reference trace within `window`.
+
+    A trace moves by up to `most` samples, which defaults to the window's length.
+    """
     if recording.lengths is not None and np.ptp(recording.lengths.whole()):
         raise InputError(
             f"{recording.path} has traces of unequal length, which --align cannot shift"
         )
-    samples, first = recording.samples, _first_good(recording, window)
+    samples, first = recording.samples, _reference_trace(recording, window)
     size = min(first + 1, samples.block_rows)
     reference = next(islice(recording.blocks(size=size), first // size, None))[first % size]
     most = len(window) if most is None else most
@@ -35,8 +39,11 @@ def aligned(recording: Recording, window: range, most: int | None) -> Recording:
     return replace(recording, samples=table, notes=[*recording.notes, note], aligned_with=first)
 
 
-def _first_good(recording: Recording, window: range) -> int:
-    """Return the trace to align with. A bad one would leave all others out of step."""
+def _reference_trace(recording: Recording, window: range) -> int:
+    """Return the number of the reference trace: the first that is not an outlier.
+
+    An outlier as the reference would leave all other traces misaligned.
+    """
     if not window or window.stop > recording.samples.width:
         return 0  # aligning refuses this window, and says why
     return first_typical(partial(recording.blocks, window), recording.samples.rows)

@@ -1,6 +1,7 @@
 """Adds the blocks of a recording to a sink.
 
-Blocks are summed on several cores and merged in order, so their number changes no bit of a result.
+Blocks are summed on several cores and merged in order, so the number of cores changes no bit of a
+result.
 """
 
 from collections import deque
@@ -17,23 +18,28 @@ from leakbench.capture.recordings.recording import Recording
 from leakbench.capture.recordings.table import Array
 from leakbench.results import Channel
 
-# The most samples times the order. Memory grows with that, and with the blocks under way.
+# The limit on samples × order. Memory grows with that product, and with the blocks under way.
 MOST_SUMS = 1_000_000
 _MOST_WORKERS = 4
 
 
 @dataclass(frozen=True)
 class Plan:
-    """Says which traces go into which group. The sink must be whole after each of `stops`."""
+    """Says which traces go into which group, and which of their samples.
+
+    `stops` are the trace counts at which the sink must hold every trace so far, so it can be
+    tested.
+    """
 
     groups: dict[str, Group]
     channel: Channel
     window: range
-    lengths: Counts | None  # within the window
+    lengths: Counts | None  # of each trace, within the window
     cycles: Counts | None
     stops: list[int]
 
     def part(self, rows: slice) -> "Plan":
+        """Return the plan for a block of consecutive traces."""
         return replace(
             self,
             groups={
@@ -56,11 +62,12 @@ class Plan:
         )
 
 
-# Adds a recording to a sink, and yields the number of traces that it has come to.
+# Adds a recording to a sink, and yields the number of traces read so far, as it goes.
 Adder = Callable[[Recording, Plan, Sink], Iterator[int]]
 
 
 def add_blocks(jobs: int, recording: Recording, plan: Plan, sink: Sink) -> Iterator[int]:
+    """Add a recording to a sink on up to `jobs` threads, and yield the traces read so far."""
     workers = max(1, min(jobs, _MOST_WORKERS, MOST_SUMS // (2 * sink.order * len(plan.window))))
     pending: deque[Future[object]] = deque()
 
@@ -75,7 +82,7 @@ def add_blocks(jobs: int, recording: Recording, plan: Plan, sink: Sink) -> Itera
 
     done = 0
     with ThreadPoolExecutor(workers) as pool:
-        for block in _cut(recording.blocks(plan.window), plan.stops):
+        for block in _split_at(recording.blocks(plan.window), plan.stops):
             here, done = plan.part(slice(done, done + len(block))), done + len(block)
             for name, group in here.groups.items():
                 if group.members.any():
@@ -87,7 +94,8 @@ def add_blocks(jobs: int, recording: Recording, plan: Plan, sink: Sink) -> Itera
         merge_down_to(0)
 
 
-def _cut(blocks: Iterable[Array], stops: list[int]) -> Iterator[Array]:
+def _split_at(blocks: Iterable[Array], stops: list[int]) -> Iterator[Array]:
+    """Split the blocks so that one ends at each of the trace counts in `stops`."""
     done = 0
     for block in blocks:
         yield from np.split(block, [stop - done for stop in stops if 0 < stop - done < len(block)])

@@ -1,4 +1,7 @@
-"""ChipWhisperer projects: NAME.cwp lists segments, each a .cfg file beside its .npy arrays."""
+"""Reads and writes ChipWhisperer projects.
+
+NAME.cwp lists the project's segments, and each segment is a .cfg file beside its .npy arrays.
+"""
 
 import configparser
 import posixpath
@@ -10,7 +13,7 @@ from pathlib import Path
 import numpy as np
 
 from leakbench.capture.recordings.files import File, in_archive, on_disk, reading
-from leakbench.capture.recordings.npy import Stored, save
+from leakbench.capture.recordings.npy import NpyArray, save
 from leakbench.capture.recordings.recording import SIMULATOR, Recording, Role, refuse_array
 from leakbench.capture.recordings.table import Table
 from leakbench.errors import InputError
@@ -38,6 +41,7 @@ class _Segment:
 
 
 def _section(file: File, name: str) -> dict[str, str]:
+    """Return the keys and values of one section of a .cwp or .cfg file."""
     if file.size > _MOST_TEXT:
         raise InputError(f"{file.name} is larger than the limit of {_MOST_TEXT >> 20} MiB")
     parser = configparser.RawConfigParser(strict=False, allow_no_value=True)
@@ -51,6 +55,8 @@ def _section(file: File, name: str) -> dict[str, str]:
 
 
 def _segment(path: Path, find: Find, name: str) -> _Segment | None:
+    """Read the segment whose .cfg file is `name`. Return None if it has no traces."""
+
     def needed(part: str) -> File:
         if file := find(part):
             return file
@@ -63,9 +69,9 @@ def _segment(path: Path, find: Find, name: str) -> _Segment | None:
     if not rows:
         return None
     prefix = posixpath.join(posixpath.dirname(name), config["prefix"])
-    samples = Stored.of(needed(f"{prefix}traces.npy")).traces(rows)  # it has spare rows
+    samples = NpyArray.of(needed(f"{prefix}traces.npy")).traces(rows)  # the file has spare rows
     arrays = {
-        field: Stored.of(file) for field, end in _FILES.items() if (file := find(prefix + end))
+        field: NpyArray.of(file) for field, end in _FILES.items() if (file := find(prefix + end))
     }
     fields = {
         field: each.table(min(rows, each.shape[0]))
@@ -103,7 +109,7 @@ def _project(path: Path, project: File, find: Find) -> Recording:
         fields,
         lengths=fields.get("lengths"),
         simulated=any(segment.simulated for segment in segments),
-        notes=[f"Left out: {counted(disabled, 'disabled segment')}."] * bool(disabled),
+        notes=[f"Left out: {counted(disabled, 'disabled segment')}."] if disabled else [],
     )
 
 
@@ -116,7 +122,7 @@ def read(path: Path, array: str | None, stack: ExitStack) -> list[Recording]:
 
 
 def read_zip(path: Path, array: str | None, stack: ExitStack) -> list[Recording]:
-    """If the archive has several projects, `array` names one."""
+    """Read a project from a zip archive. If the archive has several, `array` names one."""
     files = in_archive(path, stack)
     projects = [name for name in files if name.lower().endswith(".cwp")]
     if not projects:
@@ -137,7 +143,10 @@ def _write_section(path: Path, name: str, **values: object) -> None:
 
 
 def write(recording: Recording, path: Path) -> list[str]:
-    """Samples become float64, as in ChipWhisperer's own projects: its attacks square them."""
+    """Write a project of one segment, and return notes on the fields that are left out.
+
+    Samples become float64, as in ChipWhisperer's own projects, because its attacks square them.
+    """
     rows, folder = recording.samples.rows, Path(f"{path.stem}_data/traces")
     home = path.parent / folder
     home.mkdir(parents=True)
@@ -149,7 +158,7 @@ def write(recording: Recording, path: Path) -> list[str]:
             save(home / f"0_{end}", left.pop(names[0]), flat=field not in _ROLES)
         elif field in _ROLES:
             np.save(home / f"0_{end}", np.zeros((rows, 0), np.uint8))
-    keys = Stored.of(on_disk(home / "0_keylist.npy"))
+    keys = NpyArray.of(on_disk(home / "0_keylist.npy"))
     np.save(home / "0_knownkey.npy", next(keys.table(1).blocks())[0])
     _write_section(
         home / "config_0_.cfg",

@@ -1,4 +1,4 @@
-"""Write recorded traces in another format: whole or not at all, and over no other file."""
+"""Writes recorded traces in another format, whole or not at all, and overwrites no file."""
 
 import errno
 import os
@@ -13,7 +13,7 @@ from leakbench.errors import InputError
 
 @dataclass(frozen=True)
 class Export:
-    """How many `traces` went into which `files`, and `notes` on what was left out or changed."""
+    """Says how many `traces` went into which `files`. `notes` say what was left out or changed."""
 
     traces: int
     files: list[Path]
@@ -64,7 +64,7 @@ def _refuse_existing(path: Path) -> None:
 
 
 def _publish(draft: Path, target: Path) -> list[Path]:
-    """Move what was written into place, `target` last, or else none of it."""
+    """Move the files in `draft` into place, `target` last. On a failure, move them all back."""
     for file in filter(Path.is_file, draft.rglob("*")):
         with file.open("rb") as written:
             os.fsync(written.fileno())

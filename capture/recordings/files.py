@@ -1,4 +1,4 @@
-"""Files on disk and in zip archives, read alike and never extracted."""
+"""Opens files on disk and in zip archives through one interface, without extracting archives."""
 
 import zipfile
 import zlib
@@ -11,7 +11,7 @@ from typing import IO
 
 from leakbench.errors import InputError
 
-MOST_EXPANDED = 256 << 30
+MOST_EXPANDED = 256 << 30  # the limit on an archive's uncompressed bytes
 
 
 @dataclass(frozen=True)
@@ -23,7 +23,7 @@ class File:
 
 @contextmanager
 def reading(name: object) -> Iterator[None]:
-    """Blame a file for what goes wrong while it is read."""
+    """Turn an error while a file is read into an InputError that names the file."""
     try:
         yield
     except (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError) as error:
@@ -38,7 +38,7 @@ def on_disk(path: Path) -> File:
 
 
 def in_archive(path: Path, stack: ExitStack) -> dict[str, File]:
-    """Return the files of a zip archive by name. None gives more bytes than its `size`."""
+    """Return the files of a zip archive by name. No file gives more bytes than its `size`."""
     with reading(path):
         archive = stack.enter_context(zipfile.ZipFile(path))
     entries = [e for e in archive.infolist() if not e.filename.startswith("__MACOSX/")]
@@ -48,7 +48,7 @@ def in_archive(path: Path, stack: ExitStack) -> dict[str, File]:
             "GiB for an archive: unpack it first"
         )
     for entry in entries:
-        # zipfile bounds the memory that it takes for these two methods alone.
+        # zipfile bounds its use of memory only for these two compression methods.
         plain = entry.compress_type in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED)
         if entry.flag_bits & 1 or not plain:
             raise InputError(f"{path} is encrypted, or not compressed by deflate: unpack it first")

@@ -1,4 +1,4 @@
-"""Which module reads and writes which file. Each is imported when it is needed."""
+"""Chooses a file's reader or writer by its suffix, and imports that module only when needed."""
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -23,7 +23,7 @@ _WRITERS = {".cwp": "cwp", ".trs": "trs", ".npy": "npy"}
 
 @contextmanager
 def open_recordings(path: Path, array: str | None = None) -> Iterator[list[Recording]]:
-    """Open a file of traces. It gives one recording, and a store one for each channel."""
+    """Open a file of traces as one recording, or a store as one recording for each channel."""
     if not path.exists():
         raise InputError(f"{path} does not exist")
     found = ("stored", "read") if path.is_dir() else _READERS.get(path.suffix.lower())

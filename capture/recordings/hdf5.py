@@ -1,5 +1,8 @@
-"""HDF5. Fields are the datasets beside the traces, and those under `metadata`: a dataset of records
-in ASCAD's layout, and a group in that of ETS."""
+"""Reads traces from HDF5 files.
+
+The fields are the datasets beside the traces, and those under `metadata`, which is a dataset of
+records in ASCAD's layout and a group in that of ETS.
+"""
 
 import math
 from collections.abc import Iterator
@@ -17,7 +20,7 @@ from leakbench.capture.recordings.table import Array, Table
 from leakbench.errors import InputError
 
 _SLAB_BYTES = 128 << 20
-_STRING = "S256"  # for strings of any length
+_STRING = "S256"  # the dtype that variable-length strings are read as
 
 
 def _table(path: Path, dataset: Any, member: str | None = None) -> Table | None:

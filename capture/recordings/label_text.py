@@ -1,4 +1,4 @@
-"""Labels in a text file: a column, a column of a table, or one row."""
+"""Reads labels from a text file that has one column, a table, or one row."""
 
 import csv
 import math
@@ -18,8 +18,9 @@ from leakbench.errors import InputError
 
 MOST_BYTES = 256 << 20
 
-_HEAD = 200  # rows from which the layout is told
+_HEAD = 200  # the rows from which the delimiter, the header and the columns are inferred
 _MISSING = ("", "na", "n/a", "#n/a", "nan", "none", "null", "-", "?")
+# Matches the title of a column that may hold the traces' numbers.
 _INDEX = r"|#|i|n|no\.?|id|idx|index|trace([ _]?(id|index|no|number))?"
 
 Row = tuple[int, list[str]]  # a line's number, and its cells
@@ -34,7 +35,7 @@ def _number(cell: str) -> float | None:
 
 
 def _rows(lines: Iterable[str]) -> Iterator[Row]:
-    """Yield the lines that hold something, split at whatever separates the cells of the data."""
+    """Yield the cells of each line that is not empty or a comment. The delimiter is inferred."""
     numbered = ((n, line.strip("[] \r\n")) for n, line in enumerate(lines, 1))
     filled = (
         (n, line)
@@ -49,7 +50,7 @@ def _rows(lines: Iterable[str]) -> Iterator[Row]:
 
 
 def _split_header(head: list[Row]) -> tuple[list[str], list[Row]]:
-    """Return the names of the columns, if any, and the rows below them and any title."""
+    """Return the names of the columns, if any, and the data rows below any title and header."""
     names: list[str] = []
     for at, (_, cells) in enumerate(head[:-1]):
         lowered = [cell.lower() for cell in cells]
@@ -83,13 +84,15 @@ def _columns(path: Path, names: list[str], head: list[Row], name: str | None) ->
     if len(found) != 1:
         known = ", ".join(f"`{title}`" for title in titles if title)
         problem = f"no column `{name}`" if name else f"{len(filled)} columns"
-        cure = f"name one with --field, of {known}" if known else "keep one, with a label to a line"
-        raise InputError(f"{path} has {problem}: {cure}")
+        advice = (
+            f"name one with --field, of {known}" if known else "keep one, with a label to a line"
+        )
+        raise InputError(f"{path} has {problem}: {advice}")
     return found[0], next((at for at in counting if at != found[0]), -1)
 
 
 def _cells(path: Path, rows: Iterator[Row], name: str | None) -> Iterator[tuple[int, str]]:
-    """Yield each label, after the number of its line."""
+    """Yield the line number and the text of each label."""
     names, head = _split_header(list(islice(rows, _HEAD)))
     if not head:
         raise InputError(f"{path} holds no labels")
@@ -113,6 +116,7 @@ def _cells(path: Path, rows: Iterator[Row], name: str | None) -> Iterator[tuple[
 
 
 def _classes(path: Path, cells: Iterable[tuple[int, str]]) -> NDArray[np.uint8]:
+    """Return 0 or 1 for each label. The lower number, or the first word by alphabet, is class 0."""
     codes: dict[float | str, int] = {}
     spellings: dict[str, int] = {}
     labels = bytearray()
@@ -134,6 +138,7 @@ def _classes(path: Path, cells: Iterable[tuple[int, str]]) -> NDArray[np.uint8]:
 
 
 def _values(path: Path, cells: Iterator[tuple[int, str]]) -> NDArray[Any]:
+    """Return numeric labels as they are, and words as the classes 0 and 1."""
     head = [*islice(cells, 1)]
     if not head or _number(head[0][1]) is None:
         return _classes(path, chain(head, cells))
@@ -147,9 +152,10 @@ def _values(path: Path, cells: Iterator[tuple[int, str]]) -> NDArray[Any]:
 
 
 def read_labels(path: Path, column: str | None, values: bool = False) -> NDArray[Any]:
-    """Return 0 for the lower of two numbers or the earlier of two words, and 1 for the other.
+    """Read a label file, and return each trace's class, 0 or 1.
 
-    With `values`, numbers are returned as they are, however many different ones there are.
+    Class 0 is the lower of two numbers, or the earlier of two words by alphabet. With `values`,
+    numbers are returned as they are, however many different ones there are.
     """
     if on_disk(path).size > MOST_BYTES:
         raise InputError(f"{path} is past the limit of {MOST_BYTES >> 20} MiB: save it as .npy")

@@ -1,4 +1,4 @@
-"""Which trace is in which class: by a label file, by a field, or by the input that repeats."""
+"""Finds each trace's class, from a label file, from a field, or from the input that repeats."""
 
 import re
 from dataclasses import dataclass
@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from leakbench.capture.recordings.files import on_disk
 from leakbench.capture.recordings.label_text import read_labels
-from leakbench.capture.recordings.npy import Stored
+from leakbench.capture.recordings.npy import NpyArray
 from leakbench.capture.recordings.recording import Recording, has_role
 from leakbench.capture.recordings.table import Table, bytes_of
 from leakbench.errors import InputError
@@ -20,15 +20,18 @@ Labels = NDArray[np.uint8]
 @dataclass(frozen=True)
 class Classes:
     labels: Labels
-    source: str  # in words
+    source: str  # where the labels come from, in words for the report
 
 
 class _NoClassesError(InputError):
-    """Values that were read well, and do not split the traces in two."""
+    """Reports values that could be read, but do not split the traces into two classes."""
 
 
 def classes_of(recording: Recording, file: Path | None, field: str | None) -> Classes:
-    """`field` is a column of `file` if both are given."""
+    """Return the traces' classes: from `file`, from `field`, or else from a field that has them.
+
+    If both are given, `field` is a column of `file`.
+    """
     if file is not None:
         return Classes(_of_file(recording, file, field), file.name)
     if field is not None:
@@ -43,9 +46,10 @@ def classes_of(recording: Recording, file: Path | None, field: str | None) -> Cl
         if found:
             break
     if not found:
+        or_field = " or --field NAME" if recording.fields else ""
         raise InputError(
             f"{recording.path} does not say which trace is in which class. {''.join(reasons)}"
-            f"Give --labels FILE{' or --field NAME' * bool(recording.fields)}. {recording.listing}"
+            f"Give --labels FILE{or_field}. {recording.listing}"
         )
     for other in found[1:]:
         if np.ptp(other.labels ^ found[0].labels):
@@ -64,24 +68,26 @@ def _of_file(recording: Recording, file: Path, column: str | None) -> Labels:
 def label_table(
     recording: Recording, file: Path, column: str | None, values: bool = False
 ) -> Table:
+    """Read a .npy or text file of labels, as a table that must have a row for each trace."""
     traces = recording.samples.rows
     if file.suffix.lower() != ".npy":
         table = Table.of(read_labels(file, column, values))
     elif column is not None:
         raise InputError(f"{file} has no named columns: leave out --field")
     else:
-        table = Stored.of(on_disk(file)).table()
+        table = NpyArray.of(on_disk(file)).table()
         if (table.rows, table.width) == (1, traces):
             table = Table.of(next(table.blocks())[0])
     if table.rows != traces:
-        turned = " Is it saved as (samples, traces)?" * (table.rows == recording.samples.width)
+        transposed = table.rows == recording.samples.width
+        hint = " Is it saved as (samples, traces)?" if transposed else ""
         counts = f"{file} has {table.rows:,} labels, and {recording.path} {traces:,} traces."
-        raise InputError(" ".join([counts + turned, *recording.notes]))
+        raise InputError(" ".join([counts + hint, *recording.notes]))
     return table
 
 
 def _of_field(recording: Recording, field: str) -> Classes:
-    """`field` may end in [N] or [FIRST:END], for some of its elements."""
+    """Return the classes that a field gives. A suffix [N] or [FIRST:END] selects elements."""
     name, first, end = field, None, None
     if field not in recording.fields and (cut := re.fullmatch(r"(.+)\[(\d+)(?::(\d+))?\]", field)):
         name, first, end = cut[1], int(cut[2]), int(cut[3] or int(cut[2]) + 1)
@@ -111,7 +117,10 @@ def _keys(table: Table, name: str) -> NDArray[np.generic]:
 
 
 def _split(table: Table, name: str, two: bool) -> tuple[Labels, bool]:
-    """Return the classes, and whether they are one value against many, which `two` forbids."""
+    """Return each row's class, and whether the split is one repeated value against many others.
+
+    With `two`, that split is refused, and there must be exactly two values.
+    """
     keys = _keys(table, name)
     values, counts = np.unique(keys, return_counts=True)
     if len(values) == 1:
@@ -121,7 +130,8 @@ def _split(table: Table, name: str, two: bool) -> tuple[Labels, bool]:
     if two:
         raise _NoClassesError(f"{name} has {len(values):,} different labels, and a test needs two")
     second, most = np.partition(counts, -2)[-2:].tolist()
-    # Chance repeats some of the values of a narrow input, and a third class is not a random one.
+    # The commonest value must stand well above the next, since a narrow input repeats values by
+    # chance. The next must not be most of the rest, or it is a third class and not random input.
     if most < 4 * (second + 1) or 2 * second > len(keys) - most:
         raise _NoClassesError(
             f"{name} has {len(values):,} different values, of which no single one repeats as a "

@@ -1,4 +1,4 @@
-"""Finds how the classes lie in a recording, and which groups of traces that calls for.
+"""Finds the order and balance of a recording's classes, and the groups of traces to test.
 
 The threshold of `TTest.assess` is made for labels from a fair coin. Recorded ones may be
 unbalanced, or come in runs, where drift of the set-up passes for a leak.
@@ -15,12 +15,12 @@ from leakbench.capture.source import ClassOrder
 
 # At this ratio of the classes the threshold is an eighth too high, and it grows in proportion.
 _UNBALANCED = 1.25
-_DEVIATIONS = 4.5  # by which an order must differ from a random one
+_DEVIATIONS = 4.5  # the standard deviations by which an order must differ from a random one
 
 
 @dataclass(frozen=True)
 class Group:
-    """The traces of one t-test, and the label that each trace has in it."""
+    """Selects the traces of one t-test, and gives the label that each trace has in it."""
 
     members: Mask
     labels: Labels
@@ -40,7 +40,10 @@ class ClassLayout:
 
 
 def layout_of(labels: Labels, seed: int, interleaved: bool = False) -> ClassLayout:
-    """Return the layout. `interleaved` vouches that the order was random before any sorting."""
+    """Return the order of the classes, and the groups of traces to test.
+
+    `interleaved` asserts that the traces were recorded in random order, even if sorted later.
+    """
     order = order_of(labels)
     classes = labels == 0, labels == 1
     late = np.zeros(len(labels), np.bool_)
@@ -90,13 +93,18 @@ def _second_half(count: int) -> Mask:
 
 
 def _late_in_run(labels: Labels) -> Mask:
+    """Return a mask of the traces that are in the second half of their run of equal labels."""
     lengths = np.diff(np.flatnonzero(labels[1:] != labels[:-1]), prepend=-1, append=len(labels) - 1)
     halves = np.stack([lengths // 2, lengths - lengths // 2], axis=1).ravel()
     return np.repeat(np.tile([False, True], len(lengths)), halves)
 
 
 def order_of(labels: Labels) -> ClassOrder:
-    """Tell whether one class comes earlier (Wilcoxon's rank sum), or in runs (Wald-Wolfowitz)."""
+    """Return whether the classes are sorted, in runs, alternating or in random order.
+
+    Wilcoxon's rank-sum test finds a class that comes earlier, and the Wald-Wolfowitz test finds
+    runs.
+    """
     count, ones = len(labels), int(labels.sum())
     pairs = ones * (count - ones)
     ranks = int(np.flatnonzero(labels).sum()) - ones * (count - 1) / 2

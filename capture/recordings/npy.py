@@ -1,4 +1,7 @@
-"""NumPy's .npy. Only headers go through NumPy, so nothing is unpickled or mapped into memory."""
+"""Reads and writes NumPy's .npy files.
+
+Only headers go through NumPy, so nothing is unpickled or mapped into memory.
+"""
 
 import math
 import tempfile
@@ -26,8 +29,8 @@ _HEADERS: dict[int, Any] = {
 
 
 @dataclass(frozen=True)
-class Stored:
-    """An array in a .npy file."""
+class NpyArray:
+    """Describes the array in a .npy file by its header, and reads its rows in blocks."""
 
     file: File
     shape: tuple[int, ...]
@@ -36,7 +39,7 @@ class Stored:
     offset: int
 
     @classmethod
-    def of(cls, file: File) -> "Stored":
+    def of(cls, file: File) -> "NpyArray":
         with reading(file.name), file.open() as stream:
             try:
                 major, _ = npy_format.read_magic(stream)
@@ -49,10 +52,11 @@ class Stored:
 
     @property
     def is_plain(self) -> bool:
-        """Whether it has rows of numbers or strings."""
+        """Return whether the array has rows of numbers or strings."""
         return bool(self.shape) and self.dtype.kind in "biufSU" and self.dtype.itemsize > 0
 
     def traces(self, rows: int | None = None) -> Table:
+        """Return the array as a table, which must have the shape (traces, samples)."""
         if len(self.shape) != 2 and not self.dtype.hasobject:
             raise InputError(
                 f"{self.file.name} has shape {self.shape}: save it with shape (traces, samples)"
@@ -60,7 +64,7 @@ class Stored:
         return self.table(rows)
 
     def table(self, rows: int | None = None) -> Table:
-        """Return its first `rows` rows, or all, each flattened."""
+        """Return the array's first `rows` rows, or all of them, as a table with each flattened."""
         name = self.file.name
         if self.dtype.hasobject:
             raise InputError(
@@ -101,7 +105,8 @@ class Stored:
     def _transposed(self, stream: IO[bytes], count: int, width: int, size: int) -> Iterator[Array]:
         """Yield rows of an array that is stored by column, without seeking in it.
 
-        Bands of columns are turned and put in a nameless file, where a block is one read of each.
+        Bands of columns are transposed into a temporary file. A block of rows then takes one read
+        from each band.
         """
         rows, step = self.shape[0], max(1, BLOCK_VALUES // self.shape[0])
         bands = [(left, min(step, width - left)) for left in range(0, width, step)]
@@ -119,7 +124,7 @@ class Stored:
 
 
 def save(path: Path, table: Table, dtype: DTypeLike | None = None, flat: bool = False) -> None:
-    """Write a table. If `flat`, a single column gets one dimension."""
+    """Write a table as a .npy file. If `flat`, a single column is saved with one dimension."""
     kind = table.dtype.newbyteorder("=") if dtype is None else np.dtype(dtype)
     shape = (table.rows,) if flat and table.width == 1 else (table.rows, table.width)
     with path.open("xb") as file:
@@ -131,13 +136,14 @@ def save(path: Path, table: Table, dtype: DTypeLike | None = None, flat: bool = 
 
 def read(path: Path, array: str | None, stack: ExitStack) -> list[Recording]:
     refuse_array(path, array)
-    return [Recording(path, Stored.of(on_disk(path)).traces())]
+    return [Recording(path, NpyArray.of(on_disk(path)).traces())]
 
 
 def write(recording: Recording, path: Path) -> list[str]:
-    """Each field goes into a file of its own, NAME_FIELD.npy."""
+    """Write the traces to `path`, and each field to a file of its own, NAME_FIELD.npy."""
     save(path, recording.samples)
     for name, table in recording.fields.items():
         safe = "".join(c if c.isalnum() else "_" for c in name)
         save(path.with_name(f"{path.stem}_{safe}.npy"), table, flat=True)
-    return ["The traces are simulated, which a .npy file cannot record."] * recording.simulated
+    note = "The traces are simulated, which a .npy file cannot record."
+    return [note] if recording.simulated else []

@@ -1,16 +1,16 @@
-"""NumPy's .npz: one array holds the traces, and the others are fields."""
+"""Reads NumPy's .npz archives, in which one array holds the traces and the others are fields."""
 
 from contextlib import ExitStack
 from pathlib import Path
 
 from leakbench.capture.recordings.files import in_archive
-from leakbench.capture.recordings.npy import Stored
+from leakbench.capture.recordings.npy import NpyArray
 from leakbench.capture.recordings.recording import Recording, choose_array
 
 
 def read(path: Path, array: str | None, stack: ExitStack) -> list[Recording]:
     arrays = {
-        name.removesuffix(".npy"): Stored.of(file)
+        name.removesuffix(".npy"): NpyArray.of(file)
         for name, file in in_archive(path, stack).items()
         if name.endswith(".npy")
     }

@@ -37,12 +37,13 @@ def has_role(name: str, role: Role) -> bool:
 
 @dataclass(frozen=True)
 class Recording:
-    """The traces of one channel, and the `fields` that were recorded with each.
+    """Holds the traces of one channel, and the `fields` that were recorded with each.
 
-    `parts` are further names for pieces of those fields. A trace ends at its entry of `lengths`,
-    if there are any. `notes` are sentences on what was left out, and `doubt` is why finding nothing
-    would say nothing. `cycles` are those of each call, by a board's timer. `numbers` are the rows
-    of the traces in the file, if some were left out, and `limits` the ADC's range, if it is known.
+    `parts` are further names for pieces of those fields. A trace ends at its entry of `lengths`, if
+    there are any. `notes` are sentences on what was left out, and `doubt` is a reason not to trust
+    a verdict of no leak. `cycles` are those of each call, by a board's timer. `numbers` are the
+    rows of the traces in the file, if some were left out, and `limits` the ADC's range, if it is
+    known.
     """
 
     path: Path
@@ -88,22 +89,23 @@ class Recording:
 
     @property
     def listing(self) -> str:
+        """Return a sentence that lists the fields, for error messages."""
         names = ", ".join(f"`{name}`" for name in {**self.fields, **self.parts})
         return f"Its fields are {names}." if names else "It has no fields that can be read."
 
     def blocks(self, window: range | None = None, size: int | None = None) -> Iterator[Array]:
-        """Yield the samples within `window`, all of which are fit to compute with."""
+        """Yield blocks of the samples in `window`, and refuse any that is huge or not finite."""
         window, first = window or range(self.samples.width), 0
         for whole in self.samples.blocks(size):
             block = whole[:, window.start : window.stop]
             if block.dtype.kind == "f" or block.itemsize == 8:
                 largest = _LARGEST[block.dtype.kind]
                 if not -largest <= block.min().item() <= block.max().item() <= largest:
-                    raise self._unfit(block, largest, first, window.start)
+                    raise self._out_of_range(block, largest, first, window.start)
             first += len(block)
             yield block
 
-    def _unfit(self, block: Array, largest: float, first: int, start: int) -> InputError:
+    def _out_of_range(self, block: Array, largest: float, first: int, start: int) -> InputError:
         sizes = np.nan_to_num(np.abs(block.astype(np.longdouble)), nan=np.inf)
         trace, sample = np.argwhere(sizes > largest)[0]
         return InputError(
@@ -143,11 +145,13 @@ def choose_array(path: Path, array: str | None, tables: Sequence[str]) -> str:
 
 
 def refuse_array(path: Path, array: str | None) -> None:
+    """Raise InputError if --array was given for a format that has only one array of traces."""
     if array not in (None, "power"):
         raise InputError(f"{path} holds one array of traces: leave out --array")
 
 
 def lengths_of(recording: Recording) -> Counts | None:
+    """Return the length of each trace, checked against the samples, or None if none is recorded."""
     if recording.lengths is None:
         return None
     lengths, samples = recording.lengths.whole().astype(np.int64), recording.samples

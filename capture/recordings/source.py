@@ -1,4 +1,4 @@
-"""The source of traces that were recorded earlier."""
+"""Provides the trace source for traces that were recorded earlier."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
@@ -26,11 +26,11 @@ class RecordedSource(TraceSource):
 
     recording: Recording
     samples: range
-    # Returns the classes of all traces, or of those that are kept. Some studies never ask.
+    # Returns the classes of all traces, or of those kept. It is lazy, as some studies need none.
     layout_among: Callable[[Mask | None], ClassLayout]
     add: Adder = field(default=_ON_ONE_CORE)
     kept: Mask | None = None
-    cure_for_clipping: str = _LOWER_GAIN
+    clipping_advice: str = _LOWER_GAIN
 
     def __post_init__(self) -> None:
         recording, samples = self.recording, self.samples
@@ -75,7 +75,7 @@ class RecordedSource(TraceSource):
         return False
 
     def notes(self, use: str) -> list[str]:
-        """Return sentences on what was left out. `use` is a verb for what the rest were."""
+        """Return sentences on what was left out. `use` is a participle, such as "tested"."""
         samples, notes = self.samples, list(self.recording.notes)
         if len(samples) < self.recording.samples.width:
             notes.append(f"Only samples {samples[0]:,} to {samples[-1]:,} were {use}.")
@@ -88,7 +88,11 @@ class RecordedSource(TraceSource):
     @property
     def control(self) -> "RecordedSource | None":
         control = self.recording.control
-        return by_coin(control, self.samples, self.cure_for_clipping) if control else None
+        return (
+            randomly_labelled_source(control, self.samples, self.clipping_advice)
+            if control
+            else None
+        )
 
     def screening(self) -> Screening | None:
         return self._screening
@@ -102,13 +106,15 @@ class RecordedSource(TraceSource):
         if recording.channel != "power" or end <= first:
             return None
         found = screen(partial(recording.blocks, range(first, end)), self.planned, recording.limits)
-        return Screening(found, self.cure_for_clipping, recording.numbers, first)
+        return Screening(found, self.clipping_advice, recording.numbers, first)
 
     def among(self, kept: Mask) -> "RecordedSource":
         return replace(self, kept=kept)
 
 
-def by_coin(recording: Recording, samples: range, cure_for_clipping: str) -> RecordedSource:
+def randomly_labelled_source(
+    recording: Recording, samples: range, clipping_advice: str
+) -> RecordedSource:
     """Return the source of a recording whose `labels` leakbench itself chose by a fair coin."""
     layout = partial(alternating_halves, recording.field("labels").whole())
-    return RecordedSource(recording, samples, layout, cure_for_clipping=cure_for_clipping)
+    return RecordedSource(recording, samples, layout, clipping_advice=clipping_advice)

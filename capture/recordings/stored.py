@@ -11,7 +11,7 @@ from leakbench.analysis.grouping import Mask
 from leakbench.analysis.moments import Counts
 from leakbench.capture.checkpoint import StoreLocation
 from leakbench.capture.recordings.recording import Recording
-from leakbench.capture.recordings.source import RecordedSource, by_coin
+from leakbench.capture.recordings.source import RecordedSource, randomly_labelled_source
 from leakbench.capture.recordings.table import Table
 from leakbench.capture.store import Store, open_store
 from leakbench.capture.store.group import made_store
@@ -98,8 +98,8 @@ def read(path: Path, array: str | None, stack: ExitStack) -> list[Recording]:
 
 
 def stored_source(store: Store, wanted: Mask, samples: int) -> RecordedSource:
-    """Return a source of some of the power traces that a scope has put in a store."""
-    return by_coin(_power(store, wanted), range(samples), _LOWER_GAIN)
+    """Return a source of the `wanted` rows of the power traces that a scope has put in a store."""
+    return randomly_labelled_source(_power(store, wanted), range(samples), _LOWER_GAIN)
 
 
 def _power(store: Store, wanted: Mask) -> Recording:
@@ -122,7 +122,10 @@ def _limits(store: Store) -> tuple[int, int] | None:
 
 
 def control_of(store: Store) -> StoreLocation:
-    """Return where a board keeps the control of a store. It cannot outlive that store."""
+    """Return where the fixed-against-fixed control traces of a board's store are kept.
+
+    The control's identity includes the store's id, so it is valid for no later store at that path.
+    """
     identity = {**store.identity, "control of the store": store.provenance.get("id")}
     return StoreLocation(store.path.with_suffix(".control.zarr"), identity)
 
@@ -143,7 +146,7 @@ def outlasting(store: Store, cycles: Counts) -> int:
 
 
 def outlasting_doubt(store: Store, calls: int) -> str:
-    """Return a sentence if calls outlasted a trace whose length the user did not choose."""
+    """Return a warning if calls outlasted a trace whose length the user did not choose."""
     if not calls or store.identity.get("samples") is not None:
         return ""
     return (
@@ -153,7 +156,7 @@ def outlasting_doubt(store: Store, calls: int) -> str:
 
 
 def _doubt(store: Store, cycles: Counts | None) -> str:
-    """Return why finding nothing in a board's store would not mean much."""
+    """Return a reason not to trust a verdict of no leak from a board's store, or else ""."""
     if store.state.get("checked", store.rows) < store.rows:
         return _UNCHECKED
     if store.state.get("failed"):

@@ -1,4 +1,4 @@
-"""An array with a row for each trace, which is read from start to end in blocks."""
+"""Defines the table: an array with a row for each trace, read from start to end in blocks."""
 
 import hashlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -15,7 +15,7 @@ BLOCK_VALUES = 1 << 22
 
 @dataclass(frozen=True)
 class Table:
-    """`pieces(n)` yields all rows in order, as 2-D arrays of about n rows."""
+    """Streams a 2-D array. `pieces(n)` yields all rows in order, as 2-D arrays of about n rows."""
 
     rows: int
     width: int
@@ -24,6 +24,7 @@ class Table:
 
     @classmethod
     def of(cls, values: Array) -> "Table":
+        """Return a table of an array in memory, with each row flattened."""
         rows = values.reshape(len(values), -1)
         return cls.sliced(len(rows), rows.shape[1], rows.dtype, rows.__getitem__)
 
@@ -31,7 +32,7 @@ class Table:
     def sliced(
         cls, rows: int, width: int, dtype: DTypeLike, read: Callable[[slice], Array]
     ) -> "Table":
-        """A table whose rows can be read in any order."""
+        """Return a table whose rows come from `read`, which can read them in any order."""
 
         def pieces(size: int) -> Iterator[Array]:
             for first in range(0, rows, size):
@@ -42,7 +43,7 @@ class Table:
 
     @classmethod
     def joined(cls, parts: Sequence["Table"]) -> "Table":
-        """Tables of one width, one after another."""
+        """Return the concatenation of tables that have the same width."""
         return cls(
             sum(part.rows for part in parts),
             parts[0].width,
@@ -74,7 +75,7 @@ class Table:
         return np.concatenate([block[:, 0] for block in self.blocks()])
 
     def part(self, first: int, end: int, dtype: DTypeLike | None = None) -> "Table":
-        """Columns `first` to `end`, with their bytes taken as `dtype` if it is given."""
+        """Return columns `first` to `end`, with their bytes taken as `dtype` if it is given."""
         kind = self.dtype if dtype is None else np.dtype(dtype)
 
         def pieces(size: int) -> Iterator[Array]:
@@ -85,6 +86,8 @@ class Table:
         return Table(self.rows, (end - first) * self.dtype.itemsize // kind.itemsize, kind, pieces)
 
     def where(self, kept: NDArray[np.bool_]) -> "Table":
+        """Return a table of the rows that are `kept`."""
+
         def pieces(size: int) -> Iterator[Array]:
             for number, block in enumerate(self.blocks(size)):
                 yield block[kept[number * size : (number + 1) * size]]

@@ -1,7 +1,7 @@
-"""Riscure's .trs: a header, then for each trace its title, its data and its samples.
+"""Reads and writes Riscure's .trs files: a header, then each trace's title, data and samples.
 
-trsfile reads and writes the header. It maps the traces into memory and makes an object of each, so
-those are streamed here.
+The trsfile package reads and writes the header. It would map the traces into memory and make an
+object of each, so those are streamed here.
 """
 
 import struct
@@ -88,7 +88,7 @@ def read(path: Path, array: str | None, stack: ExitStack) -> list[Recording]:
 
 
 def _coding(recording: Recording) -> Any:
-    """Return the narrowest coding that holds every sample. Its integers are all signed."""
+    """Return the narrowest coding that holds every sample. The integer codings are all signed."""
     if recording.samples.dtype.kind == "f":
         return SampleCoding.FLOAT
     ends = [end for block in recording.samples.blocks() for end in (block.min(), block.max())]
@@ -141,4 +141,6 @@ def write(recording: Recording, path: Path) -> list[str]:
                 raise InputError(f"{recording.path} has samples too large for a .trs file")
             rounded |= not np.array_equal(coded, block)
             file.write(np.hstack([bytes_of(part) for part in (*data, coded)]).tobytes())
-    return notes + ["Samples were rounded to float32, the widest float of .trs."] * rounded
+    if rounded:
+        notes.append("Samples were rounded to float32, the widest float of .trs.")
+    return notes

@@ -1,1 +1,1 @@
-"""Traces of a Verilog design: simulated, or from a CW305 board."""
+"""Takes traces of a Verilog design, in simulation or on a CW305 board."""

@@ -1,4 +1,4 @@
-"""Traces of a sampler on a CW305. Each counts only if the board's reply is the simulation's."""
+"""Takes traces of a sampler on a CW305. Each counts only if its result matches the simulation's."""
 
 from collections import Counter
 from collections.abc import Callable, Iterator
@@ -13,10 +13,10 @@ from leakbench.analysis.grouping import Mask
 from leakbench.capture.batch import CallBatch
 from leakbench.capture.boards.calibration import find_gain
 from leakbench.capture.boards.calls import CALIBRATION
-from leakbench.capture.boards.driver import MISHAPS, TRIES
+from leakbench.capture.boards.driver import FAILURES, TRIES
 from leakbench.capture.boards.interrupts import interruptible
-from leakbench.capture.boards.link import MishapError
-from leakbench.capture.boards.models import Shot, single
+from leakbench.capture.boards.link import TransientError
+from leakbench.capture.boards.models import Shot, captures_for
 from leakbench.capture.boards.scope import (
     BoardError,
     Codes,
@@ -50,10 +50,10 @@ from leakbench.targets.toolchain.build import Platform
 from leakbench.targets.verilog.design import Design
 
 CLOCK = 10e6
-MARGIN = 8  # cycles after the last
+MARGIN = 8  # the cycles that a trace goes on after a call's last
 _CALIBRATION_TRACES = 16
-_TRACE_SECONDS, _SAMPLES_A_SECOND = 0.025, 4e6  # assumed, and not measured on a board
-_WHY = MISHAPS | {
+_TRACE_SECONDS, _SAMPLES_A_SECOND = 0.025, 4e6  # assumed, and not measured on a real board
+_FAILURE_MESSAGES = FAILURES | {
     "no_replies": "The sampler does not finish",
     "bad_replies": "The tape does not read back as it was written",
     "wrong_replies": "The board's samples or cycles are not the simulation's: lower `clock`",
@@ -71,7 +71,7 @@ class Cw305Source(GeneratedSource[BoardSettings]):
         super().__init__(acquisition)
         assert isinstance(self.build, Design)
         self._design, self.scope, self._link, self.cores = self.build, scope, link, 1
-        self._simulator, self._mishaps = DesignSimulator(self._design, self.inputs), Counter[str]()
+        self._simulator, self._failures = DesignSimulator(self._design, self.inputs), Counter[str]()
         settings, each = acquisition.platform_settings, scope.samples_per_cycle
         path = scope_store(acquisition).path
         self._whole = (int(self._simulator.time(self.inputs.sample(1))[0][0]) + MARGIN) * each
@@ -84,7 +84,7 @@ class Cw305Source(GeneratedSource[BoardSettings]):
             settings.samples or self._whole - settings.offset,
         )
         streams = settings.stream and scope.clock * each <= scope.model.stream_rate
-        self._shots = single(scope.model, self.offset, self.samples, streams)
+        self._shots = captures_for(scope.model, self.offset, self.samples, streams)
         self.set_up: dict[str, Any] = {
             "scope_model": scope.model.name,
             "serial_number": scope.serial_number,
@@ -103,6 +103,7 @@ class Cw305Source(GeneratedSource[BoardSettings]):
         self.set_up["gain"] = self._calibrate(gain)
 
     def _calibrate(self, gain: float | None) -> float:
+        """Return the given gain, or find one. Raise BoardError if the traces show only noise."""
         traces = np.arange(_CALIBRATION_TRACES) + CALIBRATION
 
         def take(gain: float) -> Codes:
@@ -123,13 +124,14 @@ class Cw305Source(GeneratedSource[BoardSettings]):
         frames = self.inputs.frames(traces, reference_calls)
         cycles, _ = self._simulator.time(frames)
         rows = [
-            np.concatenate([self._persist(shot, frame, length) for shot in self._shots])
+            np.concatenate([self._with_retries(shot, frame, length) for shot in self._shots])
             for frame, length in zip(frames, cycles.tolist(), strict=True)
         ]
         return np.stack(rows)[:, : self.samples], frames
 
     @interruptible()
-    def _persist(self, shot: Shot, frame: np.void, cycles: int) -> Codes:
+    def _with_retries(self, shot: Shot, frame: np.void, cycles: int) -> Codes:
+        """Capture one call, and retry up to TRIES times until it agrees with the simulation."""
         for _ in range(TRIES):
             try:
                 self._link.load(frame["tape"].tobytes())
@@ -138,15 +140,17 @@ class Cw305Source(GeneratedSource[BoardSettings]):
                 codes = self.scope.collect()
                 took, samples = self._link.finish(len(frame["dout"]))
                 if took != cycles or not np.array_equal(samples, frame["dout"]):
-                    raise MishapError("wrong_replies")
+                    raise TransientError("wrong_replies")
                 if codes is None:
-                    raise MishapError("failed_captures")
+                    raise TransientError("failed_captures")
                 return codes.ravel()
-            except MishapError as mishap:
-                last = mishap.kind
-                self._mishaps[last] += 1
+            except TransientError as failure:
+                last = failure.kind
+                self._failures[last] += 1
                 self._link.reset()
-        raise BoardError(f"{_WHY[last]}. That was after {TRIES} tries; what is stored is kept.")
+        raise BoardError(
+            f"{_FAILURE_MESSAGES[last]}. That was after {TRIES} tries; what is stored is kept."
+        )
 
     def generate(self, traces: Numbers, reference_calls: Numbers) -> Iterator[CallBatch]:
         codes, frames = self._take(traces, reference_calls)
@@ -174,7 +178,7 @@ class Cw305Source(GeneratedSource[BoardSettings]):
 
     def facts(self, channel: Channel) -> Facts:
         partial = bool(self.offset) or self.samples < self._whole
-        counts = {kind: self._mishaps[kind] for kind in _WHY if kind != "usb_errors"}
+        counts = {kind: self._failures[kind] for kind in _FAILURE_MESSAGES if kind != "usb_errors"}
         metrics = self.set_up | counts | {"stitched": len(self._shots), "partial": partial}
         covered = [partial_note(self.offset, self.samples)] if partial else []
         return Facts(
@@ -182,7 +186,7 @@ class Cw305Source(GeneratedSource[BoardSettings]):
         )
 
     def origin_of(self, sample: int) -> SampleOrigin:
-        """A probe sees no signal apart from the others, so a sample has only a cycle."""
+        """Return a sample's clock cycle. A probe cannot tell signals apart, so none is named."""
         cycle = (self.offset + sample) // self.scope.samples_per_cycle
         detail = f"It is strongest at about cycle {cycle:,}. The platform rtl names signals."
         return SampleOrigin(self._design.place_of(None), detail, cycle=cycle)
@@ -208,7 +212,7 @@ class Cw305Factory(SourceFactory[BoardSettings]):
 
     @contextmanager
     def open(self, acquisition: Acquisition[BoardSettings]) -> Iterator[TraceSource]:
-        library()  # raises if the package is missing, without which USB's errors have no names
+        library()  # raises if chipwhisperer is missing, before usb_errors() needs its usb1
         location = self.store_of(acquisition)
         try:
             with ExitStack() as stack:

@@ -1,4 +1,7 @@
-"""A sampler on a CW305. targets/rtl/cw305/lb_cw305_registers.v is the other end."""
+"""Drives a sampler on a CW305 through its registers.
+
+targets/rtl/cw305/lb_cw305_registers.v is the other end.
+"""
 
 import struct
 import time
@@ -8,7 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from leakbench.capture.boards.link import MishapError
+from leakbench.capture.boards.link import TransientError
 from leakbench.capture.boards.scope import BoardError, NoScopeError, library, usb_errors
 from leakbench.errors import InputError
 from leakbench.targets.manifests.manifest import Manifest
@@ -22,7 +25,7 @@ _POLLS = 200
 
 
 def identity_of(manifest: Manifest) -> tuple[int, ...]:
-    """Return the _FIELDS of the bitstream that holds a manifest's design."""
+    """Return the values of _FIELDS that the bitstream of a manifest's design must report."""
     if manifest.function not in _SAMPLERS or manifest.tables != "cdt":
         raise InputError(
             f"The CW305's top level holds only {' or '.join(_SAMPLERS)}. Record another design "
@@ -58,6 +61,8 @@ def connect(bitstream: Path | None, clock: float) -> Any:
 
 
 class Registers:
+    """Loads and runs the sampler on the FPGA, after checking that it is the expected design."""
+
     def __init__(self, target: Any, identity: tuple[int, ...]) -> None:
         self._target, self._runs = target, 0
         magic, *found = struct.unpack("<4s7I", self._read(_IDENTITY, 32))
@@ -75,26 +80,27 @@ class Registers:
         )
 
     def _await(self) -> tuple[int, int]:
-        """Return the runs that have finished and the cycles of the last, once it is not busy."""
+        """Wait until the sampler is idle, and return its run count and the last run's cycles."""
         for _ in range(_POLLS):
             if not any(self._read(_STATUS, 4)):
                 _, runs, cycles = struct.unpack("<3I", self._read(_STATUS, 12))
                 return runs, cycles
             time.sleep(0.01)
-        raise MishapError("no_replies")
+        raise TransientError("no_replies")
 
     def reset(self) -> None:
         self._target.fpga_write(_RESET, [1])
         try:
             self._runs, _ = self._await()
-        except MishapError:
+        except TransientError:
             raise BoardError("The sampler has no clock: check that PLL1 reaches it") from None
 
     def load(self, tape: bytes) -> None:
+        """Write the sampler's random input (its tape), and check that it reads back."""
         for number, at in enumerate(range(0, len(tape), _REGISTER), start=_TAPE):
             self._target.fpga_write(number, [*tape[at : at + _REGISTER]])
         if self._read(_TAPE, len(tape)) != tape:
-            raise MishapError("bad_replies")
+            raise TransientError("bad_replies")
 
     def start(self) -> None:
         self._target.fpga_write(_GO, [1])
@@ -103,5 +109,5 @@ class Registers:
         """Return the cycles and the samples of the run that was started."""
         before, (self._runs, cycles) = self._runs, self._await()
         if self._runs != (before + 1) % 2**32:
-            raise MishapError("stale_replies")
+            raise TransientError("stale_replies")
         return cycles, np.frombuffer(self._read(_SAMPLES, 4 * batch), "<i4")

@@ -1,4 +1,4 @@
-"""Simulated traces of a design: the bits that change in each clock cycle."""
+"""Simulates power traces of a design, as the number of bits that toggle in each clock cycle."""
 
 from collections.abc import Iterator
 
@@ -17,8 +17,8 @@ from leakbench.simulator.rtl import DesignSimulator
 from leakbench.targets.inputs import HELD, Numbers
 from leakbench.targets.verilog.design import Design
 
-_LISTED = 3  # signals that a sentence names
-_OFFSET, _ROOM = 2048, 60_000  # of the 16-bit code of `power`
+_LISTED = 3  # the most signals that a message names
+_OFFSET, _ROOM = 2048, 60_000  # in 16-bit codes of `power`: the baseline, and the range for toggles
 
 
 class ToggleSource(SimulatedSource[SimulationSettings]):
@@ -30,7 +30,7 @@ class ToggleSource(SimulatedSource[SimulationSettings]):
         assert isinstance(design, Design)
         self.simulator = DesignSimulator(design, self.inputs)
         self._design, self._noise = design, acquisition.platform_settings.noise
-        # As many codes for a toggle as a core's bit has, unless those could clip.
+        # A toggle is worth as many codes as a bit of an emulated core, or fewer if that could clip.
         self._scale = min(_emulator.CODES_PER_BIT, _ROOM // max(design.most_toggles, 1))
 
     def generate(self, traces: Numbers, reference_calls: Numbers) -> Iterator[CallBatch]:

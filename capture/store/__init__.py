@@ -1,4 +1,4 @@
-"""The trace store. docs/traces.md describes its format."""
+"""Reads and writes the trace store, whose format docs/traces.md describes."""
 
 from leakbench.capture.store.group import (
     FORMAT,

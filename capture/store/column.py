@@ -1,6 +1,6 @@
-"""One array of a store, as Zarr's chunks.
+"""Reads and writes one array of a store, as Zarr chunks.
 
-They are written here and not by zarr, which syncs nothing, writes from a thread that outlives
+The chunks are written here and not by zarr, which syncs nothing, writes from a thread that outlives
 Ctrl-C, and visits every chunk to resize an array. A chunk is replaced whole, so that its checksum
 is right at every moment.
 """
@@ -18,7 +18,7 @@ from leakbench.capture.store import disk
 from leakbench.capture.store.disk import Parts
 from leakbench.errors import InputError
 
-# These repeat from row to row. The rest is mostly noise, and gets a checksum alone.
+# These columns repeat from row to row. The others are mostly noise, and get only a checksum.
 _COMPRESSED = ("control", "address", "data", "fetch", "bus")
 _ZSTD: dict[str, Any] = {"level": 3, "checksum": True}
 _CHUNK_BYTES = 8 << 20
@@ -29,7 +29,7 @@ _WIDTH_STEP = 1024
 _DISK_BLOCK = 4096  # a file takes a whole number of these
 
 Json = dict[str, Any]
-# Zarr's names. Both codecs have a checksum, and only format 1 has columns with neither.
+# The codecs, by Zarr's names. Both have a checksum, and only format 1 has columns with neither.
 Codec = Literal["zstd", "crc32c"] | None
 
 
@@ -51,7 +51,7 @@ def _encode(codec: Codec, chunk: NDArray[Any]) -> Parts:
 
 
 def _decode(codec: Codec, stored: bytes) -> NDArray[np.uint8]:
-    """Raise ValueError or RuntimeError if the checksum is wrong."""
+    """Return a chunk's bytes, or raise ValueError or RuntimeError if its checksum is wrong."""
     data = np.frombuffer(_zstd().decode(stored) if codec == "zstd" else stored, np.uint8)
     if codec != "crc32c":
         return data
@@ -62,7 +62,7 @@ def _decode(codec: Codec, stored: bytes) -> NDArray[np.uint8]:
 
 @dataclass(frozen=True)
 class Column:
-    """An array on disk. One that is `flat` has one dimension there, and a width of 1 here."""
+    """Describes one array on disk. A `flat` one has one dimension there, and a width of 1 here."""
 
     path: Path
     dtype: np.dtype[Any]
@@ -72,8 +72,11 @@ class Column:
     codec: Codec
 
     @classmethod
-    def fitting(cls, path: Path, first: NDArray[Any], ragged: bool) -> "Column":
-        """Lay a column out so that batches like `first` seldom straddle chunks."""
+    def for_batches_like(cls, path: Path, first: NDArray[Any], ragged: bool) -> "Column":
+        """Return a new column whose chunks are sized so that batches like `first` seldom span two.
+
+        `ragged` says that the traces may differ in length.
+        """
         width = first.shape[1] if first.ndim == 2 else 1
         across = max(width, 1)
         if ragged and first.ndim == 2 and first.itemsize > 1:
@@ -90,7 +93,8 @@ class Column:
         )
 
     @classmethod
-    def described(cls, path: Path, metadata: Json) -> "Column":
+    def from_metadata(cls, path: Path, metadata: Json) -> "Column":
+        """Return the column that an array's Zarr metadata describes."""
         shape, chunk = metadata["shape"], metadata["chunk_grid"]["configuration"]["chunk_shape"]
         dtype = np.dtype(metadata["data_type"]).newbyteorder("<")
         width, across = [*shape, 1][1], [*chunk, 1][1]
@@ -121,8 +125,11 @@ class Column:
         }
 
     def _pieces(self, first: int, end: int) -> Iterator[tuple[Path, int, slice, slice]]:
-        """Yield each chunk under rows `first` to `end`, the rows of it that come before them, and
-        the rows (counted from `first`) and columns that it holds."""
+        """Yield the chunks that hold rows `first` to `end`.
+
+        Each item has the chunk's file, the number of its rows that come before `first`, and the
+        rows (counted from `first`) and columns that it holds.
+        """
         down, across = self.chunk
         for i in range(first // down, -(-end // down) if end > first else 0):
             low, high = max(first, i * down), min(end, (i + 1) * down)
@@ -132,7 +139,11 @@ class Column:
                 yield file, low - i * down, slice(low - first, high - first), columns
 
     def _load(self, file: Path, skip: int, rows: int, needed: bool) -> NDArray[Any]:
-        """Return rows of a chunk. One that is not `needed` is absent if its rows were narrower."""
+        """Return `rows` rows of a chunk, from row `skip` on.
+
+        A chunk that is not `needed` may be absent, if its rows were too short to reach it. It then
+        reads as zeros.
+        """
         try:
             whole = _decode(self.codec, file.read_bytes()).view(self.dtype)
             return whole.reshape(self.chunk)[skip : skip + rows]
@@ -148,7 +159,10 @@ class Column:
         )
 
     def read(self, first: int, end: int, lengths: NDArray[Any] | None = None) -> NDArray[Any]:
-        """The `lengths` of these rows, if they are known, tell a lost chunk from an unused one."""
+        """Return rows `first` to `end`.
+
+        The `lengths` of these rows, if they are known, tell a lost chunk from an unused one.
+        """
         values = np.empty((max(end - first, 0), self.width), self.dtype)
         for file, skip, rows, columns in self._pieces(first, end):
             longest = 1 if lengths is None else max(int(lengths[rows].max()), 1)
@@ -175,7 +189,7 @@ class Column:
             yield file, _encode(self.codec, whole)
 
     def disk_bytes(self, sample: NDArray[Any], lengths: NDArray[Any] | None, rows: int) -> int:
-        """Return the room that so many rows take, if they are like those of `sample`."""
+        """Return the bytes on disk that `rows` rows take, if they are like those of `sample`."""
         down = self.chunk[0]
         filled = np.arange(max(len(sample) // down, 1) * down) % len(sample)
         column = replace(self, width=sample[0].size)
@@ -185,9 +199,10 @@ class Column:
         return -(-rows // down) * size * down // len(filled)
 
     def trim(self, rows: int) -> None:
-        """Delete what a batch left outside the committed array, which growth would bring to light.
+        """Delete the chunks that an uncommitted batch left outside the array.
 
-        Its rows in committed chunks can stay: each is written again, at the chunk's full width.
+        They would become visible if the array grew. Its rows in committed chunks can stay: each is
+        written again, at the chunk's full width.
         """
         limits = -(-rows // self.chunk[0]), -(-self.width // self.chunk[1])
         for file in list(self.path.glob("c.*")):

@@ -1,4 +1,4 @@
-"""Writes that survive a kill or a power cut."""
+"""Writes files so that they survive a kill or a power cut."""
 
 import os
 import signal
@@ -9,9 +9,9 @@ from contextlib import contextmanager
 from pathlib import Path
 
 DRAFT = ".part"
-_SYNCS = 16
+_SYNC_THREADS = 16
 
-Parts = list[bytes | memoryview]  # of a file, which need not be copied into one
+Parts = list[bytes | memoryview]  # a file's contents, in pieces that need not be joined
 
 
 def sync(path: Path) -> None:
@@ -24,8 +24,11 @@ def sync(path: Path) -> None:
 
 @contextmanager
 def _ctrl_c_deferred() -> Iterator[None]:
-    """Hold a Ctrl-C back until the end. One that lands while a thread starts can leave a lock of
-    that thread held, and the process then never exits."""
+    """Delay a Ctrl-C until the end of the block.
+
+    One that lands while a thread starts can leave a lock of that thread held, and the process then
+    never exits.
+    """
     in_main = threading.current_thread() is threading.main_thread()
     if not in_main or not callable(signal.getsignal(signal.SIGINT)):
         yield
@@ -41,9 +44,9 @@ def _ctrl_c_deferred() -> Iterator[None]:
 
 
 def _sync_all(paths: set[Path]) -> None:
-    """Syncs that wait together share the file system's journal commit and the disk's flush."""
+    """Sync the paths in parallel, so that they share one journal commit and one disk flush."""
     first, *others = paths
-    with _ctrl_c_deferred(), ThreadPoolExecutor(_SYNCS) as pool:
+    with _ctrl_c_deferred(), ThreadPoolExecutor(_SYNC_THREADS) as pool:
         waiting = pool.map(sync, others)
         sync(first)
         list(waiting)
@@ -63,14 +66,14 @@ def write(path: Path, parts: Parts) -> None:
 
 
 def draft(path: Path, parts: Parts) -> Path:
-    """Write what is to replace a file beside it, and return the path of that draft."""
+    """Write a file's new contents to a temporary file beside it, and return that draft's path."""
     beside = path.with_name(path.name + DRAFT)
     write(beside, parts)
     return beside
 
 
 def publish(drafts: Collection[Path], after: Iterable[Path] = ()) -> None:
-    """Put drafts in their files' places, once they and all of `after` are on disk."""
+    """Rename drafts over their files, once they and all the paths in `after` are on disk."""
     if drafts:
         _sync_all({*drafts, *after})
     for each in drafts:
@@ -78,5 +81,8 @@ def publish(drafts: Collection[Path], after: Iterable[Path] = ()) -> None:
 
 
 def swap(path: Path, data: bytes, after: Iterable[Path] = ()) -> None:
-    """Leave the old file, or the new one and all of `after`, even if the power is cut."""
+    """Replace a file atomically, once all the paths in `after` are on disk.
+
+    Even a power cut leaves either the old file, or the new one and all of `after`.
+    """
     publish([draft(path, [data])], after)

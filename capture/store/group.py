@@ -1,4 +1,4 @@
-"""The trace store: a Zarr 3 group that grows by whole batches, and survives a kill at any point.
+"""Implements the trace store: a Zarr 3 group that grows by whole batches, and survives any kill.
 
 The group's zarr.json is the only record of what is committed: the rows, the state and, as
 consolidated metadata, each array's shape. A batch is committed by replacing that file, once its
@@ -24,15 +24,16 @@ from leakbench.capture.store.column import Column, Json
 from leakbench.errors import InputError, LeakbenchError
 
 FORMAT = 2
-# A store of simulated traces whose identity names no model was made when there was only one.
-_IMPLIED = {"model": 1}
+# Defaults for keys that an older store's identity lacks. A store of simulated traces that names no
+# leakage model was made when there was only one.
+_IDENTITY_DEFAULTS = {"model": 1}
 
 _METADATA = "zarr.json"
 _MOST_SKIPPED = 4  # a gap of up to this many rows is read through
 
 
 class Store:
-    """The committed rows of a store. Only one that `writing` gives can change."""
+    """Gives access to the committed rows of a store. Only one from `writing` can be changed."""
 
     path: Path
     format: int
@@ -43,12 +44,12 @@ class Store:
 
     def __init__(self, path: Path) -> None:
         self.path = path
-        self._writable = self._tidy = False
+        self._writable = self._is_clean = False
         self._load()
 
     @property
     def keeps_prepared_inputs(self) -> bool:
-        """Whether `inputs` are as `prepare` left them. In format 1 they are as they were drawn."""
+        """Return whether `inputs` are as `prepare` left them. Format 1 has them as drawn."""
         return self.format > 1
 
     @property
@@ -78,7 +79,7 @@ class Store:
 
     @property
     def counted(self) -> NDArray[np.bool_]:
-        """Which rows count: all but those that the state lists as `excluded`."""
+        """Return a mask of the rows that count: all but those that the state has as `excluded`."""
         counted = np.ones(self.rows, np.bool_)
         for first, end in self.state.get("excluded", []):
             counted[first:end] = False
@@ -94,7 +95,7 @@ class Store:
             for name, values in columns.items():
                 column = self._columns.get(name)
                 if column is None:
-                    column = Column.fitting(self.path / name, values, "lengths" in columns)
+                    column = Column.for_batches_like(self.path / name, values, "lengths" in columns)
                     column.path.mkdir()
                     disk.swap(column.path / _METADATA, _encoded(column.metadata(0)))
                     unsynced.add(self.path)
@@ -106,11 +107,12 @@ class Store:
             self._commit(self.rows + count, grown, self.state if state is None else state, unsynced)
 
     def set_state(self, state: Mapping[str, Any]) -> None:
-        """Replace the state."""
+        """Commit a new state, without adding rows."""
         with self._changing():
             self._commit(self.rows, self._columns, state, set())
 
     def _check_batch(self, columns: Mapping[str, NDArray[Any]]) -> int:
+        """Return a batch's number of rows, or raise ValueError if it does not fit the store."""
         if self._columns and set(columns) != set(self._columns):
             raise ValueError(f"the store's columns are {self.columns}, not {list(columns)}")
         for name, values in columns.items():
@@ -132,7 +134,7 @@ class Store:
             if found in (1, FORMAT):
                 arrays = group["consolidated_metadata"]["metadata"]
                 self._columns = {
-                    name: Column.described(self.path / name, arrays[name])
+                    name: Column.from_metadata(self.path / name, arrays[name])
                     for name in ours["columns"]
                     if name.isidentifier()
                 }
@@ -161,17 +163,18 @@ class Store:
 
     @contextmanager
     def _changing(self) -> Iterator[None]:
+        """Guard a change to the store, after cleaning up what any interrupted change has left."""
         if not self._writable:
             raise ValueError(f"{self.path} is not open for writing")
-        with _explained(self.path):
-            if not self._tidy:
-                self._settle()
-            self._tidy = False
+        with _translated_errors(self.path):
+            if not self._is_clean:
+                self._clean_up()
+            self._is_clean = False
             yield
-            self._tidy = True
+            self._is_clean = True
 
-    def _settle(self) -> None:
-        """Make the folder hold what is committed and no more, with each array's own metadata."""
+    def _clean_up(self) -> None:
+        """Delete uncommitted files, and bring each array's own zarr.json up to date."""
         self._load()
         (self.path / (_METADATA + disk.DRAFT)).unlink(missing_ok=True)
         if not self._columns:
@@ -181,7 +184,7 @@ class Store:
             column.trim(self.rows)
         for column in self._columns.values():
             disk.swap(column.path / _METADATA, _encoded(column.metadata(self.rows)))
-        self._tidy = True
+        self._is_clean = True
 
 
 def _encoded(document: Mapping[str, Any]) -> bytes:
@@ -201,7 +204,10 @@ def _write_group(
     state: Json,
     unsynced: Iterable[Path] = (),
 ) -> None:
-    """`head` has what never changes: the format, the identity and the provenance."""
+    """Replace the group's zarr.json, once the `unsynced` paths are on disk. This is the commit.
+
+    `head` has what never changes: the format, the identity and the provenance.
+    """
     ours = {**head, "rows": rows, "columns": list(columns), "state": state}
     arrays = {name: column.metadata(rows) for name, column in columns.items()}
     group = {
@@ -215,7 +221,8 @@ def _write_group(
 
 
 @contextmanager
-def _explained(path: Path) -> Iterator[None]:
+def _translated_errors(path: Path) -> Iterator[None]:
+    """Turn an OSError from writing the store into a LeakbenchError that names the store."""
     try:
         yield
     except OSError as error:
@@ -228,7 +235,7 @@ def _explained(path: Path) -> Iterator[None]:
 
 @contextmanager
 def _locked(path: Path, kind: int) -> Iterator[None]:
-    """Lock the folder itself. The kernel lets go when the process ends, however it does."""
+    """Lock the store's folder with flock, which the kernel releases however the process ends."""
     try:
         descriptor = os.open(path, os.O_RDONLY | os.O_DIRECTORY)
     except NotADirectoryError:
@@ -247,12 +254,13 @@ def _locked(path: Path, kind: int) -> Iterator[None]:
         os.close(descriptor)
 
 
-def _is_unmade(path: Path) -> bool:
-    """Whether a folder is empty, but for what a kill during its creation leaves."""
+def _is_empty(path: Path) -> bool:
+    """Return whether a folder is empty, apart from what a kill during a store's creation leaves."""
     return all(entry.name == _METADATA + disk.DRAFT for entry in path.iterdir())
 
 
 def _changes(old: Json, new: Json, prefix: str = "") -> Iterator[str]:
+    """Yield a phrase for each key, at any depth, whose value differs between two identities."""
     for key in {**old, **new}:
         if isinstance(old.get(key), dict) and isinstance(new.get(key), dict):
             yield from _changes(old[key], new[key], f"{prefix}{key}.")
@@ -261,9 +269,10 @@ def _changes(old: Json, new: Json, prefix: str = "") -> Iterator[str]:
             yield f"`{prefix}{key}` was {was} and is now {now}"
 
 
-def _matching(path: Path, identity: Mapping[str, Any]) -> Store:
+def _open_matching(path: Path, identity: Mapping[str, Any]) -> Store:
+    """Open a store, or raise InputError if it was made with another identity."""
     store = Store(path)
-    implied = {key: v for key, v in _IMPLIED.items() if key in identity}
+    implied = {key: v for key, v in _IDENTITY_DEFAULTS.items() if key in identity}
     if changes := "; ".join(_changes(implied | store.identity, _as_json(identity))):
         raise InputError(
             f"{path} holds the traces of another set-up: {changes}. Delete the store, or choose "
@@ -273,14 +282,14 @@ def _matching(path: Path, identity: Mapping[str, Any]) -> Store:
 
 
 def disk_bytes(sample: Mapping[str, NDArray[Any]], batch: int, rows: int) -> int:
-    """Return the room that `rows` rows like those of `sample` take, if `batch` come at a time."""
+    """Return the bytes on disk of `rows` rows like those of `sample`, added `batch` at a time."""
     total, lengths = 0, sample.get("lengths")
     for name, values in sample.items():
         shape = values.shape[1:]
         if lengths is not None and shape and values.itemsize > 1:
             shape = (int(lengths[:batch].max()),)
         first = np.broadcast_to(np.zeros((), values.dtype), (batch, *shape))
-        column = Column.fitting(Path(os.devnull, name), first, lengths is not None)
+        column = Column.for_batches_like(Path(os.devnull, name), first, lengths is not None)
         total += column.disk_bytes(values, lengths, rows)
     return total
 
@@ -291,17 +300,17 @@ def open_store(path: str | Path) -> Store:
 
 
 def made_store(path: Path) -> Store | None:
-    """As open_store, but None where `writing` would begin a new one."""
-    return Store(path) if path.exists() and not _is_unmade(path) else None
+    """Open a store for reading, or return None if `writing` would begin a new one there."""
+    return Store(path) if path.exists() and not _is_empty(path) else None
 
 
 def check_store(path: str | Path, identity: Mapping[str, Any]) -> None:
-    """Raise the `InputError` that `writing` would, and change nothing."""
+    """Raise the `InputError` that `writing` would raise for this store, and change nothing."""
     folder = Path(path)
     if folder.exists():
         with _locked(folder, fcntl.LOCK_SH):
-            if not _is_unmade(folder):
-                _matching(folder, identity)
+            if not _is_empty(folder):
+                _open_matching(folder, identity)
 
 
 @contextmanager
@@ -310,11 +319,11 @@ def writing(
 ) -> Iterator[Store]:
     """Make a store, or reopen the one of this `identity`, as its only writer."""
     folder = Path(path)
-    with _explained(folder), suppress(FileExistsError):
+    with _translated_errors(folder), suppress(FileExistsError):
         folder.mkdir(parents=True)
     with _locked(folder, fcntl.LOCK_EX):
-        with _explained(folder):
-            if _is_unmade(folder):
+        with _translated_errors(folder):
+            if _is_empty(folder):
                 head = {
                     "format": FORMAT,
                     "identity": dict(identity),
@@ -322,11 +331,11 @@ def writing(
                 }
                 _write_group(folder, _as_json(head), 0, {}, {})
                 disk.sync(folder.parent)
-        store = _matching(folder, identity)
+        store = _open_matching(folder, identity)
         store._writable = True
         try:
             yield store
         finally:
             store._writable = False
             with suppress(OSError):  # the next writer does it, and nothing committed depends on it
-                store._settle()
+                store._clean_up()

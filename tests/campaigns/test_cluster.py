@@ -444,7 +444,7 @@ def test_bad_usage(tmp_path, monkeypatch):
     with pytest.raises(InputError, match="not a trace store"):
         analyze_traces(tmp_path / "t.npy", tmp_path, scheduler="127.0.0.1")
     monkeypatch.setitem(sys.modules, "distributed", None)
-    with pytest.raises(InputError, match=r"install leakbench\[cluster\]"):
+    with pytest.raises(InputError, match="pip install distributed"):
         run(scheduler="127.0.0.1")
 
 

@@ -17,19 +17,19 @@ from chipwhisperer.hardware.naeusb.serial import USART
 from support import ROOT
 
 from leakbench.capture.boards.models import MODELS
-from leakbench.capture.boards.virtual import panels, scope
+from leakbench.capture.boards.virtual import scope, settings
 
 READ_ONLY = {"trig_count", "adc_locked"}
-PANELS = [
-    (panels.NanoAdc, cwnano.ADCSettings),
-    (panels.NanoIo, cwnano.GPIOSettings),
-    (panels.LiteAdc, openadc.TriggerSettings),
-    (panels.ProAdc, openadc.TriggerSettings),
-    (panels.HuskyAdc, openadc.TriggerSettings),
-    (panels.Gain, openadc.GainSettings),
-    (panels.LiteClock, openadc.ClockSettings),
-    (panels.HuskyClock, ChipWhispererHuskyClock.ChipWhispererHuskyClock),
-    (panels.Io, ChipWhispererExtra.GPIOSettings),
+SETTINGS = [
+    (settings.NanoAdc, cwnano.ADCSettings),
+    (settings.NanoIo, cwnano.GPIOSettings),
+    (settings.LiteAdc, openadc.TriggerSettings),
+    (settings.ProAdc, openadc.TriggerSettings),
+    (settings.HuskyAdc, openadc.TriggerSettings),
+    (settings.Gain, openadc.GainSettings),
+    (settings.LiteClock, openadc.ClockSettings),
+    (settings.HuskyClock, ChipWhispererHuskyClock.ChipWhispererHuskyClock),
+    (settings.Io, ChipWhispererExtra.GPIOSettings),
     (scope.Usart, USART),
     (scope.Features, NAEUSB),
     (scope.Programmer, cw.programmers.STM32FProgrammer),
@@ -42,7 +42,7 @@ def names(function):
     return list(inspect.signature(function).parameters)
 
 
-@pytest.mark.parametrize(("ours", "real"), PANELS, ids=lambda kind: kind.__name__)
+@pytest.mark.parametrize(("ours", "real"), SETTINGS, ids=lambda kind: kind.__name__)
 def test_a_stand_in_has_only_what_is_real(ours, real):
     public = [name for name in dir(ours) if not name.startswith("_")]
     assert public

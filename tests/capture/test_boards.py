@@ -25,7 +25,7 @@ from support import CLEAN, OUT, arg, command
 from leakbench.campaigns import analyze_traces, estimate_campaign, make_campaign, run_campaign
 from leakbench.campaigns.tvla import check
 from leakbench.capture.boards import factory, scope, session, source
-from leakbench.capture.boards.driver import MISHAPS, Window
+from leakbench.capture.boards.driver import FAILURES, Window
 from leakbench.capture.boards.link import Mode
 from leakbench.capture.boards.models import MODELS, UNREAD, Shot, segmented
 from leakbench.capture.boards.virtual.scope import VirtualScope
@@ -64,7 +64,7 @@ def test_the_twins(shop, board, model, segments, args, verdict):
     assert (result.verdict, result.simulated) == (verdict, True), result.text
     assert "300 simulated traces" in result.summary
     assert (result.metrics["segments"], result.metrics["controls"]) == (segments, 2)
-    assert not any(result.metrics[kind] for kind in MISHAPS)
+    assert not any(result.metrics[kind] for kind in FAILURES)
     peak = np.abs(main_store(shop).read("power", slice(None)) / 2 ** MODELS[model].bits - 0.5).max()
     assert model == "nano" or 0.3 < peak < 0.49
 
@@ -124,7 +124,7 @@ def test_a_rare_long_call_among_random_inputs(shop, cause, verdict):
 
 
 def test_calls_that_outlast_the_window_leave_no_verdict(shop, monkeypatch):
-    monkeypatch.setattr("leakbench.capture.boards.calls._PROBES", 8)
+    monkeypatch.setattr("leakbench.capture.boards.calls._CALIBRATION_CALLS", 8)
     code = RARE.replace("key, vol", "key, const uint32_t *coin, vol").replace("key[0]", "coin[0]")
     args = [MASKED[0], arg("coin", "random", count=1), OUT]
     target = shop.target(code.replace("{\n", "{ out[1] = key[0];", 1), args, defines=["RARITY=64"])

@@ -20,7 +20,7 @@ from support import CLEAN
 from leakbench.campaigns import estimate_campaign, make_campaign
 from leakbench.capture.boards.models import MODELS
 from leakbench.capture.boards.source import BoardSource
-from leakbench.capture.boards.virtual import panels
+from leakbench.capture.boards.virtual.settings import Gain, HuskyAdc, HuskyClock, LiteAdc, LiteClock
 from leakbench.capture.store import open_store
 from leakbench.errors import InputError
 from leakbench.targets.tables.cdt import Cdt
@@ -35,9 +35,9 @@ class Scope:
     def __init__(self, board, model, leak, pulse):
         self.board, self.model, self.leak, self.pulse = board, MODELS[model], leak, pulse
         husky, self.rng = self.model.is_husky, np.random.default_rng(0)
-        self.adc = panels.HuskyAdc() if husky else panels.LiteAdc()
-        self.clock = panels.HuskyClock() if husky else panels.LiteClock()
-        self.gain, self.io = panels.Gain(), SimpleNamespace(hs2="clkgen")
+        self.adc = HuskyAdc() if husky else LiteAdc()
+        self.clock = HuskyClock() if husky else LiteClock()
+        self.gain, self.io = Gain(), SimpleNamespace(hs2="clkgen")
 
     def _getCWType(self):  # noqa: N802
         return self.model.kind

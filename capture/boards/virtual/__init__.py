@@ -1,1 +1,1 @@
-"""The virtual bench: a board that boots the real firmware in the emulator, and a scope on it."""
+"""Simulates a bench: a board that boots the real firmware in the emulator, and a scope on it."""

@@ -1,8 +1,8 @@
-"""The registers of the boards' chips: clocks, port A and one UART.
+"""Models the registers of the boards' chips: the clocks, GPIO port A and one UART.
 
-They are strict. A peripheral without its clock reads as zero and ignores writes, a pin does nothing
-until it is routed, and a register that is not modelled is a bus fault. They share no constant with
-the firmware, so that a slip in one shows against the other.
+The models are strict. A peripheral without its clock reads as zero and ignores writes, a pin does
+nothing until it is routed, and a register that is not modelled is a bus fault. They share no
+constant with the firmware, so that a mistake in either one shows.
 """
 
 from abc import ABC, abstractmethod
@@ -20,7 +20,10 @@ def _bit(value: int, place: int) -> bool:
 
 
 class Chip(ABC):
-    """As after a reset. `cycles` gives the time, and `idle` is told of a wait for input."""
+    """Models a chip's peripherals, starting in their state after a reset.
+
+    `cycles` returns the core's cycle count, and `idle` is called when the firmware waits for input.
+    """
 
     internal_clock: float
 
@@ -38,7 +41,7 @@ class Chip(ABC):
     @property
     @abstractmethod
     def cycles_per_bit(self) -> int:
-        """Of the UART; 0 if it is off, or not 8N1."""
+        """Return the core's cycles for each bit on the UART, or 0 if that is off or not 8N1."""
 
     @property
     @abstractmethod
@@ -59,7 +62,7 @@ class Chip(ABC):
         return self.registers[_CPACR] >> 20 & 15 == 15
 
     def read(self, address: int) -> int:
-        # Firmware that reads and reads, and changes nothing, waits for something from outside.
+        # Firmware that keeps reading registers, and writes none, is polling for input.
         self._polls += 1
         if self._polls > 8:
             self._idle()
@@ -98,6 +101,8 @@ class Chip(ABC):
 
 @dataclass(frozen=True)
 class Stm32Map:
+    """Gives the register addresses, bits and pins in which the STM32 families differ."""
+
     internal_clock: float
     rcc: int
     cfgr: int
@@ -111,8 +116,8 @@ class Stm32Map:
     status: int
     received: int
     to_send: int
-    more: tuple[int, ...]
-    function: int
+    more: tuple[int, ...]  # further registers, which only hold their value
+    function: int  # the alternate function that routes the pins to the USART
     trigger_pin: int
 
 
@@ -168,7 +173,7 @@ class Stm32(Chip):
 
     @property
     def _external_ready(self) -> bool:
-        """There is no crystal, so the oscillator starts only if it is bypassed."""
+        """Return whether HSE is ready. There is no crystal, so it starts only if it is bypassed."""
         control = self.registers[self._at.rcc]
         return _bit(control, _HSEON) and _bit(control, _HSEBYP)
 
@@ -196,7 +201,8 @@ class Stm32(Chip):
 
     @property
     def cycles_per_bit(self) -> int:
-        others = self.registers[self._at.cr1] & (1 << 10 | 1 << 12 | 1 << 15)  # parity, 9 bits, ×8
+        # These bits select parity, 9 data bits, and oversampling by 8.
+        others = self.registers[self._at.cr1] & (1 << 10 | 1 << 12 | 1 << 15)
         return 0 if others else self.registers[self._at.brr]
 
     @property
@@ -239,7 +245,7 @@ class Stm32(Chip):
 
 _PCER, _MOR, _MCKR, _PMC_SR = 0x400E0410, 0x400E0420, 0x400E0430, 0x400E0468
 _UART, _PIO, _FMR, _WDT = 0x400E0600, 0x400E0E00, 0x400E0A00, 0x400E1454
-# Pairs of registers that set and clear the bits of a third.
+# Maps each PIO register that sets bits to its status register. The one 4 bytes on clears them.
 _SET_AND_CLEARED = {_PIO + 0x00: _PIO + 0x08, _PIO + 0x10: _PIO + 0x18, _PIO + 0x30: _PIO + 0x38}
 
 
@@ -262,7 +268,7 @@ class Sam4s(Chip):
 
     @property
     def is_steady(self) -> bool:
-        """Whether the watchdog, the cache of loops and wait states are all off."""
+        """Return whether the watchdog, the flash's loop cache and its wait states are all off."""
         return _bit(self.registers[_WDT], 15) and not self.registers[_FMR] & (1 << 26 | 15 << 8)
 
     @property
@@ -272,14 +278,14 @@ class Sam4s(Chip):
 
     @property
     def cycles_per_bit(self) -> int:
-        return 16 * self.registers[_UART + 0x20] * (self.registers[_UART + 0x04] == 4 << 9)
+        return 16 * self.registers[_UART + 0x20] if self.registers[_UART + 0x04] == 4 << 9 else 0
 
-    def _by_port(self, pin: int) -> bool:
+    def _is_gpio(self, pin: int) -> bool:
         return _bit(self.registers[_PIO + 0x08], pin)
 
     @property
     def listens(self) -> bool:
-        return self._receiving and not self._by_port(9)
+        return self._receiving and not self._is_gpio(9)
 
     @property
     def trigger(self) -> bool:
@@ -306,7 +312,7 @@ class Sam4s(Chip):
             self._receiving = _bit(value, 4) or (self._receiving and not value & (1 << 2 | 1 << 5))
             self._sending = _bit(value, 6) or (self._sending and not value & (1 << 3 | 1 << 7))
         elif address == _UART + 0x1C:
-            if self._sending and not self._by_port(10):
+            if self._sending and not self._is_gpio(10):
                 self.sent.append(value & 0xFF)
         elif address == _PCER:
             self.registers[address] |= value

@@ -1,4 +1,4 @@
-"""A stand-in for chipwhisperer's scope classes, which samples a virtual board's simulated power."""
+"""Stands in for chipwhisperer's scope classes, and samples a virtual board's simulated power."""
 
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -7,21 +7,21 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from leakbench.capture.boards.link import ORDERS
+from leakbench.capture.boards.link import GO_REQUEST
 from leakbench.capture.boards.models import UNREAD, Model
-from leakbench.capture.boards.virtual import panels
+from leakbench.capture.boards.virtual import settings
 from leakbench.capture.boards.virtual.target import Target
 from leakbench.targets.platforms.boards import Board
 
 _RECEIVE_BUFFER = 128
-# The front end: the share of the range that one bit of leakage takes at 25 dB, or on a Nano; and
-# the level that the coupling takes out.
+# The analogue front end: the share of the ADC's range that one bit of leakage takes at 25 dB, the
+# same on a Nano, and the level in bits that the AC coupling removes.
 _PER_BIT, _NANO_PER_BIT, _RESTING = 0.004, 0.0016, 20.0
-_DECAY = 2.4  # of a cycle's pulse, as the exponent at the cycle's end
+_DECAY = 2.4  # a cycle's pulse falls to exp(-_DECAY) of its height by the cycle's end
 
 
 class Features:
-    """Those of the scope's own firmware: none of the optional ones."""
+    """Stands in for a scope's USB interface, whose firmware has none of the optional features."""
 
     def check_feature(self, feature: str) -> bool:
         return False
@@ -50,7 +50,7 @@ class Usart:
 
 @dataclass
 class _Armed:
-    """What a capture has gathered. One segment is under way if `probing`."""
+    """Holds what an armed capture has gathered so far. One segment is under way if `probing`."""
 
     wanted: int
     samples: int
@@ -61,17 +61,21 @@ class _Armed:
 
 
 def _first_trace(frame: bytes) -> int | None:
-    """Return the first trace that a request asks for, if it is a `g`."""
+    """Decode a SimpleSerial frame, and return its first trace number if it is the command `g`."""
     plain, at = bytearray(frame), 0
+    # Undo the COBS byte stuffing.
     while at < len(plain) - 1 and plain[at]:
         plain[at], at = 0, at + frame[at]
-    if len(plain) != ORDERS.size + 6 or plain[1] != ord("g"):
+    if len(plain) != GO_REQUEST.size + 6 or plain[1] != ord("g"):
         return None
-    return int(ORDERS.unpack_from(plain, 4)[1])
+    return int(GO_REQUEST.unpack_from(plain, 4)[1])
 
 
 class VirtualScope:
-    """A trace's noise follows from the seed and the trace's number, however often it is taken."""
+    """Imitates a ChipWhisperer scope that is attached to a virtual board.
+
+    A trace's noise follows from the seed and the trace's number, however often it is taken.
+    """
 
     sn = "virtual"
 
@@ -89,12 +93,12 @@ class VirtualScope:
 
     def default_setup(self, verbose: bool = True) -> None:
         if self._model.is_nano:
-            self.adc, self.io = panels.NanoAdc(), panels.NanoIo(self._reset)
+            self.adc, self.io = settings.NanoAdc(), settings.NanoIo(self._reset)
             return
-        self.gain, self.io = panels.Gain(), panels.Io(self._reset)
-        self.clock = panels.HuskyClock() if self._model.is_husky else panels.LiteClock()
-        self.adc = {"lite": panels.LiteAdc, "pro": panels.ProAdc}.get(
-            self._model.name, panels.HuskyAdc
+        self.gain, self.io = settings.Gain(), settings.Io(self._reset)
+        self.clock = settings.HuskyClock() if self._model.is_husky else settings.LiteClock()
+        self.adc = {"lite": settings.LiteAdc, "pro": settings.ProAdc}.get(
+            self._model.name, settings.HuskyAdc
         )()
 
     def dis(self) -> None:
@@ -111,7 +115,7 @@ class VirtualScope:
 
     @property
     def _clocks(self) -> tuple[float, float]:
-        """The one that goes to the board, and that of the samples."""
+        """Return the frequencies of the board's clock and of the ADC's."""
         if self._model.is_nano:
             return self.io.clkout, self.adc.clk_freq
         each = self.clock.adc_mul if self._model.is_husky else int(self.clock.adc_src[-1])
@@ -134,18 +138,21 @@ class VirtualScope:
         return reply
 
     @property
-    def _fills(self) -> bool:
+    def _in_segment_mode(self) -> bool:
         return getattr(self.adc, "fifo_fill_mode", "") == "segment"
 
     def arm(self) -> None:
-        panels.check_counts(self.adc)
-        samples = self.adc.samples - self._fills
-        if self._fills and samples % 3:
+        settings.check_counts(self.adc)
+        samples = self.adc.samples - self._in_segment_mode
+        if self._in_segment_mode and samples % 3:
             raise ValueError("in segment mode, the samples must be one more than a multiple of 3")
         filling = -(-self._model.segment_samples // samples)
-        self._armed = _Armed(filling if self._fills else getattr(self.adc, "segments", 1), samples)
+        self._armed = _Armed(
+            filling if self._in_segment_mode else getattr(self.adc, "segments", 1), samples
+        )
 
     def _edge(self, high: bool) -> None:
+        """Handle an edge of the trigger. A rising one starts a segment, if the scope is armed."""
         now, armed = self._target.cycles, self._armed
         if not high:
             if not self._model.is_nano:
@@ -175,7 +182,10 @@ class VirtualScope:
             armed.probing = False
 
     def _convert(self, bits: NDArray[np.float64]) -> NDArray[np.int16]:
-        """The supply sags as the core draws, so more leakage gives a lower code."""
+        """Convert leakage in bits to ADC codes.
+
+        The supply sags as the core draws current, so more leakage gives a lower code.
+        """
         model = self._model
         if model.gains and not model.gains[0] <= self.gain.db <= model.gains[1]:
             raise ValueError(f"the gain {self.gain.db} is out of range")
@@ -184,15 +194,14 @@ class VirtualScope:
         return codes.clip(0, 2**model.bits - 1).astype(np.int16)
 
     def _finish(self, most: int) -> bool:
-        """End a capture of which the scope can hold `most` samples, and return whether it
-        failed."""
+        """End a capture, keep up to `most` of its samples, and return whether it failed."""
         armed, self._armed = self._armed, None
         assert armed
         total = armed.wanted * armed.samples
         whole = len(armed.segments) == armed.wanted and not armed.overlapped
         if whole:
             self._codes = self._convert(np.concatenate(armed.segments))[:most]
-        elif not self._model.is_nano:  # it forces a trigger; a Nano keeps its last trace
+        elif not self._model.is_nano:  # a time-out forces a trigger; a Nano keeps its last trace
             self._codes = self._convert(np.zeros(total))
         return not whole
 
@@ -211,12 +220,13 @@ class VirtualScope:
             failed |= not poll_done or adc.segment_cycle_counter_en
         if model.is_husky:
             clipped = self._codes.min() == 0 or self._codes.max() == 2**model.bits - 1
-            flags = ["slow FIFO underflow"] * failed + ["ADC clipped"] * bool(clipped)
+            flags = ["slow FIFO underflow"] if failed else []
+            flags += ["ADC clipped"] if clipped else []
             adc.errors = (adc.errors or "") + "".join(f"{flag}, " for flag in flags) or 0
         return failed and not late
 
     def capture_segmented(self) -> bool:
-        if not self._fills:
+        if not self._in_segment_mode:
             raise OSError("the ADC is not in segment mode")
         return self._finish(self._model.segment_samples - UNREAD)
 
@@ -229,7 +239,7 @@ class VirtualScope:
 
 
 class Programmer:
-    """For chipwhisperer.program_target. The chips' boot loaders are not modelled."""
+    """Flashes a virtual board for chipwhisperer.program_target. Boot loaders are not modelled."""
 
     scope: VirtualScope
 
@@ -260,18 +270,18 @@ def _read_hex(path: Path, board: Board) -> bytes:
 
 
 class VirtualBench:
-    """A board that has the firmware `flashed`, if that is given, and a scope on it."""
+    """Pairs a virtual board with a virtual scope. If `flashed` is given, it is the firmware."""
 
     def __init__(
         self, board: Board, model: Model, seed: int, noise: float, flashed: Path | None
     ) -> None:
         self.target = Target(board)
-        self._made = model, self.target, seed, noise
+        self._scope_arguments = model, self.target, seed, noise
         if flashed:
             self.target.flash(_read_hex(flashed, board))
 
     def open(self) -> VirtualScope:
-        return VirtualScope(*self._made)
+        return VirtualScope(*self._scope_arguments)
 
     def programmer(self) -> type:
         return Programmer

@@ -1,4 +1,4 @@
-"""A board in the emulator. It runs from its reset vector, whenever it has something to do."""
+"""Runs a board's firmware in the emulator, from its reset vector, whenever it has work to do."""
 
 import struct
 from collections.abc import Callable
@@ -19,7 +19,11 @@ _BAUD_TOLERANCE = 0.03
 
 
 class Target:
-    """`on_trigger` is told of each edge. `fault` is why it has stopped until the next reset."""
+    """Emulates a target board: its core, its memory and its chip's peripherals.
+
+    `on_trigger` is called at each edge of the trigger. `fault`, if set, is why the board has
+    stopped until the next reset.
+    """
 
     def __init__(self, board: Board) -> None:
         self.board, self.clock = board, 0.0
@@ -47,7 +51,7 @@ class Target:
         self._machine.attach(lambda address: self.chip.read(address), self._write)
 
     def close(self) -> None:
-        """Let go of the machine, which holds this board where no collector looks."""
+        """Release the native machine, whose callbacks form a cycle that Python cannot collect."""
         self._machine, self._running, self.fault = None, False, None
         self.chip = CHIPS[self.board.chip](lambda: 0, lambda: None)
 
@@ -75,8 +79,7 @@ class Target:
         return abs(baud * self.chip.cycles_per_bit / self.core_clock - 1) < _BAUD_TOLERANCE
 
     def exchange(self, data: bytes, baud: float) -> bytes:
-        """Take bytes on the UART, run until there is nothing more to do, and return what it
-        sent."""
+        """Deliver bytes to the UART, run until the firmware waits, and return what it sent."""
         if not (self._machine and self._running and self._understands(baud)):
             return b""
         self.chip.deliver(data)
@@ -90,10 +93,11 @@ class Target:
         return self._machine.cycles if self._machine else 0
 
     def probe(self, first: int, cycles: int) -> None:
-        """Follow the power of these cycles, in place of any others."""
+        """Record the power of `cycles` cycles from `first` on, in place of any earlier range."""
         assert self._machine
         self._machine.probe(first, cycles)
 
     def levels(self) -> NDArray[np.uint16]:
+        """Return the leakage of each cycle that `probe` asked for, in bits."""
         assert self._machine
         return self._machine.levels()

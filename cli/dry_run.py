@@ -1,4 +1,4 @@
-"""What --dry-run prints."""
+"""Prints the estimates of time and disk space for `--dry-run`."""
 
 import shutil
 from pathlib import Path
@@ -24,12 +24,13 @@ def print_estimates(estimates: list[Estimate], out: Path) -> None:
             _duration(each.seconds),
             each.bytes and decimal(each.bytes),
         ]
-        text = ", ".join(str(part) for part in parts if part) + f" ({each.how})" * bool(each.how)
+        text = ", ".join(str(part) for part in parts if part)
+        text += f" ({each.how})" if each.how else ""
         print(printable(f"{each.check}: {f'cannot run: {each.problem}' if each.problem else text}"))
     needed = sum(each.bytes for each in estimates)
     free = shutil.disk_usage(next(p for p in (out, *out.resolve().parents) if p.exists())).free
     print(
         f"\nIn all, about {_duration(sum(each.seconds for each in estimates))}, and "
         f"{decimal(needed)} of traces. The disk has {decimal(free)} free"
-        f"{', which is not enough' * (needed > free)}. Nothing was run."
+        f"{', which is not enough' if needed > free else ''}. Nothing was run."
     )

@@ -1,13 +1,13 @@
-"""The settings of a virtual scope, under the names and limits of the real one's.
+"""Defines a virtual scope's `adc`, `gain`, `clock` and `io`, with a real one's names and limits.
 
-Each class has slots, so an attribute that the model lacks is an error here too.
+Each class has slots, so an attribute that the real model of scope lacks is an error here too.
 """
 
 from collections.abc import Callable
 from dataclasses import dataclass
 
 
-def _count(name: str, value: object, least: int, most: int) -> None:
+def _check_range(name: str, value: object, least: int, most: int) -> None:
     if type(value) is not int or not least <= value <= most:
         raise ValueError(f"{name} must be an int from {least} to {most}, not {value!r}")
 
@@ -45,9 +45,10 @@ class HuskyAdc(FpgaAdc):
 
 
 def check_counts(adc: NanoAdc | FpgaAdc) -> None:
-    _count("samples", adc.samples, 2, 2**32 - 1)
-    _count("offset", getattr(adc, "offset", 0), 0, 2**32 - 1)
-    _count("segments", getattr(adc, "segments", 1), 1, 2**16 - 1)
+    """Raise ValueError if the samples, the offset or the segments are out of the scope's range."""
+    _check_range("samples", adc.samples, 2, 2**32 - 1)
+    _check_range("offset", getattr(adc, "offset", 0), 0, 2**32 - 1)
+    _check_range("segments", getattr(adc, "segments", 1), 1, 2**16 - 1)
 
 
 @dataclass(slots=True)
