@@ -246,8 +246,7 @@ def test_slices_add_up_though_a_worker_is_killed(farm, shop, monkeypatch):
     finally:
         farm.hire(len(killed))
     assert killed
-    assert counts["slice"] > 30
-    assert counts["visits"] == 29
+    assert counts["slice"] > 30 + 29  # the test by time, then that aligned by visit
     assert whole_of(spread) == whole_of(run_campaign(campaign, shop.path / "local"))
     metrics = spread.results[-3].metrics
     assert (metrics["traces"], metrics["aligned_leaking_samples"] > 0) == (20_001, True)
@@ -345,7 +344,8 @@ def test_ctrl_c_stops_the_workers_and_the_run_resumes(farm, shop):
             try:
                 if again:
                     assert any("kept from the interrupted run" in line for line in client.stderr)
-                until(lambda: (shop.path / "out/results.json").exists() and farm.busy())
+                until((shop.path / "out/results.json").exists)
+                until(lambda: load_run(shop.path / "out").results and farm.busy())
                 client.send_signal(signal.SIGINT)
                 said = client.communicate(timeout=20)[1]
             finally:
