@@ -23,7 +23,7 @@ Known = Mapping[str, NDArray[Any]]
 Model = Callable[[Known, int, Counts], ArrayLike]
 
 MOST_CELLS = 1 << 25  # guesses times samples
-FEWEST = 10  # the fewest traces for an attack
+MIN_ATTACK_TRACES = 10  # the fewest traces for an attack
 _PREDICTIONS_AT_ONCE = 1 << 17
 _ROUNDING = 1e-12
 _WEIGHTS_8_BIT = np.array([n.bit_count() for n in range(256)], np.uint8)
@@ -101,7 +101,7 @@ class Attack:
         return self.traces[unsettled[-1] + 1 if unsettled.size else 0]
 
 
-class Sums:
+class CorrelationSums:
     """Accumulates the sums for Pearson's correlation of each guess's prediction with each sample.
 
     In the names of the sums, h is a prediction and x a sample.
@@ -169,7 +169,7 @@ def attack_part(
     """
     sums, ranks, own = None, [], guesses == truth
     for block in blocks:
-        sums = sums or Sums(len(guesses), block[0])
+        sums = sums or CorrelationSums(len(guesses), block[0])
         ends = [stop - sums.n for stop in stops if 0 < stop - sums.n < len(block)]
         for traces in np.split(block, ends):
             known = {name: widened(v[sums.n : sums.n + len(traces)]) for name, v in inputs.items()}
@@ -215,12 +215,16 @@ def correlation_attack(
     check_alpha(alpha)
     rows, tried = as_traces(traces), np.unique(as_values(guesses)).astype(np.int64)
     known = {name: np.asarray(values) for name, values in inputs.items()}
-    if len(rows) < FEWEST or any(values.shape[:1] != (len(rows),) for values in known.values()):
-        raise InputError(f"give at least {FEWEST} traces, and a row of each input for each")
+    if len(rows) < MIN_ATTACK_TRACES or any(
+        values.shape[:1] != (len(rows),) for values in known.values()
+    ):
+        raise InputError(
+            f"give at least {MIN_ATTACK_TRACES} traces, and a row of each input for each"
+        )
     truths = [None] * parts if secret is None else as_values(secret).tolist()
     if parts < 1 or len(truths) != parts or (samples is not None and len(samples) != parts):
         raise InputError(f"`secret` and `samples` must have an entry for each of {parts} parts")
-    stops, found = checkpoints(len(rows), FEWEST), []
+    stops, found = checkpoints(len(rows), MIN_ATTACK_TRACES), []
     for part, truth in enumerate(truths):
         own = np.arange(rows.shape[1]) if samples is None else np.ravel(samples[part])
         if (

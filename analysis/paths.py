@@ -45,13 +45,14 @@ class PathTally:
     `PathCount` in native/paths.hpp defines each count. No site may be added once a tally exists.
 
     `witness` has, for each site, the number of the first class-1 trace that went on to another
-    instruction (`turned`) or accessed another address (`moved`) there.
+    instruction (`other_branch`) or accessed another address (`other_address`) there.
     """
 
     def __init__(self, sites: Sites) -> None:
         self._sites = sites
         self._counts = np.zeros((5, 2, sites.count), np.int32)
-        self._reached, self.parted, self.turned, self.moved, self.shifted = self._counts
+        self._reached, self.first_branch, self.other_branch = self._counts[:3]
+        self.other_address, self.first_address = self._counts[3:]
         self.witness = np.full(sites.count, np.iinfo(np.int64).max)
         self.traces = np.zeros(2, np.int64)
 
@@ -65,14 +66,14 @@ class PathTally:
     def add_alike(
         self,
         labels: NDArray[np.uint8],
-        moved: NDArray[np.int32],
-        shifted: NDArray[np.int32],
+        other_address: NDArray[np.int32],
+        first_address: NDArray[np.int32],
         witness: Counts,
     ) -> None:
         """Add executions that took the main reference's path, as counts for its first sites."""
         sites = slice(len(witness))
-        self.moved[:, sites] += moved
-        self.shifted[:, sites] += shifted
+        self.other_address[:, sites] += other_address
+        self.first_address[:, sites] += first_address
         self.witness[sites] = np.minimum(self.witness[sites], witness)
         self.traces += np.bincount(labels, minlength=2)
 
@@ -90,12 +91,12 @@ class PathTally:
     @property
     def visited(self) -> Counts:
         """Return, by class and site, how many traces reached the site."""
-        visited = self._reached.astype(np.int64)
-        visited[:, : self._sites.length] += (self.traces - self.parted.sum(axis=1))[:, None]
+        visited: Counts = self._reached.astype(np.int64)
+        visited[:, : self._sites.length] += (self.traces - self.first_branch.sum(axis=1))[:, None]
         return visited
 
     @property
     def aligned(self) -> int:
         """Return the number of leading samples at which every trace ran the same instruction."""
-        partings = np.flatnonzero(self.parted.any(axis=0))
-        return int(partings[0]) + 1 if partings.size else self._sites.length
+        branches = np.flatnonzero(self.first_branch.any(axis=0))
+        return int(branches[0]) + 1 if branches.size else self._sites.length

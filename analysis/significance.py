@@ -14,7 +14,7 @@ from leakbench.analysis.moments import Counts, Floats, Lengths
 Tallies = NDArray[np.signedinteger[Any]]
 
 # With fewer traces than this in a class, finding nothing says nothing.
-FEWEST = 40
+MIN_PER_CLASS = 40
 
 # A sum of fair signs with unit variance passes x at most this many times as often as a normal
 # variable does (Bentkus and Dzindzalieta, Bernoulli 21(2), 2015, theorem 1.1).

@@ -58,12 +58,12 @@ class SNR:
         return mean
 
     @property
-    def departures(self) -> Floats:
+    def centred_means(self) -> Floats:
         """Return, by class and sample, the class mean less the overall mean; 0 if it is empty."""
         overall = self._sums.sum(axis=0) / self.counts.sum()
         counts = self.counts[:, None]
-        departures: Floats = (self._sums - counts * overall) / np.maximum(counts, 1)
-        return departures
+        centred_means: Floats = (self._sums - counts * overall) / np.maximum(counts, 1)
+        return centred_means
 
     @property
     def variances(self) -> tuple[Floats, Floats]:
@@ -75,7 +75,7 @@ class SNR:
         total = self.counts.sum()
         if not total:
             raise InputError("there are no traces yet")
-        signal = self.counts @ self.departures**2 / total
+        signal = self.counts @ self.centred_means**2 / total
         noise = self._squares / total - (self._sums.sum(axis=0) / total) ** 2 - signal
         floor = _ROUNDING * self._squares / total
         return np.where(signal > floor, signal, 0), np.where(noise > floor, noise, 0)

@@ -85,7 +85,7 @@ class Templates:
         seen = rows[:, tried].astype(np.float64)
         centre, spread = seen.mean(axis=0), seen.std(axis=0)
         scale, shares = ratio(spread > 0, spread), sums.counts / len(rows)
-        seen, means = (seen - centre) * scale, sums.departures[:, tried] * scale
+        seen, means = (seen - centre) * scale, sums.centred_means[:, tried] * scale
         total = seen.T @ seen / len(rows) + _RIDGE * np.eye(len(tried))
         within = total - (means.T * shares) @ means
         # About the largest SNR that chance gives any of the samples.

@@ -14,12 +14,12 @@ from pydantic import Field
 
 from leakbench.analysis.grouping import Mask
 from leakbench.campaigns.cluster.connection import connected
-from leakbench.campaigns.cluster.stores import SpreadStore
+from leakbench.campaigns.cluster.stores import DistributedStore
 from leakbench.campaigns.commands import as_argument, in_option_order, options
 from leakbench.campaigns.execution import Progress
 from leakbench.campaigns.machine import cores_for, machine
 from leakbench.campaigns.registry import CHECKS
-from leakbench.campaigns.studies.recorded import LABELS, Recorded
+from leakbench.campaigns.studies.recorded import LABELS, RecordedCalls
 from leakbench.campaigns.studies.settings import GroupingSettings
 from leakbench.campaigns.studies.study import StudyCheck
 from leakbench.campaigns.tvla.check import Tvla
@@ -102,7 +102,7 @@ def analyze_traces(
         add: Adder = partial(add_blocks, cores_for(jobs))
         if cluster:
             span = span_of(settings.align) if settings.align else None
-            add = SpreadStore(cluster, source, span, settings.shift).add
+            add = DistributedStore(cluster, source, span, settings.shift).add
         try:
             directory.mkdir(parents=True, exist_ok=True)
         except OSError as error:
@@ -266,5 +266,5 @@ class _Analysis:
         if isinstance(settings, GroupingSettings) and not settings.by:
             own["by"] = [LABELS]
         fewer = source if kept is None else source.among(kept)
-        evidence = Recorded(fewer, self.labels, self.interleaved, taken)
+        evidence = RecordedCalls(fewer, self.labels, self.interleaved, taken)
         return study.study(evidence, settings.model_copy(update=own))

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from leakbench.campaigns.builds import Builds, build_all
 from leakbench.campaigns.cluster.connection import Cluster, connected
-from leakbench.campaigns.cluster.whole import check_on
+from leakbench.campaigns.cluster.remote_check import check_on
 from leakbench.campaigns.collector import Collector
 from leakbench.campaigns.excerpts import excerpts_of
 from leakbench.campaigns.execution import Progress, as_failure, thread_pool

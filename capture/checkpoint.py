@@ -11,7 +11,7 @@ from typing import Any, Generic, TypeVar
 
 from pydantic import Field
 
-from leakbench.capture.store.group import Store, check_store, made_store
+from leakbench.capture.store.group import Store, check_store, existing_store
 from leakbench.settings import (
     Channels,
     Order,
@@ -111,7 +111,7 @@ def simulation_store(acquisition: Acquisition[SimulationSettings]) -> StoreLocat
         "window": build.window and f"call {build.manifest.window_call} of {build.window}",
         "model": MODEL_VERSION,
     }
-    return acquisition.location(own | build.beside_program)
+    return acquisition.location(own | build.other_input_hashes)
 
 
 def scope_store(acquisition: Acquisition[BoardSettings]) -> StoreLocation:
@@ -125,7 +125,7 @@ def traces_left(location: StoreLocation | None, wanted: int) -> tuple[int, Store
     if not location:
         return wanted, None
     check_store(location.path, location.identity)
-    store = made_store(location.path)
+    store = existing_store(location.path)
     return max(wanted - int(store.counted.sum()), 0) if store else wanted, store
 
 

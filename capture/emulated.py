@@ -14,7 +14,7 @@ from leakbench.metrics import TvlaMetrics
 from leakbench.results import Channel
 from leakbench.simulator._emulator import Recording
 from leakbench.simulator.emulator import RECORDING_SAMPLES, Emulator
-from leakbench.simulator.lockstep import FEWEST, LANES, LockStep
+from leakbench.simulator.lockstep import LANES, MIN_LANES, LockStep
 from leakbench.simulator.noise import noise_table
 from leakbench.targets.inputs import HELD, Frames, Numbers
 from leakbench.targets.platforms.bare_metal import EmulatorSettings
@@ -39,7 +39,7 @@ class EmulatedSource(SimulatedSource[EmulatorSettings]):
         size = -(-len(frames) // -(-len(frames) // fitting))
         for first in range(0, len(frames), size):
             some, own = frames[first : first + size], traces[first : first + size]
-            if self.engine and len(some) >= FEWEST and (whole := self.engine.record(some, own)):
+            if self.engine and len(some) >= MIN_LANES and (whole := self.engine.record(some, own)):
                 yield slice(first, first + size), whole
                 continue
             for part, made in self.emulator.record(some):

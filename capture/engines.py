@@ -13,7 +13,7 @@ from leakbench.errors import KernelError
 from leakbench.results import Channel
 from leakbench.simulator._emulator import Recording
 from leakbench.simulator.emulator import RECORDING_SAMPLES, Emulator
-from leakbench.simulator.lockstep import FEWEST, LockStep
+from leakbench.simulator.lockstep import MIN_LANES, LockStep
 from leakbench.simulator.noise import noise_table
 from leakbench.targets.inputs import HELD, as_bytes
 from leakbench.targets.platforms.bare_metal import EmulatorSettings
@@ -41,7 +41,7 @@ def lock_step(
     alive = engine.survivors(inputs.frames(traces, np.where(traces % 2, traces, HELD)), traces)
     if np.count_nonzero(~alive) > _MOST_PARTING:
         return engine.refusal
-    if what := _difference(engine, emulator, traces[alive][:FEWEST], settings.noise, wanted):
+    if what := _difference(engine, emulator, traces[alive][:MIN_LANES], settings.noise, wanted):
         raise KernelError(
             f"The lock-step engine and Unicorn disagree on {what}. That is a fault of leakbench: "
             'set engine = "unicorn", and please report it'

@@ -76,7 +76,7 @@ class Screening:
     """The outliers and the clipped samples among measured traces."""
 
     found: Screened
-    cure: str  # what the user can do about clipping
+    advice: str  # what the user can do about clipping
     numbers: Counts | None = None  # what the user calls the traces, if not 0, 1, 2 and so on
     first_sample: int = 0  # the number of the first sample that was screened
 

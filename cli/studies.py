@@ -22,7 +22,11 @@ By = Annotated[
 ]
 Observe = Annotated[
     Listed,
-    _option("Channels, or cycles, path, addresses, runs@FILE:LINE, address@FILE:LINE.", "A,B"),
+    _option(
+        "Channels, or cycles, path, addresses, runs@PLACE, address@PLACE. "
+        "A PLACE is FILE:LINE or FILE:MARK.",
+        "A,B",
+    ),
 ]
 Windows = Annotated[
     Listed, _option("bivariate: the two runs of samples to pair.", "A:B,C:D", "around the shares")

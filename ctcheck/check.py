@@ -11,7 +11,7 @@ from leakbench.ctcheck.sensitivity import Sensitivity
 from leakbench.ctcheck.wording import held_sentence
 from leakbench.estimates import Estimate
 from leakbench.results import Kind, Outcome, Slot
-from leakbench.settings import Advance, PlatformSettings, SeededSettings
+from leakbench.settings import PlatformSettings, ProgressCallback, SeededSettings
 from leakbench.targets.inputs import cases_of
 from leakbench.targets.manifests.manifest import Manifest
 from leakbench.targets.toolchain.build import Build, Capability, Platform
@@ -40,7 +40,7 @@ class JobContext:
     platform_settings: PlatformSettings
     cores: int = 1
     directory: Path = Path()  # the run's output directory
-    advance: Advance = field(default=lambda done, total: None)
+    advance: ProgressCallback = field(default=lambda done, total: None)
     # Receives interim outcomes, which results.json shows until the check has ended.
     publish: Callable[[list[Outcome]], None] = field(default=lambda outcomes: None)
     workers: Workers | None = None
@@ -154,7 +154,7 @@ class Check(ABC, Generic[S]):
         return outcome.model_copy(update=changes)
 
 
-def counter_of(advance: Advance, total: int) -> Callable[[int], None]:
+def counter_of(advance: ProgressCallback, total: int) -> Callable[[int], None]:
     """Return a thread-safe function that adds to the work done and reports it to `advance`."""
     lock, done = threading.Lock(), 0
 

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from leakbench.analysis.significance import FEWEST, unequal_rates
+from leakbench.analysis.significance import MIN_PER_CLASS, unequal_rates
 from leakbench.analysis.ttest import TTest
 from leakbench.ctcheck.check import Check, JobContext, counter_of
 from leakbench.ctcheck.sensitivity import Sensitivity
@@ -55,7 +55,7 @@ class _Calls:
     @property
     def enough(self) -> bool:
         """Return whether each class has enough calls for a statistical test."""
-        return min(len(self.of(0)), len(self.of(1))) >= FEWEST
+        return min(len(self.of(0)), len(self.of(1))) >= MIN_PER_CLASS
 
     def classes_differ(self, alpha: float) -> bool:
         """Return whether the classes differ in mean, variance or cumulative distribution."""

@@ -2,7 +2,7 @@
 
 Following secrets is slow, so calls are first made without it, to see which reach new code. Those
 are followed, and so are the extremes and the usual values of the public arguments, since code can
-also choose between a secret and a public value with no branch. docs/method.md has the budgets.
+also choose between a secret and a public value with no branch. docs/coverage.md has the budgets.
 """
 
 from collections.abc import Iterable, Sequence

@@ -5,7 +5,7 @@ from leakbench.record import Record
 
 
 class TracePlot(Record):
-    """A thinned t-trace. `place` indexes `places`, and is -1 where no line can be named.
+    """Holds a thinned t-trace. `place` indexes `places`, and is -1 where no line can be named.
 
     `threshold` is a curve of (sample, |t|), since it rises where fewer traces reach a sample.
     """
@@ -18,7 +18,10 @@ class TracePlot(Record):
 
 
 class Histogram(Record):
-    """Times of the two classes, in bins of equal `width` from `start`; `beyond` is the rest."""
+    """Counts the times of each class in bins of equal `width` from `start`.
+
+    `beyond` is the number of times that fall in no bin.
+    """
 
     start: int
     width: int
@@ -28,7 +31,10 @@ class Histogram(Record):
 
 
 class Curve(Record):
-    """`low` and `high` bound each y, if they are given. A `limit` is a threshold or a baseline."""
+    """Holds one curve of a chart. `low` and `high` bound each y, if they are given.
+
+    `limit` is true if the curve is a threshold or a baseline.
+    """
 
     name: str
     x: list[float]
@@ -39,7 +45,7 @@ class Curve(Record):
 
 
 class HeatMap(Record):
-    """`z[row][column]` is at `y[row]` and `x[column]`."""
+    """Holds a heat map, in which `z[row][column]` is at `y[row]` and `x[column]`."""
 
     x: list[int]
     y: list[int]
@@ -49,7 +55,7 @@ class HeatMap(Record):
 
 
 class Chart(Record):
-    """Curves, or a heat map. Charts with one title have the same axes, and may be drawn as one."""
+    """Holds curves or a heat map. Charts with one title share axes, and may be drawn as one."""
 
     title: str
     x_label: str
@@ -61,7 +67,7 @@ class Chart(Record):
 
 
 class Group(Record):
-    """The calls in which one thing was `observed`, and the range of the value in them.
+    """Describes the calls that gave one `observed` number, and the range of the value in them.
 
     `beyond` of them have a value outside the range of the most common group.
     """

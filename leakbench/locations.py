@@ -4,7 +4,7 @@ from leakbench.record import Record
 
 
 class Location(Record):
-    """A place in the code. `file` is relative to the manifest; `source` is the line's text."""
+    """Names a place in the code. `file` is relative to the manifest; `source` is the line."""
 
     function: str | None = None
     file: str | None = None

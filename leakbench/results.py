@@ -29,7 +29,7 @@ Level = Literal["O0", "O1", "O2", "O3", "Os", "Oz"]
 
 
 class Finding(Location):
-    """One leaking line. `stack` runs from the leaking instruction outwards."""
+    """Describes one leaking line. `stack` runs from the leaking instruction outwards."""
 
     kind: Kind
     detail: str = ""
@@ -52,7 +52,7 @@ class Finding(Location):
 
 
 class Declassification(Location):
-    """A use of LB_DECLASSIFY that the check honoured."""
+    """Records a use of LB_DECLASSIFY that the check honoured."""
 
     reason: str
 
@@ -112,7 +112,7 @@ class Outcome(Record):
 
 
 class Expected(Record):
-    """The manifest's expectation that applies to a result."""
+    """Holds the manifest's expectation that applies to a result."""
 
     verdict: Literal["leak", "no-leak-found", "any"] = "no-leak-found"
     reason: str | None = None
@@ -143,7 +143,7 @@ class Cell(_BuildIdentity):
 
 
 class Result(Outcome, Cell):
-    """One entry of results.json."""
+    """Holds one entry of results.json: an outcome, and the build and check that gave it."""
 
     family: str | None = None
     variant: str | None = None
@@ -176,7 +176,10 @@ class Result(Outcome, Cell):
 
 
 class Cost(_BuildIdentity):
-    """The cost of a call with random secrets on an emulated core. `cycles` is the modelled mean."""
+    """Holds the cost of a call with random secrets on an emulated core.
+
+    `cycles` is the mean of the modelled cycle counts.
+    """
 
     calls: int
     cycles: int
@@ -190,7 +193,7 @@ class Cost(_BuildIdentity):
 
 
 class Excerpt(_BuildIdentity):
-    """The code around the instruction at `address`, and the source around its `line`."""
+    """Holds the code around the instruction at `address`, and the source around its `line`."""
 
     address: int
     line: int | None = None
@@ -199,7 +202,7 @@ class Excerpt(_BuildIdentity):
 
 
 class Claim(Record):
-    """A paper's claim, judged by the run's `results` with these indices."""
+    """Holds a paper's claim and its status. `results` indexes the results that decided it."""
 
     paper: str
     claim: str
@@ -209,7 +212,7 @@ class Claim(Record):
 
 
 class BuildRecord(_BuildIdentity):
-    """The compiler, flags and inputs from which one binary was made."""
+    """Records the compiler, flags and inputs from which one binary was made."""
 
     compiler_version: str
     flags: list[str]
@@ -222,7 +225,7 @@ class BuildRecord(_BuildIdentity):
 
 
 class Stale(Location):
-    """An entry of a baseline that matched no finding, in checks that could have made it."""
+    """Describes a baseline's entry that matched no finding, though its checks ran."""
 
     baseline: str
     target: str
@@ -238,7 +241,7 @@ class Stale(Location):
 
 
 class RunWarning(Record):
-    """Something that the reader of a run should know. It never changes the exit status."""
+    """Holds something that the reader of a run should know. It never changes the exit status."""
 
     kind: Literal["other-level", "left-out", "baseline"]
     text: str
@@ -248,7 +251,7 @@ class RunWarning(Record):
 
 
 class Provenance(Record):
-    """The facts needed to repeat a run. `complete` is false until its last check has ended."""
+    """Holds the facts needed to repeat a run. `complete` is false until its last check ends."""
 
     campaign: str = ""
     seed: int = 0
@@ -262,7 +265,7 @@ class Provenance(Record):
 
 
 class Run(Record):
-    """The whole of a results.json."""
+    """Holds the whole of a results.json."""
 
     format: Literal[1] = 1
     provenance: Provenance = Provenance()

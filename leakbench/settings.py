@@ -32,7 +32,7 @@ def _parameter_value(value: Any) -> int | float | str:
 Value = Annotated[int | float | str, BeforeValidator(_parameter_value)]
 
 # A check's progress callback, called from any thread with (done, total).
-Advance = Callable[[int, int], None]
+ProgressCallback = Callable[[int, int], None]
 
 
 class About(Table):

@@ -84,8 +84,8 @@ class LockStep:
     ended: bool
     all_alive: bool
     alive: list[int]
-    moved: NDArray[np.int32]
-    shifted: NDArray[np.int32]
+    other_address: NDArray[np.int32]
+    first_address: NDArray[np.int32]
     witness: NDArray[np.int64]
     stack_used: int
     drop_reason: str

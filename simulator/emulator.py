@@ -219,7 +219,7 @@ class Emulator:
             return int(self._tally(frame, whole, audit=True)[0, 0])
 
         def unread(name: str) -> bool:
-            fixed, fresh = self.inputs.twins(name, self._probe_calls)
+            fixed, fresh = self.inputs.differing_in(name, self._probe_calls)
             pairs = (slice(i, i + 1) for i in range(len(fixed)))
             return all(digest(fixed[i]) == digest(fresh[i]) for i in pairs)
 

@@ -21,7 +21,7 @@ from leakbench.simulator.isa.lifting import Lifted
 from leakbench.targets.inputs import Frames, Numbers, as_bytes
 
 LANES = _emulator.LANES
-FEWEST = 4  # calls; fewer are quicker in Unicorn
+MIN_LANES = 4  # calls; fewer are quicker in Unicorn
 _TILE_SAMPLES = 8192  # samples whose sums the engine returns at a time
 
 Labels = NDArray[np.uint8]
@@ -34,13 +34,13 @@ AddSums = Callable[[Channel, int, NDArray[np.int64], NDArray[np.uint64], int], N
 class Summed:
     """Says which calls were summed (`kept`), and where their addresses left the reference's.
 
-    `moved`, `shifted` and `witness` mean what they do in PathTally of analysis/paths.py. They are
-    empty if every call accessed the reference's addresses.
+    `other_address`, `first_address` and `witness` mean what they do in PathTally of
+    analysis/paths.py. They are empty if every call accessed the reference's addresses.
     """
 
     kept: NDArray[np.bool_]
-    moved: NDArray[np.int32]
-    shifted: NDArray[np.int32]
+    other_address: NDArray[np.int32]
+    first_address: NDArray[np.int32]
     witness: Numbers
 
 
@@ -126,7 +126,7 @@ class LockStep:
     ) -> Summed:
         """Pass `add` the power sums of the calls that are not dropped, storing no trace."""
         rows = np.argsort(labels, kind="stable")  # sorting by class halves the work on the sums
-        while len(rows) >= FEWEST:
+        while len(rows) >= MIN_LANES:
             given = as_bytes(frames)[rows].view(frames.dtype)[:, 0], traces[rows], labels[rows]
             added = sum(1 for _ in self._tiles(*given, channels, order, add, 1))
             engine, alive = self._engine, np.array(self._engine.alive, np.bool_)
@@ -134,7 +134,10 @@ class LockStep:
                 self._finish(given[0])
                 kept = np.isin(np.arange(len(frames)), rows)
                 return Summed(
-                    kept, engine.moved.reshape(2, -1), engine.shifted.reshape(2, -1), engine.witness
+                    kept,
+                    engine.other_address.reshape(2, -1),
+                    engine.first_address.reshape(2, -1),
+                    engine.witness,
                 )
             # A call was dropped. The sums are exact, so subtracting the same tiles undoes them.
             # Then try again without the dropped calls.

@@ -84,7 +84,7 @@ class DesignSimulator:
             return [values, *(frames[name] for name in outputs)]
 
         def matters(secret: str, calls: int) -> bool:
-            return not all(map(np.array_equal, *map(seen, self.inputs.twins(secret, calls))))
+            return not all(map(np.array_equal, *map(seen, self.inputs.differing_in(secret, calls))))
 
         tested = self.build.manifest.tested
         return [name for name in tested if not (matters(name, 2) or matters(name, _PROBE_CALLS))]

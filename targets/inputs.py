@@ -159,7 +159,7 @@ class Inputs:
         traces = np.arange(count, dtype=np.int64)
         return self.frames(traces, np.where(traces, traces, HELD))
 
-    def twins(self, secret: str, count: int) -> tuple[Frames, Frames]:
+    def differing_in(self, secret: str, count: int) -> tuple[Frames, Frames]:
         """Return two sets of frames that differ in one secret, its masks and `prepare`'s seed."""
         traces = np.arange(count, dtype=np.int64)
         inputs = Inputs(self.manifest, self.pointer_size, self.seed, self.case, varying=secret)

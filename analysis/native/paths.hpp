@@ -19,11 +19,16 @@ namespace leakbench
 
 // The counts that are kept per class and site. Each is the number of traces that:
 enum PathCount {
-    reached, // left the main reference's path somewhere, and reached this site;
-    parted,  // followed the main reference up to here, and went on elsewhere;
-    turned,  // reached this site, and went on to another instruction than its reference did;
-    moved,   // reached this site, and accessed another data address than its reference did;
-    shifted, // had the main reference's data addresses up to here, sample for sample, and not here.
+    // left the main reference's path somewhere, and reached this site;
+    reached,
+    // followed the main reference up to here, and went on elsewhere;
+    first_branch,
+    // reached this site, and went on to another instruction than its reference did;
+    other_branch,
+    // reached this site, and accessed another data address than its reference did;
+    other_address,
+    // had the main reference's data addresses up to here, sample for sample, and not here.
+    first_address,
 };
 
 class PathComparer
@@ -55,7 +60,7 @@ public:
     // Compare executions with the references, and count where they diverge.
     //
     // `counts` is [PathCount][class][site]. `witness` [site] keeps the lowest number of a class-1
-    // trace that turned or moved there; `numbers` gives the traces' numbers.
+    // trace with another branch or address there; `numbers` gives the traces' numbers.
     void add(const Traces<std::uint32_t> &fetches, const std::uint32_t *buses,
              const std::int64_t *numbers, std::int32_t *counts, std::int64_t *witness) const
     {
@@ -65,22 +70,22 @@ public:
             const std::uint8_t label = fetches.labels[i];
             auto note = [&](PathCount what, std::size_t site) {
                 counts[(what * 2 + label) * sites_.size() + site]++;
-                if (label && (what == turned || what == moved)) {
+                if (label && (what == other_branch || what == other_address)) {
                     witness[site] = std::min(witness[site], numbers[i]);
                 }
             };
             const bool same_bus = same(bus, length, bus_);
             if (!same_bus) {
-                note(shifted, std::min(common(bus, length, bus_), bus_.size() - 1));
+                note(first_address, std::min(common(bus, length, bus_), bus_.size() - 1));
             }
             if (!same(fetch, length, fetch_)) {
-                note(parted, std::max<std::size_t>(common(fetch, length, fetch_), 1) - 1);
+                note(first_branch, std::max<std::size_t>(common(fetch, length, fetch_), 1) - 1);
                 pair_visits(fetch, bus, length, note);
                 continue;
             }
             for (std::size_t s = 0; !same_bus && s < length; s++) {
                 if (bus[s] != bus_[s]) {
-                    note(moved, s);
+                    note(other_address, s);
                 }
             }
         }
@@ -126,10 +131,10 @@ private:
         each_site(fetch, length, [&](std::size_t s, std::size_t site) {
             note(reached, site);
             if (bus[s] != sites_[site].bus) {
-                note(moved, site);
+                note(other_address, site);
             }
             if (after(fetch, length, s) != sites_[site].next) {
-                note(turned, site);
+                note(other_branch, site);
             }
         });
     }

@@ -10,7 +10,7 @@ from concurrent.futures import CancelledError
 from contextlib import closing, contextmanager
 from typing import Any, TypeVar, cast
 
-from leakbench.campaigns.cluster.tasks import Task, software
+from leakbench.campaigns.cluster.tasks import Task, package_versions
 from leakbench.errors import ClusterError, LeakbenchError
 
 T = TypeVar("T")
@@ -157,7 +157,8 @@ class Cluster:
             ) from None
         except ImportError as error:
             raise ClusterError(
-                f"a worker lacks leakbench {software()['leakbench']} or a part of it ({error}): "
+                f"a worker lacks leakbench {package_versions()['leakbench']} or a part of it "
+                f"({error}): "
                 "install the same on every worker, and restart them"
             ) from None
         except (CancelledError, CommClosedError):

@@ -12,7 +12,7 @@ import numpy as np
 from leakbench.analysis.alignment import align
 from leakbench.analysis.moments import Counts
 from leakbench.campaigns.cluster.connection import Cluster
-from leakbench.campaigns.cluster.tasks import watch
+from leakbench.campaigns.cluster.tasks import cancellation_check
 from leakbench.capture.batch import Sink
 from leakbench.capture.recordings.blocks import Plan, add_blocks
 from leakbench.capture.recordings.recording import Recording
@@ -50,7 +50,7 @@ class _ReadRequest:
     shift: int | None
 
 
-class SpreadStore:
+class DistributedStore:
     """Divides a store's traces among the workers, and merges the sums that they return."""
 
     def __init__(self, cluster: Cluster, path: Path, window: range | None, shift: int | None):
@@ -102,7 +102,7 @@ def _check_readable(identity: _StoreIdentity) -> None:
 
 def _sum(request: _ReadRequest, rows: Counts, plan: Plan, blank: Callable[[None], Sink]) -> object:
     """Return the sums of these rows of the store. This runs on a worker."""
-    store, check = _open_same_store(request.store), watch()
+    store, check = _open_same_store(request.store), cancellation_check()
 
     def read(wanted: Counts) -> Array:
         return store.take(request.channel, wanted).reshape(len(wanted), -1)[:, : request.width]

@@ -18,7 +18,7 @@ _PACKAGES = "leakbench", "unicorn", "capstone", "numpy", "scipy"
 
 
 @cache
-def software() -> dict[str, str]:
+def package_versions() -> dict[str, str]:
     """Return the package versions that the client and every worker must share.
 
     That of leakbench includes a hash of its code, since two commits can share a version.
@@ -40,13 +40,13 @@ class Task:
     arguments: tuple[object, ...]
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return serve, (software(), pickle.dumps((self.function, self.arguments)))
+        return serve, (package_versions(), pickle.dumps((self.function, self.arguments)))
 
 
 def serve(wanted: dict[str, str], call: bytes) -> bytes:
     """Return the pickled result of a call, or its error. Clients of any version call this."""
     try:
-        for name, ours in software().items():
+        for name, ours in package_versions().items():
             if ours != wanted.get(name):
                 raise ClusterError(
                     f"a worker on {platform.node()} has {name} {ours}, and this machine has "
@@ -58,7 +58,7 @@ def serve(wanted: dict[str, str], call: bytes) -> bytes:
         return pickle.dumps(error)
 
 
-def watch() -> Callable[..., None]:
+def cancellation_check() -> Callable[..., None]:
     """Return a function that raises once the current task is cancelled. Any thread may call it.
 
     Dask cannot stop a task that has begun, so a long one calls this as it goes.

@@ -6,10 +6,10 @@ import numpy as np
 from pydantic import Field
 
 from leakbench.analysis.bivariate import MOST_PAIRS, BivariateTest
-from leakbench.analysis.correlation import Sums, weight
+from leakbench.analysis.correlation import CorrelationSums, weight
 from leakbench.analysis.moments import Floats
 from leakbench.analysis.sequence import detectable_effect
-from leakbench.analysis.significance import FEWEST
+from leakbench.analysis.significance import MIN_PER_CLASS
 from leakbench.campaigns.studies import verdicts
 from leakbench.campaigns.studies.calls import Calls, CallSource, Traces
 from leakbench.campaigns.studies.settings import StudySettings
@@ -85,7 +85,7 @@ def _windows(call_source: CallSource, traces: Traces, settings: BivariateSetting
         )
     # Where the first two shares of one element show most, in calls that the test does not use.
     weights, own = weight(np.stack(shares[:2])).astype(np.float64), pilot.traces(by_visit=True)
-    sums = Sums(2, np.zeros(own.width))
+    sums = CorrelationSums(2, np.zeros(own.width))
     for rows, block in own.blocks(["data"]):
         sums.add(block["data"], weights[:, rows].__getitem__)
     peaks = np.abs(sums.r[:, : traces.width]).argmax(axis=1) - _WINDOW_SAMPLES // 2
@@ -108,7 +108,8 @@ def _outcome(
     metrics: Metrics = {"traces": total, "windows": ",".join(named)}
     found = test.assess(alpha) if min(test.counts) >= 2 else None
     if not found or not (
-        found.leaking.size or (min(test.counts) >= FEWEST and np.isfinite(found.threshold[0]))
+        found.leaking.size
+        or (min(test.counts) >= MIN_PER_CLASS and np.isfinite(found.threshold[0]))
     ):
         return verdicts.too_few(calls, slot, total, metrics)
     peak, limit = Peak.of(found), float(found.threshold[0])

@@ -4,7 +4,7 @@ import numpy as np
 
 from leakbench.analysis.chisquared import ChiSquared
 from leakbench.analysis.sequence import POWER
-from leakbench.analysis.significance import FEWEST
+from leakbench.analysis.significance import MIN_PER_CLASS
 from leakbench.analysis.thinning import thin
 from leakbench.campaigns.studies import verdicts
 from leakbench.campaigns.studies.calls import Calls, CallSource, Traces
@@ -61,7 +61,9 @@ def _outcome(
         return verdicts.too_few(calls, slot, total, metrics)
     found = test.assess(alpha)
     at, judged = found.peak, np.isfinite(found.threshold)
-    if not (found.leaking.size or others) and (min(test.counts) < FEWEST or not judged.all()):
+    if not (found.leaking.size or others) and (
+        min(test.counts) < MIN_PER_CLASS or not judged.all()
+    ):
         return verdicts.too_few(calls, slot, total, metrics)
     size, limit = float(found.t[at]), min(float(found.threshold[at]), total)
     metrics |= {"max_chi2": size, "threshold": limit, "at_sample": traces.start + at}

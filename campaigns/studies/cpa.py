@@ -12,12 +12,12 @@ import numpy as np
 from pydantic import Field
 
 from leakbench.analysis.correlation import (
-    FEWEST,
+    MIN_ATTACK_TRACES,
     MOST_CELLS,
     Attack,
+    CorrelationSums,
     Model,
     Part,
-    Sums,
     attack_part,
     predict,
     widened,
@@ -90,7 +90,7 @@ class CpaStudy(StudyCheck[CpaSettings]):
             calls.notes.metrics["model_sha256"] = sha256(named[0].read_bytes())
         guesses, outcomes = np.arange(low, high + 1), []
         for channel in verdicts.channels_of(settings):
-            if calls.count < FEWEST:
+            if calls.count < MIN_ATTACK_TRACES:
                 outcomes.append(verdicts.too_few(calls, Slot(channel), calls.count, {}))
                 continue
             traces = calls.traces(by_visit=False)
@@ -136,7 +136,7 @@ def _profile(
             f"{key.parts:,} elements by {traces.width:,} samples are past the limit of "
             f"{MOST_CELLS:,}: trace a part, with the manifest's `window`"
         )
-    sums, blocks = Sums(key.parts, np.zeros(traces.width)), traces.blocks([channel])
+    sums, blocks = CorrelationSums(key.parts, np.zeros(traces.width)), traces.blocks([channel])
     # Every element meets every sample, which is quicker for many traces at once.
     while some := [*islice(blocks, _BLOCKS_AT_ONCE)]:
         rows = np.concatenate([own for own, _ in some])
@@ -162,7 +162,7 @@ def _attack(
     alpha: float,
 ) -> Attack:
     """Attack each element of the secret, at its points of interest or else at every sample."""
-    stops = checkpoints(calls.count, FEWEST)
+    stops = checkpoints(calls.count, MIN_ATTACK_TRACES)
 
     def attack(part: int, blocks: Iterable[Array], usual: float = 0) -> Part:
         truth = None if key.truth is None else int(key.truth[0, part])

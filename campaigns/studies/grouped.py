@@ -4,7 +4,7 @@ import numpy as np
 
 from leakbench.analysis.grouping import GroupedTest, Mask, Split, grouped_test
 from leakbench.analysis.sequence import detectable_effect
-from leakbench.analysis.significance import FEWEST
+from leakbench.analysis.significance import MIN_PER_CLASS
 from leakbench.campaigns.studies import verdicts
 from leakbench.campaigns.studies.calls import Array, Calls, CallSource, Traces, values_of
 from leakbench.campaigns.studies.settings import GroupingSettings
@@ -109,7 +109,9 @@ def _outcome(
     traces: Traces | None,
     others: list[Finding],
 ) -> Outcome:
-    judged = [s for s in splits if s.traces >= FEWEST and np.isfinite(s.assessment.threshold[0])]
+    judged = [
+        s for s in splits if s.traces >= MIN_PER_CLASS and np.isfinite(s.assessment.threshold[0])
+    ]
     amount = verdicts.counted_calls(calls, used, slot)
     observed = str(slot.subject).partition(" by ")[0]
     metrics = verdicts.count_metric(slot, used)
@@ -136,9 +138,8 @@ def _outcome(
         summary = f"No dependence of {observed} on {secret.text} found in {amount} ({peak})."
         caught = gap(effect, "a sample that every trace has" if traces else f"the {observed}")
         if small := [f"{s.cut:,g}" for s in splits if s.traces < best.traces]:
-            caught += (
-                f", but not at the cuts with under {FEWEST} calls on a side ({', '.join(small)})"
-            )
+            caught += f", but not at the cuts with under {MIN_PER_CLASS} calls on a side "
+            caught += f"({', '.join(small)})"
             summary += f" Too few values lie past {' and '.join(small)} to test those cuts."
         return verdicts.no_leak_found(
             calls, slot, summary, metrics | {"detectable_effect": effect}, caught, **more

@@ -4,7 +4,7 @@ import numpy as np
 
 from leakbench.analysis.information import CONFIDENCE, mutual_information
 from leakbench.analysis.moments import Counts
-from leakbench.analysis.significance import FEWEST
+from leakbench.analysis.significance import MIN_PER_CLASS
 from leakbench.campaigns.studies import verdicts
 from leakbench.campaigns.studies.calls import Array, Calls, CallSource, values_of
 from leakbench.campaigns.studies.grouped import count_finding
@@ -115,7 +115,7 @@ def _outcome(
             "which chance may explain: take more."
         )
         return verdicts.inconclusive(calls, slot, reason, metrics, **more)
-    if len(seen) - sizes.max() < 4 * FEWEST:
+    if len(seen) - sizes.max() < 4 * MIN_PER_CLASS:
         reason = f"Too few of {amount} differ in {secret.text} for a leak to stand out: take more."
         return verdicts.inconclusive(calls, slot, reason, metrics, **more)
     summary = (

@@ -38,7 +38,7 @@ def _select_traces(recording: Recording, kept: Mask) -> Recording:
     return Recording(recording.path, recording.samples.where(kept))
 
 
-class Recorded:
+class RecordedCalls:
     """Implements CallSource, Calls and Traces for a recording, which is a single set of calls.
 
     If the source keeps only some of its traces, they are numbered from 0.
@@ -69,10 +69,10 @@ class Recorded:
         suffix = "".join(f" {note}" for note in source.notes("used"))
         self.notes = Notes(summary_suffix=suffix, undetectable=recording.doubt)
 
-    def calls(self, draw: InputMode) -> list["Recorded"]:
+    def calls(self, draw: InputMode) -> list["RecordedCalls"]:
         return [self]
 
-    def pilot(self, draw: InputMode, count: int) -> "Recorded":
+    def pilot(self, draw: InputMode, count: int) -> "RecordedCalls":
         raise InputError("a recording has no further calls")
 
     def classes(self) -> tuple[NDArray[np.uint8], Mask]:
@@ -122,7 +122,7 @@ class Recorded:
     def site_of(self, observed: str) -> None:
         return None
 
-    def traces(self, by_visit: bool, noiseless: bool = False) -> "Recorded":
+    def traces(self, by_visit: bool, noiseless: bool = False) -> "RecordedCalls":
         return self
 
     def blocks(self, channels: Sequence[Channel], wanted: Mask | None = None) -> Iterator[Block]:

@@ -6,7 +6,7 @@ from leakbench.analysis.arrays import ratio
 from leakbench.analysis.grouping import Mask
 from leakbench.analysis.moments import Floats
 from leakbench.analysis.sequence import detectable_snr
-from leakbench.analysis.significance import FEWEST, sign_sum_limit
+from leakbench.analysis.significance import MIN_PER_CLASS, sign_sum_limit
 from leakbench.analysis.snr import SNR
 from leakbench.analysis.thinning import thin
 from leakbench.campaigns.studies import verdicts
@@ -57,7 +57,7 @@ def _measure(
     sums, (first, second) = SNR(values[kept]), halves_of(kept, seed)
     for rows, block in traces.blocks([channel], first):
         sums.update(block[channel], values[rows])
-    means, centre, known = sums.departures, sums.mean, sums.counts > 0
+    means, centre, known = sums.centred_means, sums.mean, sums.counts > 0
     order = np.random.default_rng([seed, 3]).permutation(np.flatnonzero(second))
     partners = np.arange(len(kept))
     a, b = order[: len(order) // 2 * 2].reshape(2, -1)
@@ -117,7 +117,11 @@ def _outcome(
         return verdicts.leak(calls, slot, summary, metrics, findings=findings, charts=charts)
     # No gain can pass the root of the number of such pairs.
     chance = sums.floor * (1 + limit * np.sqrt(2 / (len(sums.classes) - 1))) ** 2
-    if pairs < max(2 * FEWEST, 4 * limit**2) or snr[at] > chance or 8 * len(sums.classes) > total:
+    if (
+        pairs < max(2 * MIN_PER_CLASS, 4 * limit**2)
+        or snr[at] > chance
+        or 8 * len(sums.classes) > total
+    ):
         reason = (
             f"In {amount}, the {len(sums.classes):,} values of {secret.text} are too many or "
             "too rare "

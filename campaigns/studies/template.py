@@ -8,7 +8,7 @@ from pydantic import Field
 from leakbench.analysis.arrays import ratio
 from leakbench.analysis.grouping import Mask
 from leakbench.analysis.sequence import detectable_snr
-from leakbench.analysis.significance import FEWEST, sign_sum_limit
+from leakbench.analysis.significance import MIN_PER_CLASS, sign_sum_limit
 from leakbench.analysis.snr import SNR
 from leakbench.analysis.templates import Score, Templates, candidates
 from leakbench.campaigns.studies import verdicts
@@ -139,7 +139,7 @@ def _outcome(
             findings=findings,
             charts=charts,
         )
-    if scored * (1 - score.baseline) < 2 * FEWEST:
+    if scored * (1 - score.baseline) < 2 * MIN_PER_CLASS:
         reason = f"In {amount}, {statement}. That is too few to tell from chance: take more."
         return verdicts.inconclusive(calls, slot, reason, metrics, charts=charts)
     freedom = len(points) * (len(sums.classes) - 1)

@@ -114,7 +114,7 @@ class Accumulator:
         kept = labels[summed.kept]
         lengths = np.full(len(kept), len(engine.fetch))
         with self._locks["counts"]:
-            self.paths.add_alike(kept, summed.moved, summed.shifted, summed.witness)
+            self.paths.add_alike(kept, summed.other_address, summed.first_address, summed.witness)
             self.lengths.add(lengths, kept)
         for channel, tests in self.tests.items():
             with self._locks[channel]:

@@ -57,7 +57,7 @@ class ByLine(ByPath):
     def align_by_visit(self, channels: Sequence[Channel], alpha: float) -> None:
         """If paths diverge, take the same traces again and compare like instructions."""
         values = [channel for channel in channels if channel in VALUES]
-        if values and self.paths.parted.any():
+        if values and self.paths.first_branch.any():
             sink = VisitSink(values, self.calls.reference)
             self.calls.take(range(self.paths.traces.sum()), sink)
             self._visits = {channel: test.assess(alpha) for channel, test in sink.tests.items()}
@@ -66,7 +66,7 @@ class ByLine(ByPath):
         return self._visits.get(channel)
 
     def metrics(self) -> TvlaMetrics:
-        return {"parted_at": self.paths.aligned - 1 if self.paths.parted.any() else None}
+        return {"parted_at": self.paths.aligned - 1 if self.paths.first_branch.any() else None}
 
     def place_of(self, sample: int) -> Location | None:
         return (
@@ -102,7 +102,7 @@ def _lines_of(
         findings += _by_line(reference, "power", placed, assessment, aligned)
     elif channel == "address":
         # The bus also toggles on the access after a secret one, which is not to blame.
-        varying = placed[paths.moved[:, placed].any(axis=0)]
+        varying = placed[paths.other_address[:, placed].any(axis=0)]
         accesses = np.union1d(divergence.accesses, varying)
         findings += _by_line(reference, "address", accesses, assessment, aligned)
     findings += _by_line(reference, "branch", divergence.branches, None, 0)

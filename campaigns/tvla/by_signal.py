@@ -92,7 +92,11 @@ class BySignal(ByPath):
     def _suspects(self, channel: Channel) -> list[Signal]:
         """Return the signals that may leak, which are not the same in every trace."""
         paths = self.paths
-        varied = {"control": paths.parted.any(), "address": paths.shifted.any(), "data": True}
+        varied = {
+            "control": paths.first_branch.any(),
+            "address": paths.first_address.any(),
+            "data": True,
+        }
         chosen = (
             own
             for name, own in self._design.watched.items()
@@ -117,9 +121,11 @@ class BySignal(ByPath):
         diverged = np.zeros(0, np.int64)
         if channel == "control" and divergence.branches.size:
             # A difference in the first cycle counts as a divergence there too.
-            diverged = np.union1d([0], np.flatnonzero(paths.parted.any(axis=0)) + 1)
+            diverged = np.union1d([0], np.flatnonzero(paths.first_branch.any(axis=0)) + 1)
         elif channel == "address" and divergence.bus:
-            diverged = np.union1d(np.flatnonzero(paths.shifted.any(axis=0)), divergence.accesses)
+            diverged = np.union1d(
+                np.flatnonzero(paths.first_address.any(axis=0)), divergence.accesses
+            )
         strongest = leaking[np.argsort(-np.abs(assessment.t[leaking]), kind="stable")]
         every = np.union1d(leaking, diverged)
         spaced = every[:: len(every) // _CYCLES + 1]

@@ -45,9 +45,9 @@ def exact_divergence(accumulator: Accumulator, reference: Reference) -> Divergen
     """Return every difference between the calls, given that only the secret varies."""
     paths = accumulator.paths
     return Divergence(
-        branches=np.flatnonzero(paths.parted.any(axis=0)),
-        accesses=np.flatnonzero(paths.moved.any(axis=0)),
-        bus=bool(paths.shifted.any()),
+        branches=np.flatnonzero(paths.first_branch.any(axis=0)),
+        accesses=np.flatnonzero(paths.other_address.any(axis=0)),
+        bus=bool(paths.first_address.any()),
         length=accumulator.lengths.distinct != [reference.sites.length],
     )
 
@@ -73,7 +73,10 @@ def _suspects(paths: PathTally, calls: KnownPaths, known: Divergence) -> list[in
     Random inputs cause one-off divergences too, and may cause far more of them.
     """
     one_sided = []
-    for counts, explained in ((paths.turned, known.branches), (paths.moved, known.accesses)):
+    for counts, explained in (
+        (paths.other_branch, known.branches),
+        (paths.other_address, known.accesses),
+    ):
         one_sided.append(np.where(counts[0] == 0, counts[1], 0))
         one_sided[-1][explained] = 0
     seen = np.maximum(*one_sided)
@@ -84,7 +87,9 @@ def _suspects(paths: PathTally, calls: KnownPaths, known: Divergence) -> list[in
         for batch in calls.capture(trials, np.full(_TRIALS, witness)):
             tally.add(batch.ragged(batch.fetch), batch.bus, batch.traces)
         own = sites[paths.witness[sites] == witness]
-        repeats[witness] = int(np.maximum(tally.turned[1, own], tally.moved[1, own]).max())
+        repeats[witness] = int(
+            np.maximum(tally.other_branch[1, own], tally.other_address[1, own]).max()
+        )
     return sorted(repeats, key=lambda witness: -repeats[witness])[:_SUSPECTS]
 
 
@@ -97,10 +102,10 @@ def _unequal(accumulator: Accumulator, alpha: float) -> Divergence:
         )
 
     shorter = lengths.distinct[:-1]
-    accesses = unequal_rates(paths.moved, paths.visited, share)
+    accesses = unequal_rates(paths.other_address, paths.visited, share)
     return Divergence(
-        branches=unequal_rates(paths.turned, paths.visited, share),
+        branches=unequal_rates(paths.other_branch, paths.visited, share),
         accesses=accesses,
-        bus=bool(accesses.size) or among_all(paths.shifted),
+        bus=bool(accesses.size) or among_all(paths.first_address),
         length=among_all(lengths.reaching(lengths.distinct[-1])[:, shorter]),
     )

@@ -10,7 +10,7 @@ from functools import partial
 import numpy as np
 
 from leakbench.analysis.moments import Lengths
-from leakbench.analysis.significance import FEWEST
+from leakbench.analysis.significance import MIN_PER_CLASS
 from leakbench.analysis.ttest import Assessment
 from leakbench.campaigns.tvla.assessment import Assessed, Peak, differing
 from leakbench.campaigns.tvla.attribution import Attribution, plot_of
@@ -98,7 +98,7 @@ class Judge:
             yield f"aligned by instruction, {differing(visits)}"
 
     def _too_few(self, assessed: Assessed, traces: str, facts: Facts) -> str | None:
-        if min(self._counts) >= FEWEST and np.isfinite(assessed.shown.threshold[0]):
+        if min(self._counts) >= MIN_PER_CLASS and np.isfinite(assessed.shown.threshold[0]):
             return None
         if self.class_order:  # the classes were given, and one may be rare
             traces += f", of which {min(self._counts):,} are in the smaller class"

@@ -67,7 +67,7 @@ def _finished(outcome: Outcome, screening: Screening, outliers: Counts) -> Outco
         return outcome
     reason = (
         f"{counted(len(clipped), 'sample')} ({_runs(clipped, _IN_WORDS)}) clipped in over "
-        f"{_MOST_CLIPPED:.0%} of the traces, where a leak would not show: {screening.cure}."
+        f"{_MOST_CLIPPED:.0%} of the traces, where a leak would not show: {screening.advice}."
     )
     return in_doubt(outcome, reason)
 

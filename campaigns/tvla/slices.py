@@ -7,8 +7,8 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from functools import lru_cache
 
-from leakbench.campaigns.cluster.parcel import Parcel
-from leakbench.campaigns.cluster.tasks import watch
+from leakbench.campaigns.cluster.serialised_build import SerialisedBuild
+from leakbench.campaigns.cluster.tasks import cancellation_check
 from leakbench.capture.batch import CallSink
 from leakbench.capture.checkpoint import Acquisition, CaptureSettings
 from leakbench.capture.emulated import EmulatedSource
@@ -30,7 +30,7 @@ class _SetUp:
     """Holds all that a worker needs to open the same source."""
 
     name: str
-    parcel: Parcel = field(compare=False)
+    serialised: SerialisedBuild = field(compare=False)
     settings: CaptureSettings = field(compare=False)
     platform_settings: EmulatorSettings = field(compare=False)
     case: Case = field(compare=False)
@@ -42,7 +42,7 @@ class SlicedSource(EmulatedSource):
         self._workers, self._stack_bytes = workers, 0
         self._set_up = _SetUp(
             uuid.uuid4().hex,
-            Parcel.of(self.build),
+            SerialisedBuild.of(self.build),
             acquisition.settings,
             acquisition.platform_settings,
             self.inputs.case,
@@ -89,7 +89,7 @@ def _cut(traces: range, most: int) -> Iterator[range]:
 
 @lru_cache(maxsize=2)
 def _opened(set_up: _SetUp) -> tuple[EmulatedSource, Reference]:
-    build, settings = set_up.parcel.opened(), set_up.settings
+    build, settings = set_up.serialised.restore(), set_up.settings
     inputs = Inputs(build.manifest, build.platform.pointer_size, settings.seed, set_up.case)
     source = EmulatedSource(Acquisition(build, inputs, settings, set_up.platform_settings))
     return source, source.reference
@@ -103,5 +103,5 @@ def _slice(
         source, reference = _opened(set_up)
     sink = blank(reference)
     with ThreadPoolExecutor(1) as pool:
-        source.take_parts({group: traces}, sink, watch(), None, pool)
+        source.take_parts({group: traces}, sink, cancellation_check(), None, pool)
     return sink.totals(), source.emulator.stack_used

@@ -93,7 +93,7 @@ def calibrate(driver: Driver, settings: BoardSettings) -> SetUp:
 
     def take(gain: float) -> Codes:
         driver.set_gain(gain)
-        return driver.take(Mode.BY_COIN, CALIBRATION, _TRACES, found.window).power
+        return driver.take(Mode.FIXED_VS_RANDOM, CALIBRATION, _TRACES, found.window).power
 
     if found.gain is None and scope.model.gains:
         found.gain = find_gain(take, scope.model)
@@ -104,7 +104,9 @@ def _measure_cycles(driver: Driver, trace: int) -> int:
     """Return a call's cycles by the board's timer, checked against the scope's trigger count."""
     counts = []
     for _ in range(2):
-        (cycles,) = driver.take(Mode.BY_COIN, trace, 1, Window([Shot(0, 16)], 16)).cycles.tolist()
+        (cycles,) = driver.take(
+            Mode.FIXED_VS_RANDOM, trace, 1, Window([Shot(0, 16)], 16)
+        ).cycles.tolist()
         counts.append(driver.scope.trigger_samples)
     earlier, count = counts
     each = driver.scope.samples_per_cycle

@@ -100,10 +100,10 @@ class Calls:
     @cached_property
     def calibration_cycles(self) -> Numbers:
         """Return the modelled cycles of a sample of calls, from trace number CALIBRATION on."""
-        one = int(self.expect(Mode.BY_COIN, CALIBRATION, 1).cycles[0])
+        one = int(self.expect(Mode.FIXED_VS_RANDOM, CALIBRATION, 1).cycles[0])
         fitting = min(_CALIBRATION_CYCLES // one, _CALIBRATION_BYTES // self.inputs.dtype.itemsize)
         return self.expect(
-            Mode.BY_COIN, CALIBRATION, max(8, min(fitting, _CALIBRATION_CALLS))
+            Mode.FIXED_VS_RANDOM, CALIBRATION, max(8, min(fitting, _CALIBRATION_CALLS))
         ).cycles
 
     @property

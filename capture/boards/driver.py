@@ -91,12 +91,12 @@ def idle_turns(shot: Shot, samples_per_cycle: int, fewest: int) -> int:
 class Driver:
     """Drives a scope and its board, and retries each step that fails.
 
-    `mishaps` counts failures and resets, for the caller to read and clear.
+    `failures` counts each kind of failure, and the resets, for the caller to read and clear.
     """
 
     def __init__(self, bench: Bench, image: Path, calls: Calls, settings: BoardSettings) -> None:
         self._bench, self._settings, self.calls = bench, settings, calls
-        self.mishaps: Counter[str] = Counter()
+        self.failures: Counter[str] = Counter()
         self.expands = settings.batch and calls.can_expand
         self._gain: float | None = None
         self._recovery = _Recovery.RESET
@@ -112,7 +112,7 @@ class Driver:
     def _open_link(self) -> None:
         self.scope.start_clocks()
         self.scope.set_gain(self._gain)
-        self._link = Link(self.scope, self.mishaps)
+        self._link = Link(self.scope, self.failures)
 
     def close(self) -> None:
         with suppress(*usb_errors()):
@@ -164,7 +164,7 @@ class Driver:
                 kind, last, recovery = "usb_errors", f"USB fails ({error})", _Recovery.RECONNECT
                 time.sleep(_USB_SECONDS * tried)  # a scope takes a while to reappear on USB
             self._recovery = max(self._recovery, recovery)
-            self.mishaps.update([kind, "resets"] if self._recovery >= _Recovery.RESET else [kind])
+            self.failures.update([kind, "resets"] if self._recovery >= _Recovery.RESET else [kind])
         raise BoardError(f"{last}. That was after {TRIES} tries; what is stored is kept.")
 
     def take(self, mode: Mode, first: int, count: int, window: Window) -> CapturedTraces:

@@ -30,7 +30,7 @@ class Area(IntEnum):
 class Mode(IntEnum):
     """Says where a call's inputs come from."""
 
-    BY_COIN = 0  # the firmware draws them, with a class that a fair coin chooses
+    FIXED_VS_RANDOM = 0  # the firmware draws them, with a class that a fair coin chooses
     FIXED = 1  # the firmware draws them, with the fixed secrets in both classes
     UPLOADED = 2  # they were sent beforehand
     KNOWN_LEAK = 3  # there are none: a routine that is known to leak runs in the function's place

@@ -30,7 +30,7 @@ from leakbench.capture.boards.series import BATCH_SAMPLES, Series, append
 from leakbench.capture.checkpoint import Acquisition, scope_store
 from leakbench.capture.recordings.stored import control_of
 from leakbench.capture.source import Monitor
-from leakbench.capture.store import made_store, writing
+from leakbench.capture.store import existing_store, writing
 from leakbench.errors import InputError
 from leakbench.metrics import T_CAP
 from leakbench.results import Slot
@@ -85,7 +85,7 @@ class Session:
         self.stopped_early = False
         location = scope_store(acquisition)
         self.set_up: SetUp
-        if earlier := made_store(location.path):
+        if earlier := existing_store(location.path):
             self.set_up = SetUp.model_validate(earlier.provenance["set_up"])
         else:
             self.set_up = calibrate(self._connected, self.settings)
@@ -99,7 +99,7 @@ class Session:
             for order, looks in self.state.looks.items()
         }
         beside = control_of(self.store)
-        if not self.store.rows and not self.state.controls and made_store(beside.path):
+        if not self.store.rows and not self.state.controls and existing_store(beside.path):
             shutil.rmtree(beside.path)
         self.control = closing.enter_context(writing(beside.path, beside.identity, provenance))
 
@@ -126,8 +126,8 @@ class Session:
 
     def _updated_state(self) -> dict[str, object]:
         """Bring the state's failure counts and looks up to date, and return it for the store."""
-        self.state.mishaps = dict(Counter(self.state.mishaps) + self._driver.mishaps)
-        self._driver.mishaps.clear()
+        self.state.mishaps = dict(Counter(self.state.mishaps) + self._driver.failures)
+        self._driver.failures.clear()
         self.state.looks = {
             slot.order or 1: [(e.traces, min(e.t, T_CAP), min(e.threshold, T_CAP)) for e in looks]
             for slot, looks in self.looks.items()
@@ -181,7 +181,7 @@ class Session:
         return MeanTrace(usual if len(usual) >= 4 else power)
 
     def _take(self, count: int) -> CapturedTraces:
-        return self._driver.take(Mode.BY_COIN, self.store.rows, count, self.set_up.window)
+        return self._driver.take(Mode.FIXED_VS_RANDOM, self.store.rows, count, self.set_up.window)
 
     def _keep(self, taken: CapturedTraces) -> None:
         cycles = [*taken.expected.cycles[: len(taken.power)].tolist(), *self.state.modelled]

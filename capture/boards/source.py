@@ -32,7 +32,7 @@ from leakbench.locations import Location
 from leakbench.metrics import TvlaMetrics
 from leakbench.results import Channel, Slot, counted
 from leakbench.targets.inputs import Numbers, cases_of
-from leakbench.targets.platforms.boards import LEAD
+from leakbench.targets.platforms.boards import TRIGGER_LEAD_CYCLES
 from leakbench.targets.toolchain.places import blamed
 
 NO_CONTROL = "No control has shown that the set-up can see a leak."
@@ -177,7 +177,7 @@ class BoardSource(TraceSource):
         if len(set(self._state.modelled)) > 1 or not (timeline := self._timeline):
             return SampleOrigin(self._function, _UNPLACED)
         # Scale the board's cycle to the model's, as their totals for a call differ.
-        cycle = (set_up.offset + sample) // set_up.samples_per_cycle - LEAD
+        cycle = (set_up.offset + sample) // set_up.samples_per_cycle - TRIGGER_LEAD_CYCLES
         modelled = cycle * len(timeline) // max(set_up.cycles, 1)
         address = timeline[min(max(modelled, 0), len(timeline) - 1)]
         if address not in self._stacks:

@@ -14,11 +14,11 @@ from leakbench.capture.recordings.recording import Recording
 from leakbench.capture.recordings.source import RecordedSource, randomly_labelled_source
 from leakbench.capture.recordings.table import Table
 from leakbench.capture.store import Store, open_store
-from leakbench.capture.store.group import made_store
+from leakbench.capture.store.group import existing_store
 from leakbench.errors import InputError
 from leakbench.results import Channel, counted
 from leakbench.targets.manifests.manifest import SEED
-from leakbench.targets.platforms.boards import LEAD
+from leakbench.targets.platforms.boards import TRIGGER_LEAD_CYCLES
 
 _FIELDS = "labels", "inputs", "outputs", "lengths", "cycles"
 _BUILD = "target", "platform", "compiler", "opt"
@@ -132,7 +132,7 @@ def control_of(store: Store) -> StoreLocation:
 
 def _control(store: Store) -> Recording | None:
     location = control_of(store)
-    control = made_store(location.path)
+    control = existing_store(location.path)
     if control and control.rows and control.identity == location.identity:
         return _power(control, control.counted)
     return None
@@ -141,7 +141,9 @@ def _control(store: Store) -> Recording | None:
 def outlasting(store: Store, cycles: Counts) -> int:
     """Return how many of a board's calls went on after the last sample."""
     set_up = store.provenance["set_up"]
-    last = (set_up["offset"] + set_up["samples"]) / set_up["samples_per_cycle"] - LEAD
+    last = (set_up["offset"] + set_up["samples"]) / set_up[
+        "samples_per_cycle"
+    ] - TRIGGER_LEAD_CYCLES
     return int(np.count_nonzero(cycles > last))
 
 

@@ -34,7 +34,7 @@ from leakbench.capture.recordings.stored import stored_source
 from leakbench.capture.replay import columns_of
 from leakbench.capture.rtl import registers
 from leakbench.capture.source import Facts, SampleOrigin, Screening, TraceSource
-from leakbench.capture.store import made_store, writing
+from leakbench.capture.store import existing_store, writing
 from leakbench.capture.store.group import Store, disk_bytes
 from leakbench.capture.store_size import first_batch
 from leakbench.errors import InputError
@@ -93,7 +93,7 @@ class Cw305Source(GeneratedSource[BoardSettings]):
             "offset": self.offset,
         }
         gain = settings.gain
-        if earlier := made_store(path):
+        if earlier := existing_store(path):
             then = earlier.provenance["set_up"]
             if (gain := then["gain"]) is None or then != self.set_up | {"gain": gain}:
                 raise InputError(

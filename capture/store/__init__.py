@@ -5,9 +5,17 @@ from leakbench.capture.store.group import (
     Store,
     check_store,
     disk_bytes,
-    made_store,
+    existing_store,
     open_store,
     writing,
 )
 
-__all__ = ["FORMAT", "Store", "check_store", "disk_bytes", "made_store", "open_store", "writing"]
+__all__ = [
+    "FORMAT",
+    "Store",
+    "check_store",
+    "disk_bytes",
+    "existing_store",
+    "open_store",
+    "writing",
+]

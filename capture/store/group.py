@@ -299,7 +299,7 @@ def open_store(path: str | Path) -> Store:
     return Store(Path(path))
 
 
-def made_store(path: Path) -> Store | None:
+def existing_store(path: Path) -> Store | None:
     """Open a store for reading, or return None if `writing` would begin a new one there."""
     return Store(path) if path.exists() and not _is_empty(path) else None
 

@@ -62,7 +62,7 @@ void LockStep::start(std::uint8_t *frames, std::size_t stride, std::size_t count
         in_class_[labels_[lane]] += lane < count;
     }
     alive_.fill(1);
-    has_shifted_.fill(0);
+    address_differed_.fill(0);
     divergence = {};
     drop_reason.clear();
     samples_ = 0;
@@ -477,15 +477,15 @@ void LockStep::compare_addresses(const Lane *bus)
 {
     const std::size_t length = fetch_.size();
     if (divergence.witness.empty()) {
-        divergence.moved.resize(2 * length);
-        divergence.shifted.resize(2 * length);
+        divergence.other_address.resize(2 * length);
+        divergence.first_address.resize(2 * length);
         divergence.witness.resize(length, std::numeric_limits<std::int64_t>::max());
     }
     for (std::size_t lane = 0; lane < count_; lane++) {
         if ((bus ? bus[lane] : 0) != bus_[samples_]) {
-            divergence.moved[labels_[lane] * length + samples_]++;
-            divergence.shifted[labels_[lane] * length + samples_] += !has_shifted_[lane];
-            has_shifted_[lane] = 1;
+            divergence.other_address[labels_[lane] * length + samples_]++;
+            divergence.first_address[labels_[lane] * length + samples_] += !address_differed_[lane];
+            address_differed_[lane] = 1;
             if (labels_[lane]) {
                 divergence.witness[samples_] =
                     std::min(divergence.witness[samples_], traces_[lane]);

@@ -54,7 +54,7 @@ struct Tile {
 // Counts, by class and sample, the calls whose data addresses differ from the reference call's.
 // analysis/native/paths.hpp defines the three arrays.
 struct Divergence {
-    std::vector<std::int32_t> moved, shifted;
+    std::vector<std::int32_t> other_address, first_address;
     std::vector<std::int64_t> witness;
 };
 
@@ -135,7 +135,7 @@ private:
 
     // The state of one run.
     std::size_t count_ = 0, n_ = 0, alive_count_ = 0, samples_ = 0, tile_start_ = 0;
-    std::array<std::uint8_t, max_lanes> alive_ = {}, labels_ = {}, has_shifted_ = {};
+    std::array<std::uint8_t, max_lanes> alive_ = {}, labels_ = {}, address_differed_ = {};
     std::array<std::int64_t, max_lanes> traces_ = {};
     std::size_t in_class_[2] = {};
     // For each class, the range of lane groups that holds it.

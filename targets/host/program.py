@@ -135,7 +135,7 @@ class HostProgram:
         That shows a read which the harness cannot see: by an instruction that also writes, or by a
         wide load in the C library that begins in the public bytes.
         """
-        fixed, fresh = map(self.call, self.inputs.twins(secret, _PROBE_CALLS))
+        fixed, fresh = map(self.call, self.inputs.differing_in(secret, _PROBE_CALLS))
         return any(fixed[name].tobytes() != fresh[name].tobytes() for name in fields)
 
     def _failure(self, events: Events, status: int, words: str) -> KernelError:

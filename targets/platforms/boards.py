@@ -18,7 +18,7 @@ from leakbench.targets.toolchain.compilers import Compiler
 from leakbench.targets.toolchain.objects import Link
 from leakbench.targets.toolchain.recipe import CompiledPlatform
 
-LEAD = 4  # cycles from the firmware's trigger to the function's first instruction
+TRIGGER_LEAD_CYCLES = 4  # cycles from the firmware's trigger to the function's first instruction
 _SHARED_SOURCES = ("start.c", "serial.c", "commands.c", "draw.c", "bracket.S")
 
 

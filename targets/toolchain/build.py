@@ -75,7 +75,7 @@ class Platform(ABC):
 class Build:
     """Holds a linked program, and what it was made from."""
 
-    described: Manifest  # the manifest as it was loaded
+    unsized_manifest: Manifest  # the manifest as it was loaded
     manifest: Manifest  # the manifest with each `ctype` sized for this platform
     platform: Platform
     compiler: Compiler
@@ -111,7 +111,7 @@ class Build:
         return sha256(b"".join(s.start.to_bytes(8) + s.contents for s in loaded))
 
     @property
-    def beside_program(self) -> dict[str, str]:
+    def other_input_hashes(self) -> dict[str, str]:
         """Return hashes, by name, of the inputs other than the program that decide its traces."""
         return {}
 
@@ -129,17 +129,17 @@ class Build:
             directory=os.path.relpath(self.manifest.directory),
             parameters=self.manifest.parameters,
             manifest_sha256=sha256(self.manifest.path.read_bytes()),
-            beside=self.beside_program,
+            beside=self.other_input_hashes,
         )
 
     def for_platform(self, platform: Platform) -> "Build | None":
         """Return the same target built for another platform, if it can be."""
         compilers = [self.compiler, find_compiler(BUNDLED)]
-        toolchains = platform.toolchains(self.described, compilers, [self.opt])
-        if not (toolchains and platform.runs(self.described)):
+        toolchains = platform.toolchains(self.unsized_manifest, compilers, [self.opt])
+        if not (toolchains and platform.runs(self.unsized_manifest)):
             return None
         try:
-            return self.builder.build(self.described, platform, toolchains[0][0], self.opt)
+            return self.builder.build(self.unsized_manifest, platform, toolchains[0][0], self.opt)
         except BuildError:
             return None
 

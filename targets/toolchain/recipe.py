@@ -119,7 +119,9 @@ def _empty_program_error(platform: CompiledPlatform, compiler: Compiler, level: 
 def with_dudect_header(build: Build, header: Path) -> Build:
     """Return the same host build, with another dudect.h in its harness."""
     platform = cast(CompiledPlatform, build.platform)
-    return _Recipe(build.builder, build.described, platform, build.compiler, build.opt).make(header)
+    return _Recipe(build.builder, build.unsized_manifest, platform, build.compiler, build.opt).make(
+        header
+    )
 
 
 @dataclass(frozen=True)

@@ -49,7 +49,7 @@ class Design(Build):
         return _DesignPlaces(self.manifest, self.program, self.function)
 
     @property
-    def beside_program(self) -> dict[str, str]:
+    def other_input_hashes(self) -> dict[str, str]:
         assert self.manifest.rtl
         wiring = sha256(self.manifest.rtl.model_dump_json().encode())[:16]
         return {"[rtl] table": wiring} | {f"file {name}": each for name, each in self.files.items()}

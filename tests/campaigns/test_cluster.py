@@ -16,7 +16,7 @@ import pytest
 from support import CLEAN, KEY, OUT, ROOT, arg, command
 
 from leakbench.campaigns import analyze_traces, load_campaign, make_campaign, run_campaign, runner
-from leakbench.campaigns.cluster import connection, stores, tasks, whole
+from leakbench.campaigns.cluster import connection, remote_check, stores, tasks
 from leakbench.campaigns.tvla import slices
 from leakbench.capture.generated import GeneratedSource
 from leakbench.capture.store import writing
@@ -304,7 +304,7 @@ def test_the_clients_memory_does_not_grow_with_the_slices(farm, shop, monkeypatc
 
 @on_cluster
 def test_what_stays_on_the_client(farm, shop, monkeypatch):
-    monkeypatch.setattr(whole, "_system", lambda check: "another")
+    monkeypatch.setattr(remote_check, "_system", lambda check: "another")
     checks = ["ctgrind", "dudect", "tvla"]
     campaign = make_campaign(
         ["cdt-binary-search"], checks=checks, opts=["O2"], traces=200, measurements=2000, store=True
@@ -396,8 +396,8 @@ def test_a_store_that_the_workers_cannot_read(farm, tmp_path):
 
 @on_cluster
 def test_workers_of_another_version_are_refused(farm, tmp_path, monkeypatch):
-    other = tasks.software() | {"leakbench": "9.9"}
-    monkeypatch.setattr(tasks, "software", lambda: other)
+    other = tasks.package_versions() | {"leakbench": "9.9"}
+    monkeypatch.setattr(tasks, "package_versions", lambda: other)
     with pytest.raises(ClusterError, match=r"has leakbench 0\..*this machine has 9\.9"):
         run_campaign(make_campaign(["cdt-full-scan"]), tmp_path, scheduler=farm.address)
 

@@ -182,7 +182,7 @@ def test_on_a_board_that_is_resumed(shop, monkeypatch, leak, verdict):
     """The first trace of the campaign is bad, and so is one in 64 of each control."""
     spoil(
         monkeypatch,
-        lambda mode, n: np.isin(n, (0, 230)) if mode == Mode.BY_COIN else n % 64 == 0,
+        lambda mode, n: np.isin(n, (0, 230)) if mode == Mode.FIXED_VS_RANDOM else n % 64 == 0,
     )
     leaky = shop.target(LATE, ZERO_KEY, defines=["PAD=1"])
     target = leaky if leak else shop.target(SHARES, MASKED)

@@ -190,7 +190,7 @@ def test_a_board_that_forgets_or_computes_otherwise(shop):
         driver.take(Mode.FIXED, 0, 1, window)
         driver._link.upload(1, 0, b"\1")  # its copy of the fixed key
         driver.take(Mode.FIXED, 1, 1, window)
-        assert driver.mishaps == {"wrong_replies": 1, "resets": 1}
+        assert driver.failures == {"wrong_replies": 1, "resets": 1}
         flash = driver.calls.image.flash
         assert flash.count(struct.pack("<I", 0x12345678)) == 1
         target.flash(flash.replace(struct.pack("<I", 0x12345678), bytes(4)))

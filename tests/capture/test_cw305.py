@@ -19,8 +19,8 @@ from support import CLEAN
 
 from leakbench.campaigns import estimate_campaign, make_campaign
 from leakbench.capture.boards.models import MODELS
-from leakbench.capture.boards.source import BoardSource
 from leakbench.capture.boards.virtual.settings import Gain, HuskyAdc, HuskyClock, LiteAdc, LiteClock
+from leakbench.capture.rtl.cw305 import Cw305Source
 from leakbench.capture.store import open_store
 from leakbench.errors import InputError
 from leakbench.targets.tables.cdt import Cdt
@@ -133,14 +133,14 @@ def test_the_twins(shop, bench, model, leak, verdict):
 @pytest.mark.parametrize(("leak", "verdict"), [(1, "leak"), (0, CLEAN)])
 def test_a_glitch_hides_no_leak(shop, bench, monkeypatch, leak, verdict):
     bench(leak=leak / 3, pulse=200)
-    take = BoardSource._take
+    take = Cw305Source._take
 
     def glitching(self, traces, reference_calls):
         codes, frames = take(self, traces, reference_calls)
         codes[traces == 70, AT] = 1023
         return codes, frames
 
-    monkeypatch.setattr(BoardSource, "_take", glitching)
+    monkeypatch.setattr(Cw305Source, "_take", glitching)
     result = on_board(shop, traces=400)
     assert (result.verdict, result.metrics["outlier_traces"]) == (verdict, "70"), result.text
     assert result.metrics["verdict_with_outliers"] == CLEAN

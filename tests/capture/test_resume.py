@@ -34,7 +34,9 @@ SIMULATED = {"platforms": ["cortex-m4"], "store": True}
 def outcome(shop, out, target, **settings):
     """Return all that a run leaves: its results and its traces."""
     run = run_campaign(make_campaign([target], checks=["tvla"], **settings), shop.path / out, 2)
-    stores = filter(None, map(store.made_store, sorted((shop.path / out).glob("traces/*.zarr"))))
+    stores = filter(
+        None, map(store.existing_store, sorted((shop.path / out).glob("traces/*.zarr")))
+    )
     return run.results, [{c: s.read(c, slice(None)).tobytes() for c in s.columns} for s in stores]
 
 

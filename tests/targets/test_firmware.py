@@ -15,7 +15,7 @@ from leakbench.capture.boards.link import Area, Mode
 from leakbench.capture.boards.models import Shot
 from leakbench.capture.boards.scope import BoardError
 from leakbench.capture.boards.virtual.chips import Chip
-from leakbench.targets.platforms.boards import LEAD
+from leakbench.targets.platforms.boards import TRIGGER_LEAD_CYCLES
 
 BRIEF = Window([Shot(0, 16)], 16)
 MIXED = """
@@ -58,12 +58,12 @@ def mixed(shop):
 def test_a_board_makes_the_emulators_inputs_and_results(shop, board, cc, opt):
     with driving(shop, mixed(shop), board, cc, opt) as (driver, target):
         for driver.expands in (True, False):
-            for mode, first in ((Mode.BY_COIN, 2**40), (Mode.FIXED, 0)):
+            for mode, first in ((Mode.FIXED_VS_RANDOM, 2**40), (Mode.FIXED, 0)):
                 taken = driver.take(mode, first, 6, BRIEF)
                 frame = driver._link.download(Area.FRAME, driver.calls.inputs.dtype.itemsize)
                 assert frame == taken.expected.after.view(np.uint8)[-len(frame) :].tobytes()
                 assert taken.cycles.tolist() == taken.expected.cycles.tolist()
-        assert not driver.mishaps
+        assert not driver.failures
         assert target.chip.on_external_clock
         assert board != "cwhusky-sam4s" or target.chip.is_steady
 
@@ -73,12 +73,12 @@ def test_a_board_makes_the_emulators_inputs_and_results(shop, board, cc, opt):
 )
 def test_both_classes_run_the_same_instructions_before_the_trigger(shop, board, cc):
     with driving(shop, mixed(shop), board, cc) as (driver, target):
-        driver.take(Mode.BY_COIN, 0, 1, BRIEF)
+        driver.take(Mode.FIXED_VS_RANDOM, 0, 1, BRIEF)
         paths = []
         target.on_trigger = lambda high: high and paths.append(target._machine.fetched())
         fresh = np.flatnonzero(driver.calls.inputs.labels(np.arange(12))).tolist()
         for trace in fresh:
-            for mode in (Mode.BY_COIN, Mode.FIXED):
+            for mode in (Mode.FIXED_VS_RANDOM, Mode.FIXED):
                 target.probe(target.cycles, 200_000)
                 driver._link.start(7, trace, 64, 1, 1, mode)
                 driver._link.finish(1)
@@ -95,7 +95,7 @@ def test_the_trigger_brackets_the_function_alone(shop):
         target.on_trigger = lambda high: (edges.append(target.cycles), tell(high))
         driver.take(Mode.FIXED, 0, 1, Window([Shot(0, 2000)], 2000))
         fetched, timeline = target._machine.fetched(), driver.calls.fixed_timeline()
-    during = fetched[LEAD : LEAD + len(timeline)]
+    during = fetched[TRIGGER_LEAD_CYCLES : TRIGGER_LEAD_CYCLES + len(timeline)]
     assert np.array_equal(during[during != 0], timeline[during != 0])
     assert 0 < edges[1] - edges[0] - len(timeline) < MARGIN
 
@@ -172,12 +172,12 @@ def test_the_fpu_works_once_it_is_enabled(shop, monkeypatch):
     target = shop.target(FLOATS, FLOAT_ARGS, returns="f32", fpu=True)
     with driving(shop, target) as (driver, _):
         assert not driver.expands
-        after = driver.take(Mode.BY_COIN, 0, 4, BRIEF).expected.after
+        after = driver.take(Mode.FIXED_VS_RANDOM, 0, 4, BRIEF).expected.after
         assert after["return"].tolist() == (3 * after["a"][:, 0]).tolist()
     monkeypatch.setattr(Chip, "fpu_enabled", False)
     monkeypatch.setattr("time.sleep", lambda seconds: None)
     with driving(shop, target) as (driver, _), pytest.raises(BoardError, match="does not reply"):
-        driver.take(Mode.BY_COIN, 0, 1, BRIEF)
+        driver.take(Mode.FIXED_VS_RANDOM, 0, 1, BRIEF)
 
 
 @pytest.mark.parametrize(
@@ -210,8 +210,8 @@ def test_inputs_are_sent_where_the_fixed_values_do_not_fit(shop):
     target = shop.target("void f(uint8_t *a) { a[0]++; }", [arg("a", "secret", "u8", 2000)])
     for board, expands in (("cwnano", False), ("cwlite-arm", True)):
         with driving(shop, target, board) as (driver, _):
-            driver.take(Mode.BY_COIN, 0, 2, BRIEF)
-            assert (driver.expands, driver.mishaps) == (expands, {})
+            driver.take(Mode.FIXED_VS_RANDOM, 0, 2, BRIEF)
+            assert (driver.expands, driver.failures) == (expands, {})
 
 
 def test_prepare_and_a_struct_with_an_address(shop):
@@ -228,6 +228,6 @@ def test_prepare_and_a_struct_with_an_address(shop):
     args = [{"name": "b", "role": "public", "ctype": "box"}, KEY]
     target = shop.target(code, args, header="box.h", prepare="make", returns="i32")
     with driving(shop, target) as (driver, _):
-        taken = driver.take(Mode.BY_COIN, 0, 8, BRIEF)
-        assert not driver.mishaps
+        taken = driver.take(Mode.FIXED_VS_RANDOM, 0, 8, BRIEF)
+        assert not driver.failures
     assert len(set(taken.expected.after["return"].tolist())) == 1 + taken.expected.labels.sum()

@@ -1,5 +1,6 @@
-/* A board's memory. targets/boards.py defines lb_flash and lb_stack_top before this. The regions are
- * larger than any chip's, so that targets/image.py can say by how much an image is too large. */
+/* A board's memory. targets/platforms/boards.py defines lb_flash and lb_stack_top before this.
+ * The regions are larger than any chip's, so that targets/platforms/image.py can say by how much
+ * an image is too large. */
 MEMORY
 {
     FLASH (rx) : ORIGIN = lb_flash, LENGTH = 16M

@@ -1,4 +1,4 @@
-/* The commands. campaigns/boards/link.py is their other end.
+/* The commands. capture/boards/link.py is their other end.
  *
  * A request's subcommand is a running number. Our replies begin with it, so a late one is known.
  */

@@ -7,7 +7,7 @@
 #include "lb_chip.h"
 #include "lb_plan.h"
 
-/* Generated from the manifest, by targets/image.py. */
+/* Generated from the manifest, by targets/platforms/image.py. */
 
 typedef struct {
     uint64_t low, span, bits; /* a value is low + [0, span], and `bits` covers the span */

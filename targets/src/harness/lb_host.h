@@ -6,8 +6,8 @@
  *     harness taint   PLAN FRAMES REPORT CALLS ORIGINS REHEARSE SECONDS [WATCHED...]
  *     harness time    PLAN FRAMES REPORT MEASUREMENTS SECONDS SUSPICIOUS
  *
- * It writes what it saw to REPORT, an event to a line, which targets/host.py reads. The last line
- * is "done" unless the function crashed, hung or ended the process.
+ * It writes what it saw to REPORT, an event to a line, which targets/host/program.py reads. The
+ * last line is "done" unless the function crashed, hung or ended the process.
  */
 #ifndef LB_HOST_H
 #define LB_HOST_H

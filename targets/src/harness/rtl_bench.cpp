@@ -1,5 +1,4 @@
-// The test bench of the platform rtl, for any design. targets/hardware/simulator.py is the other
-// end.
+// The test bench of the platform rtl, for any design. simulator/rtl.py is the other end.
 //
 // With an argument, it lists the design's signals, and the files that it reads. Without, it reads a
 // line that describes some calls, and then their inputs; makes as many as fit in a batch; and

@@ -4,8 +4,8 @@ import platform
 from typing import Any
 
 from leakbench.campaigns.cluster.connection import Cluster
-from leakbench.campaigns.cluster.parcel import Parcel
-from leakbench.campaigns.cluster.tasks import watch
+from leakbench.campaigns.cluster.serialised_build import SerialisedBuild
+from leakbench.campaigns.cluster.tasks import cancellation_check
 from leakbench.ctcheck.check import Check, JobContext
 from leakbench.results import Outcome
 from leakbench.settings import PlatformSettings, Settings
@@ -19,9 +19,9 @@ def check_on(
 
     It declines a check that involves a host program if its system or tools are not the client's.
     """
-    parcel = Parcel.of(build, with_host=build.platform.simulated)
-    system = _system(check) if parcel.host or not build.platform.simulated else None
-    return cluster.call(_check, check, parcel, settings, context.platform_settings, system)
+    serialised = SerialisedBuild.of(build, with_host=build.platform.simulated)
+    system = _system(check) if serialised.host or not build.platform.simulated else None
+    return cluster.call(_check, check, serialised, settings, context.platform_settings, system)
 
 
 def _system(check: Check[Any]) -> object:
@@ -31,11 +31,13 @@ def _system(check: Check[Any]) -> object:
 
 def _check(
     check: Check[Any],
-    parcel: Parcel,
+    serialised: SerialisedBuild,
     settings: Settings,
     platform_settings: PlatformSettings,
     system: object,
 ) -> list[Outcome]:
     if system and system != _system(check):
         return []
-    return check.outcomes(parcel.opened(), settings, JobContext(platform_settings, advance=watch()))
+    return check.outcomes(
+        serialised.restore(), settings, JobContext(platform_settings, advance=cancellation_check())
+    )

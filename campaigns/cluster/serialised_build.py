@@ -21,7 +21,7 @@ _COPIED_FIELDS = {field.name for field in fields(Build)} - {"platform", "path", 
 
 
 @dataclass(frozen=True)
-class Parcel:
+class SerialisedBuild:
     """Holds a build's binary, sources and settings, to be pickled. Its paths are the client's."""
 
     build_fields: dict[str, Any]
@@ -33,10 +33,10 @@ class Parcel:
     resolved_paths: dict[str, Path]  # for each path in the debugging information
     sources: dict[Path, bytes]  # those that are the user's
     harness: tuple[str, str, str]
-    host: "Parcel | None"
+    host: "SerialisedBuild | None"
 
     @classmethod
-    def of(cls, build: Build, with_host: bool = False) -> "Parcel":
+    def of(cls, build: Build, with_host: bool = False) -> "SerialisedBuild":
         """Serialise a build, and with `with_host` also the same target's build for the host."""
         manifest, resolved_paths = build.manifest, {}
 
@@ -66,18 +66,18 @@ class Parcel:
         """Resolve a path as the client did, without touching the worker's file system."""
         return self.resolved_paths.get(str(path)) or Path(os.path.normpath(path))
 
-    def opened(self) -> Build:
+    def restore(self) -> Build:
         """Return a Build that works on the worker, from the serialised contents alone."""
         original: Manifest = self.build_fields["manifest"]
         manifest = _WorkerManifest.model_construct(original.model_fields_set, **dict(original))
-        manifest._path, manifest._parcel = original.path, self
+        manifest._path, manifest._serialised = original.path, self
         build_fields: dict[str, Any] = self.build_fields | {"manifest": manifest}
         return _WorkerBuild(
             **build_fields,
             platform=PLATFORMS[self.platform],
             path=_executable(self.binary),
             builder=Builder(),
-            parcel=self,
+            serialised=self,
         )
 
 
@@ -94,14 +94,14 @@ def _executable(contents: bytes) -> Path:
 class _WorkerManifest(Manifest):
     """Stands for the manifest on a worker, and resolves paths as the client did."""
 
-    _parcel: Parcel = PrivateAttr()
+    _serialised: SerialisedBuild = PrivateAttr()
 
     def resolve(self, path: str) -> Path:
-        return self._parcel.resolve_path(self.directory / path)
+        return self._serialised.resolve_path(self.directory / path)
 
     @property
     def header_path(self) -> Path | None:
-        return self._parcel.header
+        return self._serialised.header
 
 
 class _WorkerPlaces(Places):
@@ -109,8 +109,8 @@ class _WorkerPlaces(Places):
 
     def __init__(self, build: "_WorkerBuild") -> None:
         super().__init__(build.manifest, build.program, build.function)
-        self.harness = build.parcel.harness
-        self._texts = {path: text.splitlines() for path, text in build.parcel.sources.items()}
+        self.harness = build.serialised.harness
+        self._texts = {path: text.splitlines() for path, text in build.serialised.sources.items()}
 
     def is_users(self, frame: Frame) -> bool:
         return frame.path in self._texts
@@ -120,17 +120,19 @@ class _WorkerPlaces(Places):
 class _WorkerBuild(Build):
     """Stands for the client's build on a worker."""
 
-    parcel: Parcel
+    serialised: SerialisedBuild
 
     @cached_property
     def harness(self) -> Program:
-        return Program(self.path, self.parcel.resolve_path)
+        return Program(self.path, self.serialised.resolve_path)
 
     @cached_property
     def program(self) -> Program:
-        firmware = self.parcel.firmware
+        firmware = self.serialised.firmware
         return (
-            Program(_executable(firmware), self.parcel.resolve_path) if firmware else self.harness
+            Program(_executable(firmware), self.serialised.resolve_path)
+            if firmware
+            else self.harness
         )
 
     @cached_property
@@ -139,9 +141,9 @@ class _WorkerBuild(Build):
 
     @cached_property
     def record(self) -> BuildRecord:
-        return self.parcel.record
+        return self.serialised.record
 
     def for_platform(self, platform: Platform) -> Build | None:
         """Return the build for another platform if it was sent. A worker cannot make one."""
-        sent = self.parcel.host
-        return sent.opened() if sent and sent.platform == platform.name else None
+        sent = self.serialised.host
+        return sent.restore() if sent and sent.platform == platform.name else None
