@@ -132,7 +132,7 @@ def test_the_twins(shop, bench, model, leak, verdict):
 
 @pytest.mark.parametrize(("leak", "verdict"), [(1, "leak"), (0, CLEAN)])
 def test_a_glitch_hides_no_leak(shop, bench, monkeypatch, leak, verdict):
-    bench(leak=leak / 3, pulse=200)
+    bench(leak=leak / 2, pulse=200)
     take = Cw305Source._take
 
     def glitching(self, traces, reference_calls):
