@@ -258,6 +258,7 @@ def test_workers_change_nothing_and_the_seed_does(shop):
     assert alone != results(1, 1)
 
 
+@pytest.mark.slow
 def test_false_alarms_of_the_whole_check_stay_within_alpha(shop):
     """Paths, addresses, lengths and two-valued samples all vary here, and none with the secret."""
     body = "ldr r2, [r0]\n asrs r3, r2, #31\n and r3, r2, #12\n ldr r3, [r1, r3]\n"

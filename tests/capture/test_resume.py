@@ -23,6 +23,7 @@ from leakbench.capture.emulated import EmulatedSource
 from leakbench.errors import InputError
 from leakbench.results import load_run
 
+pytestmark = pytest.mark.slow
 BRANCHING = """
 void f(const uint32_t *key, volatile uint32_t *out) {
     for (uint32_t i = 0; i < 30 + key[0] % 5; i++) out[key[1] & 3] = i;

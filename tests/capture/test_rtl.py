@@ -23,7 +23,7 @@ from leakbench.targets.toolchain.build import Builder
 from leakbench.targets.verilog.verilator import AS_WRITTEN, find_verilator
 
 # On one worker, so that each design is compiled once.
-pytestmark = pytest.mark.xdist_group("rtl")
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("rtl")]
 EXAMPLE = ROOT / "examples/rtl/tag-check.toml"
 MODES = "plain slow enable mirror rare hang finish print deaf idle unmask missing"
 KEY = arg("key", "secret", "u16", fixed=0)

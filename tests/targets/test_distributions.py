@@ -10,6 +10,7 @@ from support import arg, runner
 
 from leakbench.targets.sources import SOURCE_ROOT
 
+pytestmark = pytest.mark.slow
 RARE = 1e-4  # a p-value below this fails
 RING_SIGMA = 11.31 / math.sqrt(2 * math.pi)
 ZIGGURATS = ["ziggurat-original", "ziggurat-hardened", "ziggurat-isochronous"]
