@@ -158,8 +158,7 @@ class Cluster:
         except ImportError as error:
             raise ClusterError(
                 f"a worker lacks leakbench {package_versions()['leakbench']} or a part of it "
-                f"({error}): "
-                "install the same on every worker, and restart them"
+                f"({error}): install the same on every worker, and restart them"
             ) from None
         except (CancelledError, CommClosedError):
             raise lost from None

@@ -104,9 +104,8 @@ def _measure_cycles(driver: Driver, trace: int) -> int:
     """Return a call's cycles by the board's timer, checked against the scope's trigger count."""
     counts = []
     for _ in range(2):
-        (cycles,) = driver.take(
-            Mode.FIXED_VS_RANDOM, trace, 1, Window([Shot(0, 16)], 16)
-        ).cycles.tolist()
+        taken = driver.take(Mode.FIXED_VS_RANDOM, trace, 1, Window([Shot(0, 16)], 16))
+        (cycles,) = taken.cycles.tolist()
         counts.append(driver.scope.trigger_samples)
     earlier, count = counts
     each = driver.scope.samples_per_cycle

@@ -141,9 +141,8 @@ def _control(store: Store) -> Recording | None:
 def outlasting(store: Store, cycles: Counts) -> int:
     """Return how many of a board's calls went on after the last sample."""
     set_up = store.provenance["set_up"]
-    last = (set_up["offset"] + set_up["samples"]) / set_up[
-        "samples_per_cycle"
-    ] - TRIGGER_LEAD_CYCLES
+    window_end = set_up["offset"] + set_up["samples"]
+    last = window_end / set_up["samples_per_cycle"] - TRIGGER_LEAD_CYCLES
     return int(np.count_nonzero(cycles > last))
 
 

@@ -119,9 +119,8 @@ def _empty_program_error(platform: CompiledPlatform, compiler: Compiler, level: 
 def with_dudect_header(build: Build, header: Path) -> Build:
     """Return the same host build, with another dudect.h in its harness."""
     platform = cast(CompiledPlatform, build.platform)
-    return _Recipe(build.builder, build.unsized_manifest, platform, build.compiler, build.opt).make(
-        header
-    )
+    recipe = _Recipe(build.builder, build.unsized_manifest, platform, build.compiler, build.opt)
+    return recipe.make(header)
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@
 
 enum { MOST_CALLS = 64, PROTOCOL = 3 };
 enum { FRAME, HELD, CYCLES };
-enum { BY_COIN, FIXED, UPLOADED, KNOWN_LEAK };
+enum { FIXED_VS_RANDOM, FIXED, UPLOADED, KNOWN_LEAK };
 
 typedef struct {
     uint64_t seed, first;
