@@ -1,7 +1,6 @@
 """Makes all the builds of a campaign, and measures the cost of those on emulated cores."""
 
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 
@@ -9,7 +8,7 @@ from leakbench.campaigns.cluster.compiling import compile_on
 from leakbench.campaigns.cluster.connection import Cluster
 from leakbench.campaigns.execution import Progress, as_failure, thread_pool
 from leakbench.campaigns.plan.job import Job
-from leakbench.errors import ClusterError, LeakbenchError
+from leakbench.errors import ClusterError, EndlessError, LeakbenchError
 from leakbench.reports.html import template
 from leakbench.results import BuildRecord, Cost
 from leakbench.simulator.cost import cost_of
@@ -46,6 +45,11 @@ def build_all(
             builds.made[key] = built
             builds.costs += [cost] if cost else []
             progress("build", len(builds.made), len(needed))
+    for job in (job for job in needed.values() if job.advisory):
+        # The extra build only gives warnings, so it is not left to hang for as long again.
+        default = builds.made.get((*job.build_key[:3], job.selection.opts[0]))
+        if isinstance(default, Build) and default.hangs and (extra := builds.of(job)):
+            builds.made[job.build_key] = replace(extra, hangs=True)
     reported = (builds.of(job) for job in needed.values() if not job.advisory)
     builds.records = [build.record for build in reported if build]
     return builds
@@ -59,9 +63,11 @@ def _build(builder: Builder, job: Job) -> tuple[Build | LeakbenchError, Cost | N
     except Exception as error:
         return as_failure(error), None
     if Capability.EMULATION in job.platform.offers and not job.advisory:
-        with suppress(LeakbenchError):  # a call that fails has no cost, and its checks say why
-            seed = job.selection.seed
-            key = "cost", job.build_key[:2], seed, built.code_hash
+        seed = job.selection.seed
+        key = "cost", job.build_key[:2], seed, built.code_hash
+        try:
             cost = builder.once(key, lambda: cost_of(replace(built), seed))
-            return built, cost.model_copy(update={"compiler": job.compiler.name, "opt": job.opt})
+        except LeakbenchError as error:  # a call that fails has no cost, and its checks say why
+            return replace(built, hangs=isinstance(error, EndlessError)), None
+        return built, cost.model_copy(update={"compiler": job.compiler.name, "opt": job.opt})
     return built, None

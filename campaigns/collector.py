@@ -160,7 +160,14 @@ class Collector:
             if job in self._results
             if (twin := own[job.cell.model_copy(update={"opt": job.selection.opts[0]})])
         )
-        return [*filter(None, found), *self._campaign.warnings]
+        unmatched = {
+            f"{result.target}: {sentence}": result.target
+            for job in self._campaign.jobs
+            for result in self._results.get(job, ())
+            for sentence in result.metrics.get("unmatched_declassify", ())
+        }
+        idle = [RunWarning(kind="declassify", text=t, target=name) for t, name in unmatched.items()]
+        return [*filter(None, found), *idle, *self._campaign.warnings]
 
 
 def _against_baseline(job: Job, results: list[Result]) -> list[Result]:

@@ -3,7 +3,7 @@
 import bisect
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cache, cached_property
+from functools import cache
 from itertools import pairwise
 
 import capstone
@@ -60,15 +60,13 @@ class _Disassembly:
 
     build: Build
 
-    @cached_property
-    def _starts(self) -> list[int]:
-        """The addresses at which the debug information says that an instruction begins."""
-        lines = self.build.program.lines(without=self.build.places.harness[0])
-        return sorted(span.start for span, _, _ in lines)
+    def _starts(self, address: int) -> list[int]:
+        """Return where instructions begin near an address, as the debugging information says."""
+        return sorted(span.start for span, _, _ in self.build.program.lines([address]))
 
     def around(self, address: int) -> tuple[int, list[tuple[int, str]]]:
         """Return where the instruction at `address` begins, and it with its neighbours."""
-        starts, symbol_at = self._starts, self.build.program.symbol_at
+        starts, symbol_at = self._starts(address), self.build.program.symbol_at
         first, end = bisect.bisect(starts, address - _LOOK_BACK) - 1, bisect.bisect(starts, address)
         inside = (at for at in starts[first:end] if symbol_at(at) == symbol_at(address))
         # Data among the code can throw the decoder out of step, so later starts are tried too.

@@ -9,7 +9,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from importlib.metadata import version
 from importlib.util import find_spec
-from typing import Any
+from pathlib import Path
+from typing import Any, cast
 
 from leakbench.errors import InputError, LeakbenchError
 
@@ -121,6 +122,22 @@ def _verilator() -> str | None:
     return found.version
 
 
+def _rust(platform: str | None = None) -> tuple[Callable[[], str | None], str]:
+    """Return a probe for rustc or for its standard library of a core, and how to get that."""
+    from leakbench.targets.platforms import PLATFORMS
+    from leakbench.targets.toolchain.compiled import CompiledPlatform
+    from leakbench.targets.toolchain.rust import INSTALL_ADVICE, has_target, rustc_version
+
+    if not platform:
+        return lambda: rustc_version(Path()) if shutil.which("rustc") else None, INSTALL_ADVICE
+    target = str(cast(CompiledPlatform, PLATFORMS[platform]).rust_target())
+
+    def probe() -> str | None:
+        return target if shutil.which("rustc") and has_target(target, Path()) else None
+
+    return probe, f"run `rustup target add {target}`; a check on another core names its own target"
+
+
 def _dask() -> str:
     return f"Dask {version('distributed')}"
 
@@ -157,6 +174,8 @@ def needs() -> list[Need]:
             _need(name, use, False, _compiler(name), _install(name))
             for name, use in optional.items()
         ),
+        _need("rustc", "Rust on the host", False, *_rust()),
+        _need("rust-std", "Rust on cortex-m4", False, *_rust("cortex-m4")),
     ]
 
 

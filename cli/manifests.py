@@ -1,30 +1,48 @@
-"""Defines the command `init`, which drafts a manifest."""
+"""Defines the command `init`, which drafts manifests."""
 
+import shlex
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from leakbench.cli.options import Listed
+from leakbench.repository import as_argument
 
 app = typer.Typer()
+_FOLDER = Path("leakbench-manifests")
 
 
 @app.command()
 def init(
-    source: Annotated[Path, typer.Argument(help="A C file or header.")],
-    function: Annotated[str, typer.Argument(help="The function to test.")],
+    source: Annotated[
+        Path,
+        typer.Argument(help="A C file or header, or the folder of a scheme that has an api.h."),
+    ],
+    function: Annotated[
+        str | None, typer.Argument(help="The function of that file to test.")
+    ] = None,
     include: Annotated[
         Listed, typer.Option("-I", help="A folder of headers.", metavar="DIR")
     ] = None,
     define: Annotated[Listed, typer.Option("-D", help="A macro.", metavar="NAME[=VALUE]")] = None,
     out: Annotated[
-        Path | None, typer.Option(help="A new file to write.", show_default="standard output")
+        Path | None,
+        typer.Option(
+            help="A new file to write, or for a scheme a new folder.",
+            show_default=f"standard output, or {_FOLDER}",
+        ),
     ] = None,
 ) -> None:
-    """Draft a manifest from a function's prototype."""
-    from leakbench.targets import draft_manifest
+    """Draft a manifest from a function's prototype, or one for each operation of a scheme."""
+    from leakbench.targets import draft_manifest, draft_scheme
 
+    if function is None:
+        folder = out or _FOLDER
+        written = draft_scheme(source, folder, include or (), define or ())
+        print(f"Wrote {', '.join(path.name for path in written)} to {folder}. Read them, then run:")
+        print(f"leakbench check --checks ctgrind,taint {shlex.quote(as_argument(folder))}/*.toml")
+        return
     text = draft_manifest(source, function, include or (), define or (), out.parent if out else ".")
     if out:
         with out.open("x", encoding="utf-8") as file:

@@ -1,7 +1,6 @@
 """Finds the source lines that a check did not reach, and so says nothing about."""
 
 import bisect
-from functools import cache
 from pathlib import Path
 
 from leakbench.results import Location
@@ -18,7 +17,7 @@ def never_executed(build: Build, executed: set[int]) -> list[Location]:
     entered = {program.symbol_at(address) for address in ran}
     reached: set[tuple[Path, int]] = set()
     missed: dict[tuple[Path, int], int] = {}
-    for span, path, line in program.lines(without=places.harness[0]):
+    for span, path, line in program.lines(near=ran):
         if bisect.bisect_left(ran, span.start) < bisect.bisect_left(ran, span.stop):
             reached.add((path, line))
         elif program.symbol_at(span.start) in entered:
@@ -29,10 +28,8 @@ def never_executed(build: Build, executed: set[int]) -> list[Location]:
     frames = (
         Frame(places.frames(missed[key])[0].function, *key)
         for key in sorted(missed.keys() - reached)
+        if key != program.head_at(missed[key])  # which may stand for a function's prologue alone
     )
-    heads = cache(program.head)  # a function's first line may stand for its prologue alone
-    own = (
-        frame for frame in frames if places.is_users(frame) and frame != heads(frame.function or "")
-    )
+    own = filter(places.is_users, frames)
     lines = map(places.location, own)
     return [line for line in lines if line.source not in ("{", "}")]

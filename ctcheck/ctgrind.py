@@ -166,6 +166,7 @@ class _MemcheckTracker:
         for call in calls[: combined.made]:
             evidence.count(values, np.array([call.frame], call.frame.dtype))
         evidence.declassified |= dict.fromkeys(self._findings.declassifications(combined))
+        evidence.note_hooks(int(entry) for (entry,) in combined.events["hook"])
         memory_errors = self._findings.memory_errors(combined)
         self._note_problems(combined, memory_errors, held, series[-1].crashes)
         if not combined.events["marked"]:

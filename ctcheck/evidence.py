@@ -1,6 +1,7 @@
 """Collects what ctgrind or taint has seen of a function, and derives the verdict from it."""
 
 from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -49,6 +50,7 @@ class Evidence:
     calls: int = 0
     held_calls: int = 0  # calls per fixed value, with random secrets and the held public values
     explorations: list[Exploration] = field(default_factory=list)
+    _hooks: set[int] = field(default_factory=set)  # the [[declassify]] tables that were applied
     _findings: dict[object, Finding] = field(default_factory=dict)
     _secrets: dict[object, dict[str, None]] = field(default_factory=lambda: defaultdict(dict))
     _callers: dict[object, dict[Location, None]] = field(default_factory=lambda: defaultdict(dict))
@@ -76,6 +78,26 @@ class Evidence:
         self._secrets[key] |= dict.fromkeys(finding.secrets)
         self._callers[key] |= dict.fromkeys(callers_in(finding.stack))
 
+    def note_hooks(self, entries: Iterable[int]) -> None:
+        """Note that the [[declassify]] tables with these indices were applied in a call."""
+        build = self.build
+        for entry in sorted(set(entries) - self._hooks):
+            self._hooks.add(entry)
+            for hook in (hook for hook in build.hooks.applied if hook.entry == entry):
+                place = build.places.location(build.program.head(hook.symbol))
+                reason = build.manifest.declassify[entry].reason
+                self.declassified[Declassification(**dict(place), reason=reason)] = None
+
+    def _unmatched(self) -> list[str]:
+        """Return a sentence for each [[declassify]] table that no call has applied."""
+        why = self.build.hooks.unapplied
+        return [
+            f"The [[declassify]] of {entry.function} matched nothing: "
+            f"{why.get(i, 'no call came to that function')}."
+            for i, entry in enumerate(self.build.manifest.declassify)
+            if i not in self._hooks and (i in why or not self.failure)
+        ]
+
     def count(self, values: PublicValues, frames: Frames) -> None:
         """Note that the secrets were followed through calls with these frames."""
         self.calls += len(frames)
@@ -99,7 +121,9 @@ class Evidence:
             f"{str(failures[0]).rstrip('.')}."
             if failures
             else "",
+            *self._unmatched(),
         ]
+        kept = self.build.hooks.out_of_line
         trusted = f"The code's {counted(len(self.declassified), 'declassification')}"
         outcome = Outcome(
             verdict="leak" if findings else "no-leak-found",
@@ -111,12 +135,20 @@ class Evidence:
                 *assumptions,
                 *([held] if held else []),
                 *([f"{trusted} may be trusted."] if self.declassified else []),
+                *(
+                    [
+                        f"Inlining {listed(kept)}, which this build prevents for its [[declassify]], adds no leak."
+                    ]
+                    if kept
+                    else []
+                ),
             ],
             metrics={
                 "calls": self.calls,
                 "held_calls": self.held_calls,
                 "explored_calls": sum(each.calls for each in self.explorations),
                 "failed_calls": len(failures),
+                **({"unmatched_declassify": self._unmatched()} if self._unmatched() else {}),
                 **metrics,
             },
         )

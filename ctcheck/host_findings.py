@@ -14,6 +14,7 @@ from leakbench.targets.elf.program import Frame, Program
 from leakbench.targets.host.program import text_of
 from leakbench.targets.toolchain.build import Build
 from leakbench.targets.toolchain.places import blamed
+from leakbench.targets.toolchain.valgrind_wrappers import PREFIX
 
 _KINDS: dict[str, tuple[Kind, str]] = {
     "UninitCondition": ("branch", "A conditional jump depends on the secret."),
@@ -81,9 +82,8 @@ class HostFindings:
         Valgrind's lines are not used, since it puts inlined code in another file.
         """
         places = self._build.places
-        return places.stack(
-            frame for at, name in frames for frame in places.frames(at) or [Frame(name)]
-        )
+        found = (frame for at, name in frames for frame in places.frames(at) or [Frame(name)])
+        return places.stack(frame for frame in found if not str(frame.function).startswith(PREFIX))
 
     def _finding(self, frames: Frames, kind: Kind, detail: str, text: str | None = None) -> Finding:
         stack = self._stack(frames)

@@ -8,7 +8,7 @@ import numpy as np
 
 from leakbench.targets.inputs import Frames, Inputs
 from leakbench.targets.manifests.arguments import Argument
-from leakbench.targets.manifests.manifest import CLASS, RANDOMBYTES, SEED
+from leakbench.targets.manifests.manifest import CLASS, SEED
 
 # The values of one call, by argument: a number for all its elements, or None for a seeded draw.
 # An argument that is left out keeps its held value.
@@ -61,7 +61,8 @@ class PublicValues:
             if argument.bounds[0] != argument.bounds[1]
         ]
         # Shares and a generator's state are only drawn at random: a constant would not be valid.
-        self._settable = [a for a in self.arguments if a.shares == 1 and a.name != RANDOMBYTES]
+        states = {rng.name for rng in inputs.manifest.rngs}
+        self._settable = [a for a in self.arguments if a.shares == 1 and a.name not in states]
 
     def essential(self) -> list[Choice]:
         """Return each argument's extremes, alone and all together, and every value of a mode.

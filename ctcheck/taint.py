@@ -138,7 +138,7 @@ class _Explorer:
     def _trial(self, series: Series) -> Trial:
         frames, made, new_code, failures, crashed = series.frames.copy(), 0, 0, [], False
         while made < len(frames) and not crashed and (self._left > 0 or not series.optional):
-            attempt = self._emulator.attempt(frames[made : made + 1], keep_static_data=made > 0)
+            attempt = self._emulator.attempt(frames[made : made + 1], made > 0, may_hang=True)
             made, crashed = made + 1, not attempt.returned
             new_code = made if attempt.reached_new_code else new_code
             failures += [attempt.failure] if attempt.failure else []
@@ -195,7 +195,9 @@ class _EmulatedTracker:
             if self.instructions >= limit or (attempts and not attempts[-1].returned):
                 break
             frame = series.frames[i : i + 1]
-            attempts.append(self.emulator.attempt(frame.copy(), i > 0, self._tracker))
+            attempts.append(
+                self.emulator.attempt(frame.copy(), i > 0, self._tracker, series.crashes)
+            )
             self.instructions += attempts[-1].instructions
             self._evidence.count(self._values, frame)
             call = Call(self._values, frame[0], i + 1)
@@ -221,6 +223,8 @@ class _EmulatedTracker:
             place = blamed(build.places.stack_at(address, ()))
             note = Declassification(**dict(place), reason=build.program.text_at(reason))
             evidence.declassified[note] = None
+        applied = self._tracker.hooks_applied
+        evidence.note_hooks(i for i in range(applied.bit_length()) if applied >> i & 1)
         evidence.executed.update(emulator.followed)
         unknown = [at for at in emulator.followed if not emulator.code[at].effect.understood]
         for address in unknown[:1]:

@@ -34,6 +34,10 @@ class KernelError(LeakbenchError):
         super().__init__(f"{what}; in {place}" if place else what)
 
 
+class EndlessError(KernelError):
+    """An emulated call ran out of its instructions."""
+
+
 def in_one_line(error: BaseException) -> str:
     """Return a one-line message for an exception that is a bug in leakbench."""
     words = " ".join(str(error).split())[:300].encode(errors="backslashreplace").decode()

@@ -16,6 +16,7 @@ class CtgrindMetrics(TypedDict, total=False):
     held_calls: int
     explored_calls: int
     failed_calls: int
+    unmatched_declassify: list[str]
     detectable_share: float
 
 

@@ -57,7 +57,7 @@ class Finding(Location):
 
 
 class Declassification(Location):
-    """Records a use of LB_DECLASSIFY that the check honoured."""
+    """Records a use of LB_DECLASSIFY, or a [[declassify]] table, that the check honoured."""
 
     reason: str
 
@@ -252,7 +252,7 @@ class Stale(Location):
 class RunWarning(Record):
     """Holds something that the reader of a run should know. It never changes the exit status."""
 
-    kind: Literal["other-level", "left-out", "baseline"]
+    kind: Literal["other-level", "left-out", "baseline", "declassify"]
     text: str
     target: str | None = None
     findings: list[Finding] = []

@@ -47,9 +47,12 @@ class Table(BaseModel):
 
 
 class BadKeyError(ValueError):
-    """Names the key at fault when a table's own validator rejects it."""
+    """Names the key at fault when a table's own validator rejects it.
 
-    def __init__(self, key: str, problem: str) -> None:
+    The validator of one key gives "" for that key, or the index of an item in its list.
+    """
+
+    def __init__(self, key: str | int, problem: str) -> None:
         super().__init__(problem)
         self.key = key
 
@@ -108,7 +111,10 @@ def _tables_in(annotation: Any) -> Iterable[type[Table]]:
 def _explain(model: type[Table], error: ErrorDetails) -> str:
     """Return a pydantic error as a message that names the key and the fix."""
     cause = error.get("ctx", {}).get("error")
-    path = [*error["loc"], *([cause.key] if isinstance(cause, BadKeyError) else [])]
+    path = [
+        *(part for part in error["loc"] if part != "[key]"),
+        *([cause.key] if isinstance(cause, BadKeyError) and cause.key != "" else []),
+    ]
     key = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in path)[1:]
     table = model
     for part in path[:-1]:

@@ -51,6 +51,7 @@ class Tracker:
     findings: list[tuple[tuple[int, int, bool, list[int]], int]]
     declassified: dict[int, int]
     origins_read: int
+    hooks_applied: int
     def secret_bits(self, address: int, /) -> int: ...
     def __init__(self, before_prepare: _Secrets, before_call: _Secrets, marked: int, /) -> None: ...
 
@@ -60,6 +61,7 @@ class Machine:
     prepare_stack_used: int
     cycles: int
     samples: int
+    longest_run: int
     initial_slots: list[int]
     unlifted: int | None
     def __init__(
@@ -77,9 +79,15 @@ class Machine:
         self, frames: _Array, rows: _Array, whole: bool, digest: bool, in_unicorn: bool, /
     ) -> Fault | None: ...
     def attempt(
-        self, frame: _Array, keep_static_data: bool, tracker: Tracker | None, in_unicorn: bool, /
+        self,
+        frame: _Array,
+        keep_static_data: bool,
+        tracker: Tracker | None,
+        in_unicorn: bool,
+        most: int,
+        /,
     ) -> tuple[Fault | None, Tally]: ...
-    def changed_static_data(self, ignored: int, /) -> bool: ...
+    def changed_static_data(self) -> bool: ...
     def probe(self, first: int, cycles: int, /) -> None: ...
     def levels(self) -> NDArray[np.uint16]: ...
     def fetched(self) -> NDArray[np.uint32]: ...
@@ -100,6 +108,7 @@ class LaneSums:
 
 class LockStep:
     ended: bool
+    max_instructions: int
     stack_used: int
     refusal: str
     refused_at: int

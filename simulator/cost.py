@@ -4,6 +4,7 @@ import numpy as np
 
 from leakbench.results import Cost
 from leakbench.simulator.emulator import Emulator
+from leakbench.simulator.memory import PATIENCE
 from leakbench.targets.inputs import Inputs, Numbers, cases_of
 from leakbench.targets.toolchain import harness
 from leakbench.targets.toolchain.build import Build
@@ -26,8 +27,10 @@ def cost_of(build: Build, seed: int) -> Cost:
         numbers = np.arange(calls, dtype=np.int64)
         return emulator.time(inputs.frames(numbers, numbers))
 
-    affordable = min(_INSTRUCTIONS // int(timed(1)[1][0]), _FRAME_BYTES // inputs.dtype.itemsize)
-    cycles, instructions = timed(max(_FEWEST_CALLS, min(affordable, _MOST_CALLS)))
+    cycles, instructions = timed(1)
+    affordable = min(_INSTRUCTIONS // int(instructions[0]), _FRAME_BYTES // inputs.dtype.itemsize)
+    if instructions[0] <= PATIENCE:  # or else one call has to do
+        cycles, instructions = timed(max(_FEWEST_CALLS, min(affordable, _MOST_CALLS)))
 
     counted = [section for section in program.sections if section.name != _REASONS_SECTION]
 

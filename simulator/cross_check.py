@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from leakbench.errors import KernelError
+from leakbench.errors import BuildError, KernelError
 from leakbench.targets.host.program import HostProgram
 from leakbench.targets.inputs import Frames, Inputs, first_difference
 from leakbench.targets.platforms.host import HOST
@@ -14,7 +14,10 @@ def agrees_with_host(build: Build, inputs: Inputs, emulated: Frames) -> bool:
 
     Those are the frames of `inputs.sample`, as the emulated calls left them.
     """
-    host = build.for_platform(HOST)
+    try:
+        host = build.for_platform(HOST)
+    except BuildError:
+        return False
     # A struct that is laid out differently gets different values.
     if not host or host.manifest.args != build.manifest.args:
         return False

@@ -35,6 +35,7 @@ from leakbench.simulator.lockstep import (
 )
 from leakbench.simulator.memory import (
     MAX_SAMPLES,
+    PATIENCE,
     WHOLE_TRACE,
     Layout,
     Segment,
@@ -42,10 +43,10 @@ from leakbench.simulator.memory import (
     lay_out,
 )
 from leakbench.targets.faults import without_prepares_randombytes
+from leakbench.targets.host.preparer import HostPreparer
 from leakbench.targets.inputs import Frames, Inputs, Numbers, as_bytes
 from leakbench.targets.platforms.bare_metal import Engine
 from leakbench.targets.toolchain.build import Build
-from leakbench.targets.toolchain.harness import RANDOMBYTES_STATE
 
 # A recording is yielded to the caller once it holds this many samples.
 BATCH_SAMPLES = 1 << 20
@@ -124,6 +125,21 @@ class Emulator:
         features = Features(build.manifest.fpu, build.platform.extensions, frozenset(assume))
         self.code = _shared_code(build, core, layout, features)
         self._length = 0  # the samples of a trace, once one has been measured
+        self._longest_run = 0  # in instructions, of the calls that were made one at a time
+        self._preparer = (
+            HostPreparer(build, inputs) if build.manifest.prepare_on == "host" else None
+        )
+
+    def ready(self, frames: Frames) -> Frames:
+        """Run on `frames`, in place, a `prepare` that is for the host. Return them."""
+        if self._preparer:
+            self._preparer.prepare(frames)
+        return frames
+
+    @property
+    def patience(self) -> int:
+        """Return the instructions that a call may be given, if it is likely to hang should it need more."""
+        return min(self.layout.max_instructions, max(PATIENCE, 8 * self._longest_run))
 
     @cached_property
     def lanes(self) -> LockStep | None:
@@ -134,6 +150,8 @@ class Emulator:
 
     def _lanes_for(self, frames: Frames) -> LockStep | None:
         lanes = self.lanes if len(frames) >= MIN_LANES else None
+        if lanes:
+            lanes.max_instructions = self.patience
         return lanes if lanes and lanes.attempts.worthwhile else None
 
     @property
@@ -168,6 +186,7 @@ class Emulator:
         with self._lock:
             if fault:
                 raise explained(fault, self.build, self.inputs, self.layout, self.code)
+            self._longest_run = max(self._longest_run, self._machine.longest_run)
             self.stack_used = max(self.stack_used, self._machine.stack_used)
             self.prepare_stack_used = max(self.prepare_stack_used, self._machine.prepare_stack_used)
 
@@ -189,7 +208,7 @@ class Emulator:
         A recording is yielded once it has `batch_samples`, and is valid until this thread records
         again. `held` may mark the calls of the fixed class, which share a lane if they are equal.
         """
-        fitting, rows, alike = 0, as_bytes(frames), np.zeros(len(frames), np.bool_)
+        fitting, rows, alike = 0, as_bytes(self.ready(frames)), np.zeros(len(frames), np.bool_)
         if held is not None and held.any():
             alike[held] = (rows[held] == rows[held.argmax()]).all(axis=1)
         if self._lanes_for(frames):
@@ -223,6 +242,7 @@ class Emulator:
         self, frames: Frames, segment: Segment, in_unicorn: bool, batch_samples: int = BATCH_SAMPLES
     ) -> Iterator[tuple[slice, _emulator.Recording]]:
         recording, done = self._recording, 0
+        self.ready(frames)
         while done < len(frames):
             left = as_bytes(frames)[done:]
             fault = self._machine.record(left, recording, segment, batch_samples, in_unicorn)
@@ -243,13 +263,15 @@ class Emulator:
         instead of the manifest's `window`. With a digest, Unicorn audits the lifted instructions.
         """
         rows, in_unicorn = np.zeros((len(frames), 3), np.uint64), in_unicorn or self.in_unicorn
-        self._check_fault(self._machine.tally(as_bytes(frames), rows, whole, digest, in_unicorn))
+        self._check_fault(
+            self._machine.tally(as_bytes(self.ready(frames)), rows, whole, digest, in_unicorn)
+        )
         self.inputs.check_returns(frames)
         return rows.view(np.int64).T
 
     def time(self, frames: Frames) -> tuple[Numbers, Numbers]:
         """Call the function on `frames`, in place. Return each call's cycles and instructions."""
-        counts = np.empty((2, len(frames)), np.int64)
+        counts = np.empty((2, len(self.ready(frames))), np.int64)
         for run in even_slices(len(frames), LANES):
             some, lanes = frames[run], self._lanes_for(frames[run])
             if lanes and (timed := lanes.time(some)) is not None:
@@ -288,20 +310,20 @@ class Emulator:
         frame: Frames,
         keep_static_data: bool = False,
         tracker: _emulator.Tracker | None = None,
+        may_hang: bool = False,
     ) -> Attempt:
         """Call the function on one frame, in place, and return a failure instead of raising it.
 
         With `keep_static_data`, static data stays as this thread's last call left it. A tracker
-        follows the secrets, and keeps what it found before a failure.
+        follows the secrets, and keeps what it found before a failure. A call that `may_hang` is
+        given only the emulator's `patience`.
         """
+        most = self.patience if may_hang else self.layout.max_instructions
         fault, tally = self._machine.attempt(
-            as_bytes(frame), keep_static_data, tracker, self.in_unicorn
+            as_bytes(self.ready(frame)), keep_static_data, tracker, self.in_unicorn, most
         )
         if not fault:
-            # The harness points the state of randombytes() at an argument in every call, so a
-            # change of that pointer does not count.
-            generator = self.build.harness.value_of(RANDOMBYTES_STATE) or 0
-            self.changed_static_data |= self._machine.changed_static_data(generator)
+            self.changed_static_data |= self._machine.changed_static_data()
         failure = None
         try:
             self._check_fault(fault)
@@ -316,8 +338,8 @@ class Emulator:
     def compare_with_unicorn(self, frame: Frames, attempt: Attempt) -> None:
         """Make a first call again in Unicorn, and raise unless that ends as `attempt` did."""
         if not (self.in_unicorn or self.unlifted):
-            again = frame.copy()
-            fault, tally = self._machine.attempt(as_bytes(again), False, None, True)
+            again, most = self.ready(frame.copy()), self.layout.max_instructions
+            fault, tally = self._machine.attempt(as_bytes(again), False, None, True, most)
             self._check_fault(fault)
             if (_contents(again), tally.instructions) != (attempt.after, attempt.instructions):
                 raise disagreement("what a call returns")
@@ -351,7 +373,7 @@ class Emulator:
             if fault := local.preparer.tally(as_bytes(frames), rows, True, False, self.in_unicorn):
                 self.time(frames)  # fails in the same way, with a message that names `prepare`
                 self._check_fault(fault)
-        return frames
+        return self.ready(frames)
 
     def unread_secrets(self, whole: bool = True) -> list[str]:
         """Return the secrets whose change alters no operand and no loaded word.

@@ -1,11 +1,11 @@
 """Turns the fault of an emulated call into an error that says what the function did."""
 
-from leakbench.errors import KernelError
+from leakbench.errors import EndlessError, KernelError
 from leakbench.results import counted
 from leakbench.simulator import _emulator
 from leakbench.simulator.code import Code
-from leakbench.simulator.memory import MAX_INSTRUCTIONS, Layout
-from leakbench.targets.faults import outside_buffer
+from leakbench.simulator.memory import Layout
+from leakbench.targets.faults import failure_of, outside_buffer
 from leakbench.targets.inputs import Inputs
 from leakbench.targets.toolchain.build import Build
 
@@ -37,7 +37,14 @@ def explained(
             f"manifest's `window` is call {build.manifest.window_call}: nothing was traced"
         )
     stack = build.places.stack_at(fault.pc, fault.callers[::-1])
-    return KernelError(f"{function} {_described(fault, build, inputs, layout, code)}", stack)
+    if fault.kind != "endless":
+        return failure_of(function, _described(fault, build, inputs, layout, code), stack)
+    most, what = manifest.max_instructions, f"did not return within {fault.number:,} instructions"
+    if fault.number == most:
+        what += ", which the key `max_instructions` sets"
+    elif build.hangs:
+        what += f", nor another call within the {most:,} that the key `max_instructions` sets"
+    return EndlessError(f"{function} {what}", stack)
 
 
 def _described(
@@ -54,14 +61,16 @@ def _described(
             return f"overflowed its stack of {size:,} bytes, which the key `stack` sets"
         if fault.kind == "write" and build.program.read(address, 1):
             return f"crashed: it wrote to read-only memory at {address:#x}"
-        return f"crashed: it {verb} the invalid address {address:#x}"
+        is_peripheral = address >> 29 == 2  # by the memory map of Arm's microcontrollers
+        advice = ", which an [[rng]] table can make a register" if is_peripheral else ""
+        return f"crashed: it {verb} the invalid address {address:#x}{advice}"
     if fault.kind == "stopped" and (symbol := build.program.symbol_at(fault.pc)) in (
         "exit",
         "abort",
     ):
         return f"called {symbol}"
     return {
-        "endless": f"did not return within {MAX_INSTRUCTIONS:,} instructions",
+        "repeats": "did not return, and never will: it is in a loop that changes nothing",
         "fetch": f"crashed: it jumped to the invalid address {address:#x}",
         "unaligned": f"crashed: `{instruction.text}` cannot use the unaligned {address:#x}",
         "refused": f"cannot run `{instruction.text}`: {instruction.refusal}",

@@ -78,7 +78,12 @@ class LaneSums:
         If they are declined, as when one leaves the path, take the sums back and return None.
         """
         rows = np.argsort(labels, kind="stable")  # sorting by class halves the work on the sums
-        given = as_bytes(frames)[rows].view(frames.dtype)[:, 0], traces[rows], labels[rows]
+        self._lanes.max_instructions = self._emulator.patience
+        given = (
+            as_bytes(self._emulator.ready(frames))[rows].view(frames.dtype)[:, 0],
+            traces[rows],
+            labels[rows],
+        )
         added, engine = (
             sum(1 for _ in self._tiles(*given, channels, order, add, 1)),
             self._lanes.engine,

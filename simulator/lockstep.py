@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from leakbench.simulator import _emulator
 from leakbench.simulator.code import Code
 from leakbench.simulator.cores.core import Core
-from leakbench.simulator.memory import Layout, Segment
+from leakbench.simulator.memory import PATIENCE, Layout, Segment
 from leakbench.targets.inputs import Frames, Numbers, as_bytes
 
 Mask = NDArray[np.bool_]
@@ -61,6 +61,8 @@ class LockStep:
         self._set_up, self._code = (core, layout, code, initial_slots), code
         self._threads = threading.local()
         self.attempts = Attempts()
+        # A call that hangs is far quicker to stop alone, so long calls are declined.
+        self.max_instructions = min(layout.max_instructions, PATIENCE)
 
     @property
     def engine(self) -> _emulator.LockStep:
@@ -69,6 +71,7 @@ class LockStep:
         if not hasattr(local, "engine"):
             portable = os.environ.get("LEAKBENCH_PORTABLE") == "1"
             local.engine = _emulator.LockStep(*self._set_up, portable)
+        local.engine.max_instructions = self.max_instructions
         return cast(_emulator.LockStep, local.engine)
 
     @property

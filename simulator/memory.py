@@ -6,6 +6,7 @@ has a window to itself, so an overrun is caught.
 
 import itertools
 import struct
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from enum import IntEnum
 
@@ -13,11 +14,15 @@ from leakbench.errors import BuildError
 from leakbench.simulator import _emulator
 from leakbench.targets.elf.program import Program, Section
 from leakbench.targets.inputs import Inputs
+from leakbench.targets.manifests.manifest import CLASS, Manifest
+from leakbench.targets.manifests.rng import MAX_RNGS
 from leakbench.targets.toolchain import harness
 from leakbench.targets.toolchain.build import Build
+from leakbench.targets.toolchain.declassify import Hook
 
 MAX_SAMPLES = 20_000_000
-MAX_INSTRUCTIONS = 30_000_000
+# The instructions that a call may always run, where a lower limit than the manifest's saves time.
+PATIENCE = 30_000_000
 
 _HALT = 0x0A00_0000
 _STACK_TOP = 0x3000_0000
@@ -66,7 +71,11 @@ class Layout:
     stack_limit: int = 0
     table: int = 0
     halt: int = _HALT
-    max_instructions: int = MAX_INSTRUCTIONS
+    max_instructions: int = PATIENCE
+    class_at: int = 0
+    hooks: Sequence[Hook] = ()
+    random_registers: Sequence[tuple[int, int]] = ()
+    transient: Sequence[tuple[int, int]] = ()
 
     @property
     def slots(self) -> list[Region]:
@@ -146,6 +155,20 @@ def _regions_of(program: Program) -> dict[int, Region]:
     }
 
 
+def _peripherals(manifest: Manifest) -> dict[int, Region]:
+    """Return by window the pages of the manifest's random registers, and of its other `registers`."""
+    values = {rng.address: 0 for rng in manifest.rng if rng.address is not None}
+    values |= {address: value for rng in manifest.rng for address, value in rng.registers.items()}
+    pages = [Section("", at & ~0xFFF, bytes(0x1000), True, False) for at in values]
+    words = [
+        Section("", at, value.to_bytes(4, "little"), True, False) for at, value in values.items()
+    ]
+    return {
+        key: _merged_region([each for each in pages + words if _window(each.start) == key])
+        for key in sorted(set(map(_window, values)))
+    }
+
+
 def lay_out(build: Build, inputs: Inputs) -> Layout:
     """Return the memory layout for calls of a build with these inputs."""
     manifest, symbols = build.manifest, build.harness.symbols
@@ -163,6 +186,13 @@ def lay_out(build: Build, inputs: Inputs) -> Layout:
                 "or lacks: link it elsewhere, or name its static library"
             )
         regions |= firmware
+    peripherals = _peripherals(manifest)
+    for key in peripherals.keys() & {*regions, _window(_HALT), _window(_STACK_TOP - 1)}:
+        raise BuildError(
+            f"{manifest.path.name}: `rng`: the register near {peripherals[key].start:#x} is within "
+            "32 MiB of the program's own memory or its stack, where the emulator can have none"
+        )
+    regions |= peripherals
     free = (at for at in itertools.count(_SLOTS, _emulator.WINDOW) if _window(at) not in regions)
     table = next(free)
     slots = [
@@ -177,6 +207,12 @@ def lay_out(build: Build, inputs: Inputs) -> Layout:
     pointer = {4: "I", 8: "Q"}[build.platform.pointer_size]
     pointers = struct.pack(f"<{len(slots)}{pointer}", *(slot.start for slot in slots))
     stack = (manifest.stack + _HARNESS_STACK + 0xFFF) & ~0xFFF
+    starts = dict(zip(inputs.dtype.names or (), (slot.start for slot in slots), strict=True))
+    transient = [(region.start, len(region.contents)) for region in peripherals.values()]
+    if states := build.harness.value_of(harness.RNG_STATES):
+        transient.append((states, (1 + MAX_RNGS) * build.platform.pointer_size))
+    limit = manifest.max_instructions
+    prepares = manifest.prepare and manifest.prepare_on != "host"
     return Layout(
         regions=[
             *regions.values(),
@@ -185,7 +221,7 @@ def lay_out(build: Build, inputs: Inputs) -> Layout:
             *slots,
         ],
         invoke=symbols[harness.INVOKE],
-        prepare=symbols[harness.PREPARE] if manifest.prepare else 0,
+        prepare=symbols[harness.PREPARE] if prepares else 0,
         declassify=symbols.get(harness.DECLASSIFY, _NOWHERE),
         classify=symbols.get(harness.CLASSIFY, _NOWHERE),
         entry=build.entry,
@@ -193,4 +229,11 @@ def lay_out(build: Build, inputs: Inputs) -> Layout:
         traced_call=manifest.window_call,
         stack_limit=manifest.stack,
         table=table,
+        max_instructions=min(limit, PATIENCE) if build.hangs else limit,
+        class_at=starts.get(CLASS, 0),
+        hooks=build.hooks.applied,
+        random_registers=[
+            (r.address, starts[r.name]) for r in manifest.rng if r.address is not None
+        ],
+        transient=transient,
     )

@@ -2,8 +2,20 @@
 
 from collections.abc import Callable
 
+from leakbench.errors import KernelError
+from leakbench.results import Location
 from leakbench.targets.inputs import Frames, Inputs
-from leakbench.targets.manifests.manifest import RANDOMBYTES, SEED
+from leakbench.targets.manifests.manifest import SEED
+
+
+def failure_of(
+    function: str | None, what: str, stack: list[Location], printed: str = ""
+) -> KernelError:
+    """Return the error for a call that did `what`, or that panicked, if its stack shows that."""
+    panics = [i for i, at in enumerate(stack) if str(at.function).startswith("core::panicking::")]
+    if panics:
+        what, stack = "panicked", [at for at in stack[panics[-1] :] if at.file] or stack
+    return KernelError(f"{function} {what}{printed}", stack)
 
 
 def outside_buffer(inputs: Inputs, slot: int, offset: int, verb: str) -> str:
@@ -22,13 +34,14 @@ def outside_buffer(inputs: Inputs, slot: int, offset: int, verb: str) -> str:
 def without_prepares_randombytes(
     unread: list[str], inputs: Inputs, call: Callable[[Frames], Frames]
 ) -> list[str]:
-    """Return the `unread` secrets, without randombytes() if `prepare` is what calls it.
+    """Return the `unread` secrets, without randombytes() and the like if `prepare` calls them.
 
     While `prepare` runs, the generator's state is the seed, so a changed seed shows such a call.
     """
     manifest = inputs.manifest
-    if RANDOMBYTES not in unread or not manifest.prepare or len(manifest.secrets) == 1:
+    supplied = {rng.function for rng in manifest.rngs}.intersection(unread)
+    if not (supplied and manifest.prepare) or len(manifest.secrets) == len(supplied):
         return unread
     before = inputs.sample(2)
     drew = call(before)[SEED].tobytes() != before[SEED].tobytes()
-    return [name for name in unread if name != RANDOMBYTES] if drew else unread
+    return [name for name in unread if name not in supplied] if drew else unread

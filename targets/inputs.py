@@ -7,6 +7,7 @@ targets/src/harness/lb_plan.h draws from it.
 
 import itertools
 from collections.abc import Iterable, Mapping
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -64,7 +65,12 @@ def describe_case(manifest: Manifest, case: Case) -> str:
                 argument.name, "fresh" if argument.variation == "always" else "a seeded draw"
             )
             if isinstance(value, list):
-                value = f"list {argument.held_values.index(value) + 1} of the manifest"
+                index = argument.held_values.index(value)
+                value = (
+                    Path(argument.file[index]).name
+                    if argument.file
+                    else f"list {index + 1} of the manifest"
+                )
             parts.append(f"{argument.name} = {value}")
     return ", ".join(parts)
 
@@ -84,6 +90,13 @@ def _distribution(argument: Argument) -> list[int]:
     if not argument.range:
         return [2, 0, 0]
     return [1, *_words([low, high - low], np.dtype("<f8")).tolist()]
+
+
+def _sharing(argument: Argument, dtype: np.dtype[Any]) -> NDArray[np.uint64]:
+    """Return the words of an argument's lb_sharing, and of the positions that follow it."""
+    size = argument.modulus or 1 << (argument.bits or 8 * dtype.itemsize)
+    how = np.array([bool(argument.modulus), size - 1], np.uint64)
+    return np.concatenate([how, argument.share_positions().ravel().astype(np.uint64)])
 
 
 class Inputs:
@@ -115,9 +128,12 @@ class Inputs:
                 offset,
                 dtype.itemsize,
                 count,
-                pointer,
+                pointer | (argument.elements - count * argument.shares) * dtype.itemsize << 32,
             ]
-            slots += [low, span, argument.shares, argument.modulus or 0, argument.zero_masks]
+            sharing = 0 if argument.has_plain_shares else _PLAN_WORDS + len(held)
+            held = np.concatenate([held, _sharing(argument, dtype)]) if sharing else held
+            slots += [low, span, argument.shares, (argument.modulus or 0) % 2**64]
+            slots.append(argument.zero_masks | sharing << 32)
             slots.append(0 if value is None else _PLAN_WORDS + len(held))
             if value is not None:
                 words = _words(value if isinstance(value, list) else [value], dtype)

@@ -1,6 +1,7 @@
 """Serialises a build for a Dask worker, which has none of the client's files."""
 
 import os
+from contextlib import suppress
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from pathlib import Path
@@ -8,6 +9,7 @@ from typing import Any
 
 from pydantic import PrivateAttr
 
+from leakbench.errors import BuildError
 from leakbench.results import BuildRecord
 from leakbench.targets.cache import cached, sha256
 from leakbench.targets.elf.program import Frame, Program
@@ -49,7 +51,10 @@ class SerialisedBuild:
             manifest.header_path
         }
         user_files = [path for path in named if path and build.places.is_users(Frame(None, path))]
-        host = build.for_platform(HOST) if with_host else None
+        host = None
+        if (with_host or manifest.prepare_on == "host") and build.platform.name != HOST.name:
+            with suppress(BuildError):
+                host = build.for_platform(HOST)
         return cls(
             build_fields={name: getattr(build, name) for name in _COPIED_FIELDS},
             platform=build.platform.name,

@@ -55,11 +55,11 @@ def refuse_inapplicable_checks(runs: Sequence[PlannedRun]) -> None:
 
 def notes_on(selection: Selection, manifests: list[Manifest], jobs: list[Job]) -> list[str]:
     """Return a note on each thing that a run names, and that has no effect in it."""
-    designs = all(manifest.rtl for manifest in manifests)
+    needs_no_cc = all(manifest.rtl or manifest.is_all_rust for manifest in manifests)
     asked = [
         [manifest.name for manifest in manifests],
         selection.platforms if selection.names_platforms else [],
-        [] if designs else selection.compilers,
+        [] if needs_no_cc else selection.compilers,
     ]
     notes = [
         f"{name} is left out: none of the chosen checks applies to it"

@@ -9,6 +9,7 @@ from dataclasses import replace
 
 from leakbench.campaigns.plan.job import Job
 from leakbench.results import OTHER_LEVEL, Finding, Result, RunWarning, counted
+from leakbench.targets.toolchain.compilers import PREBUILT
 
 
 def advisory_jobs(jobs: list[Job]) -> list[Job]:
@@ -17,7 +18,7 @@ def advisory_jobs(jobs: list[Job]) -> list[Job]:
     extra = (
         replace(job, opt=OTHER_LEVEL, advisory=True)
         for job in jobs
-        if job.check.tries_other_level and job.manifest.is_compiled
+        if job.check.tries_other_level and job.opt != PREBUILT
         if not (job.selection.names_levels or job.selection.sweep)
     )
     return [job for job in extra if job.cell not in planned]

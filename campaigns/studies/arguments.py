@@ -30,11 +30,15 @@ def unshared(argument: Argument | None, frames: Frames) -> Array:
     """Return an argument's values with their shares recombined; for None, the return values."""
     if argument is None:
         return frames[RETURN][:, None]
-    shares: Array = frames[argument.name].reshape(len(frames), argument.shares, -1)
+    shares: Array = frames[argument.name]
     if argument.shares == 1:
-        return shares[:, 0]
+        return shares
+    shares = shares[:, argument.share_positions()]
     if not argument.modulus:
         return np.asarray(np.bitwise_xor.reduce(shares, axis=1))
+    if argument.modulus == 1 << 8 * shares.itemsize:
+        unsigned = np.dtype(f"u{shares.itemsize}")
+        return np.asarray(shares.astype(unsigned).sum(axis=1, dtype=unsigned))
     total, modulus = np.zeros(shares[:, 0].shape, np.uint64), np.uint64(argument.modulus)
     for share in np.moveaxis(shares, 1, 0):
         total = (total + share.astype(np.uint64)) % modulus

@@ -292,7 +292,7 @@ class EmulatedCalls:
         shared = next((a for a in self._manifest.secrets if a.shares > 1), None)
         if not shared:
             return []
-        firsts = range(0, shared.elements, shared.count or 1)
+        firsts = shared.share_positions()[:, 0]
         return self._collect(
             lambda before, *_: [before[shared.name][:, at] for at in firsts], False
         )

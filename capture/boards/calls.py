@@ -76,7 +76,7 @@ class Calls:
         reference_calls = (
             np.full(count, HELD) if mode == Mode.FIXED else self.inputs.reference_calls(traces)
         )
-        before = self.inputs.frames(traces, reference_calls)
+        before = self.emulator.ready(self.inputs.frames(traces, reference_calls))
         after = _copy(before)
         cycles, _ = self.emulator.time(after)
         self.image.check_fit(self.build.manifest.name, self.stack)
@@ -147,13 +147,15 @@ class Calls:
     def can_expand(self) -> bool:
         """Return whether the firmware can derive the inputs from the seed, so that none are sent.
 
-        It cannot draw floats, and it needs enough RAM for the fixed values.
+        It cannot draw floats or unusual shares, nor run a `prepare` that is for the host, and it needs enough RAM for the fixed values.
         """
         drawn = (
             a for a in self.build.manifest.args if a.role != "output" and a.variation != "never"
         )
         return (
             not any(argument.is_float for argument in drawn)
+            and all(argument.has_plain_shares for argument in self.build.manifest.args)
+            and self.build.manifest.prepare_on != "host"
             and len(self.held) <= self._stack_and_free_ram[1]
         )
 

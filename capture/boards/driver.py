@@ -28,7 +28,6 @@ from leakbench.capture.boards.scope import (
     Scope,
     usb_errors,
 )
-from leakbench.simulator.memory import MAX_INSTRUCTIONS
 from leakbench.targets.inputs import Frames, Numbers, as_bytes
 from leakbench.targets.platforms.scope_settings import BoardSettings
 
@@ -197,7 +196,7 @@ class Driver:
         shortest = 0 if mode == Mode.KNOWN_LEAK else calls.fewest_cycles
         idle = idle_turns(shot, scope.samples_per_cycle, shortest)
         each = 2 * int(run.expected.cycles[run.rows].max()) + 5 * idle + overhead_cycles(calls)
-        each += MAX_INSTRUCTIONS if calls.build.manifest.prepare else 0
+        each += calls.emulator.patience if calls.emulator.layout.prepare else 0
         seconds = math.ceil(1 + 2 * shot.calls * each / scope.clock)
 
         scope.arm(shot, seconds)

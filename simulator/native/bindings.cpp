@@ -77,9 +77,10 @@ std::optional<Fault> tally(Machine &self, Frames frames, Array<std::uint64_t, 2>
 
 // Make one call, and count its instructions. Return its fault, if any, and its tally.
 std::pair<std::optional<Fault>, Tally> attempt(Machine &self, Frames frame, bool keep_static_data,
-                                               Tracker *tracker, bool in_unicorn)
+                                               Tracker *tracker, bool in_unicorn, std::uint64_t most)
 {
     CallOptions options;
+    options.max_instructions = most;
     options.whole = options.counted = true;
     options.tracker = tracker, options.keep_static_data = keep_static_data;
     options.in_unicorn = in_unicorn;
@@ -183,15 +184,17 @@ NB_MODULE(_emulator, m)
         .def("secret_bits",
              [](Tracker &self, std::uint32_t address) { return self.memory.get<1>(address).bits; })
         .def_ro("declassified", &Tracker::declassified)
+        .def_ro("hooks_applied", &Tracker::hooks_applied)
         .def_ro("origins_read", &Tracker::origins_read);
 
     nb::class_<Machine>(m, "Machine")
         .def("__init__", &construct)
         .def("record", &record)
         .def("tally", &tally)
-        .def("attempt", &attempt, nb::arg(), nb::arg(), nb::arg().none(), nb::arg())
+        .def("attempt", &attempt, nb::arg(), nb::arg(), nb::arg().none(), nb::arg(), nb::arg())
         .def("changed_static_data", &Machine::changed_static_data)
         .def_prop_ro("followed", &Machine::followed)
+        .def_prop_ro("longest_run", &Machine::longest_run)
         .def_prop_ro("samples", &Machine::samples)
         .def_prop_ro("initial_slots", &Machine::initial_slots)
         .def_prop_ro("unlifted", &Machine::unlifted)

@@ -37,6 +37,7 @@ std::optional<Fault> Machine::resume()
     if (!fault_) {
         halted_ = pausing_ = tracing_ = false;
         executed_ = 0;
+        stop_at_ = layout_.max_instructions;
         phase_ = Phase::launching;
         launch();
         if (!halted_) {

@@ -156,6 +156,19 @@ Layout to_layout(nb::handle l)
                            {first, first + bytes.size()},
                            field<std::size_t>(region, "frame_offset")});
     }
+    using Pairs = std::vector<std::pair<std::uint32_t, std::uint32_t>>;
+    std::vector<Hook> hooks;
+    for (nb::handle h : l.attr("hooks")) {
+        hooks.push_back({field<std::uint32_t>(h, "entry"), field<std::uint32_t>(h, "address"),
+                         field<bool>(h, "at_call"), field<unsigned>(h, "result_words"),
+                         field<Pairs>(h, "ranges"),
+                         h.attr("register").is_none() ? -1 : field<int>(h, "register"),
+                         field<unsigned>(h, "stack_word")});
+    }
+    std::vector<RandomRegister> registers;
+    for (const auto &[address, state] : field<Pairs>(l, "random_registers")) {
+        registers.push_back({address, state});
+    }
     return {std::move(regions),
             field<std::uint32_t>(l, "invoke"),
             field<std::uint32_t>(l, "table"),
@@ -167,7 +180,8 @@ Layout to_layout(nb::handle l)
             field<std::uint32_t>(l, "traced_call"),
             field<std::uint32_t>(l, "halt"),
             field<std::uint32_t>(l, "stack_limit"),
-            field<std::uint64_t>(l, "max_instructions")};
+            field<std::uint64_t>(l, "max_instructions"),
+ field<std::uint32_t>(l, "class_at"), std::move(hooks), std::move(registers), field<Pairs>(l, "transient")};
 }
 
 Segment to_segment(nb::handle s)

@@ -189,6 +189,9 @@ void Machine::step(std::uint32_t pc)
     if (phase_ == Phase::launching) {
         return;
     }
+    if (accessed_registers_) {
+        refill_registers();
+    }
     if (current_) {
         leave(pc);
         if (auditing_) {
@@ -248,6 +251,7 @@ void Machine::access(bool write, std::uint64_t wide, unsigned size, std::uint64_
     if (address & (alignment - 1)) {
         return fail("unaligned", address);
     }
+    note_register(address, size);
     const auto *from = write ? reinterpret_cast<const std::uint8_t *>(&value) : bytes;
     for (unsigned done = 0; done < size; done += core_.word) {
         note_access(address + done, load_bytes(from + done, std::min(size, core_.word)), write);

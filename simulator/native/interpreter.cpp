@@ -29,6 +29,7 @@ template <bool Accesses, bool Plain> inline bool Machine::evaluate(const Instruc
             if (write) {
                 store_bytes(bytes, size, b);
             }
+            note_register(a, size);
         }
         slots_[step.to] = bytes ? load_bytes(bytes, size) : 0;
         if constexpr (Plain) {
@@ -67,6 +68,9 @@ template <bool Plain> inline std::uint64_t Machine::run_instruction(const Instru
     if (tracker) {
         tracker->follow(pc_, instruction, slots_.data(), true);
     }
+    if (accessed_registers_) {
+        refill_registers();
+    }
     if (instruction.jumps && value_of(instruction.taken)) {
         next = value_of(instruction.target);
     }
@@ -85,11 +89,11 @@ template <bool Plain> inline std::uint64_t Machine::run_instruction(const Instru
 inline std::uint32_t Machine::run_plainly(std::uint32_t pc)
 {
     const bool reporting = options_.tracker && options_.tracker->reporting;
-    std::uint64_t left = layout_.max_instructions - executed_;
+    std::uint64_t left = stop_at_ - executed_;
     for (const Instruction *from = current_; left && from->goes_on_plainly(); left--) {
         const Instruction *&successor = from->successors[pc != next_];
         if (!successor) {
-            const bool is_watched = pc == layout_.classify || pc == layout_.declassify;
+            const bool is_watched = pc == layout_.classify || pc == layout_.declassify || has_hook(pc);
             successor = is_watched ? nullptr : code_.find(pc);
             if (!successor || !successor->exact || successor->thumb != thumb_) {
                 successor = nullptr;
@@ -111,7 +115,7 @@ inline std::uint32_t Machine::run_plainly(std::uint32_t pc)
         pc = std::uint32_t(next) & ~1u, thumb_ = next & 1;
         left = fault_ ? 1 : left;
     }
-    const std::uint64_t ran = fault_ ? 0 : layout_.max_instructions - executed_ - left;
+    const std::uint64_t ran = fault_ ? 0 : stop_at_ - executed_ - left;
     executed_ += ran;
     tally_.instructions += counting_ ? ran : 0;
     it_ = current_->it;

@@ -45,6 +45,28 @@ struct Region {
     bool is_static_data() const { return use == Use::data || use == Use::code_and_data; }
 };
 
+// Says what becomes public when a function is called or returns. The class Hook of
+// targets/toolchain/declassify.py explains the fields.
+struct Hook {
+    std::uint32_t entry, address;
+    bool at_call;
+    unsigned result_words;
+    std::vector<std::pair<std::uint32_t, std::uint32_t>> ranges;
+    int pointer_register; // negative if the pointer is on the stack
+    unsigned stack_word;
+};
+
+// A register of 32 bits that holds a new random word after each access. `state` is the address of
+// its generator's state.
+struct RandomRegister {
+    std::uint32_t address, state;
+
+    bool overlaps(std::uint64_t start, unsigned size) const
+    {
+        return start < std::uint64_t(address) + 4 && start + size > address;
+    }
+};
+
 // The memory of a call, and the addresses of the functions that an engine must recognise.
 struct Layout {
     std::vector<Region> regions;
@@ -57,6 +79,11 @@ struct Layout {
     std::uint32_t halt;                 // the harness returns here
     std::uint32_t stack_limit;          // bytes that the traced call may use
     std::uint64_t max_instructions;
+    std::uint32_t class_at; // where `prepare` finds the call's class
+    std::vector<Hook> hooks;
+    std::vector<RandomRegister> random_registers;
+    // The starts and sizes of the static data that each call sets anew, and so is no state.
+    std::vector<std::pair<std::uint32_t, std::uint32_t>> transient;
 };
 
 // The samples of a trace that are kept, from `first` up to `end`. A trace of over `most` is a

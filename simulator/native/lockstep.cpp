@@ -2,6 +2,8 @@
 
 #include <stdexcept>
 
+#include "lb_random.h"
+
 namespace leakbench
 {
 
@@ -63,6 +65,9 @@ void LockStep::launch(std::uint32_t function, Phase phase)
     group_->at.phase = launched_ = phase;
     for (Slot slot = 0; slot < first_temporary; slot++) {
         group_->slots[slot] = Value(initial_slots_[slot]);
+    }
+    for (const RandomRegister &random : layout_.random_registers) {
+        each_lane(all_, [&](std::size_t lane) { refill(random, lane); });
     }
 }
 
@@ -210,7 +215,7 @@ inline void LockStep::step()
     for (const Step &step : instruction.steps) {
         temporaries_[step.to] = Value();
     }
-    if (++group.history.executed > layout_.max_instructions) {
+    if (++group.history.executed > max_instructions) {
         throw Declined{"a call is too long"};
     }
     jump(instruction, jumping);
@@ -263,6 +268,28 @@ void LockStep::transfer(const Step &step, unsigned alignment, const LaneSet &run
         });
     }
     accesses_.push_back({at ? Value(*at) : address, &value});
+    for (const RandomRegister &random : layout_.random_registers) {
+        if (!at || random.overlaps(*at, size)) {
+            each_lane(running, [&](std::size_t lane) {
+                if (random.overlaps(rows_.get(address, lane), size)) {
+                    refill(random, lane);
+                }
+            });
+        }
+    }
+}
+
+// Put the next word of a lane's generator in a random register.
+LB_NOINLINE void LockStep::refill(const RandomRegister &random, std::size_t lane)
+{
+    lb_random state;
+    for (unsigned i = 0; i < 4; i++) {
+        state.s[i] = std::uint32_t(memory_.load(lane, random.state + 4 * i, 4, 4));
+    }
+    memory_.store(lane, random.address, 4, 4, lb_random_word(&state));
+    for (unsigned i = 0; i < 4; i++) {
+        memory_.store(lane, random.state + 4 * i, 4, 4, state.s[i]);
+    }
 }
 
 // Send each lane of the current group on: those of `jumping` to `target_`, and the rest to the next

@@ -52,6 +52,7 @@ public:
 
     LaneTraces traces;
     std::uint32_t stack_used = 0;
+    std::uint64_t max_instructions = 0; // after which the calls are declined
     // Why the last calls were declined, if they were, and at which instruction.
     std::string refusal;
     std::uint32_t refused_at = 0;
@@ -117,6 +118,7 @@ private:
     const Instruction &lifted(const Position &at);
     void execute(const Instruction &instruction, const LaneSet &running, const Value *pass);
     void transfer(const Step &step, unsigned alignment, const LaneSet &running, const Value *pass);
+    void refill(const RandomRegister &random, std::size_t lane);
     void jump(const Instruction &instruction, const LaneSet &jumping);
     void advance(Group &group, const Instruction &instruction, std::uint64_t to, bool jumped);
     void cross_phase_boundary(Group &group);

@@ -138,6 +138,7 @@ void bind_lockstep(nb::module_ &m)
         .def("resume", &LockStep::resume, unlocked)
         .def("finish", &LockStep::finish, unlocked)
         .def_prop_ro("ended", &LockStep::ended)
+        .def_rw("max_instructions", &LockStep::max_instructions)
         .def_ro("stack_used", &LockStep::stack_used)
         .def_ro("refusal", &LockStep::refusal)
         .def_ro("refused_at", &LockStep::refused_at);

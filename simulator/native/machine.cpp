@@ -1,10 +1,13 @@
 // Defines the course of a Machine's call, whether the interpreter or Unicorn runs it.
+#include "lb_random.h"
 #include "machine_step.hpp"
 
 namespace leakbench
 {
 
 constexpr std::size_t most_callers = 32;
+// In instructions: when a call is first searched for a cycle, and the longest that is found.
+constexpr std::uint64_t first_search = 1 << 22, longest_cycle = 1 << 12;
 
 Machine::Machine(const std::string &library, Core core, Layout layout, Decoder decoder)
     : uc_(library), core_(std::move(core)), layout_(std::move(layout)),
@@ -40,18 +43,16 @@ void Machine::reset(const std::uint8_t *frame)
     fault_.reset();
 }
 
-bool Machine::changed_static_data(std::uint32_t ignored) const
+bool Machine::changed_static_data()
 {
     return std::any_of(layout_.regions.begin(), layout_.regions.end(), [&](const Region &region) {
-        if (!region.is_static_data()) {
-            return false;
-        }
         const Window &window = windows_[region.start >> window_bits];
-        const std::uint32_t before = std::min(ignored - region.start, window.size);
-        const std::uint32_t after = std::min(before + core_.word, window.size);
-        return std::memcmp(window.bytes, region.contents.data(), before) ||
-               std::memcmp(window.bytes + after, region.contents.data() + after,
-                           window.size - after);
+        for (const auto &[start, size] : layout_.transient) {
+            if (const std::uint32_t offset = start - region.start; offset < region.contents.size()) {
+                std::memcpy(window.bytes + offset, region.contents.data() + offset, size);
+            }
+        }
+        return region.is_static_data() && std::memcmp(window.bytes, region.contents.data(), window.size);
     });
 }
 
@@ -80,6 +81,12 @@ void Machine::run(std::uint32_t function, Phase phase)
     executed_ = samples_ = accessed_ = traced_function_calls_ = it_ = 0;
     current_ = nullptr;
     calls_ = {{0, nowhere}};
+    stop_at_ = std::min({first_search, layout_.max_instructions, options_.max_instructions});
+    snapshot_.reset();
+    hooked_calls_.clear();
+    hooking_ = options_.tracker && !layout_.hooks.empty();
+    accessed_registers_ = ~0u;
+    refill_registers();
     if (interpreting_) {
         interpret();
     } else {
@@ -90,15 +97,41 @@ void Machine::run(std::uint32_t function, Phase phase)
     if (!halted_ || phase_ != Phase::after) {
         fail("stopped");
     }
+    longest_run_ = std::max(longest_run_, fault_ ? 0 : executed_);
+}
+
+// Run `prepare`. If the arguments are those of the last call of the fixed class, copy the memory that
+// it left then. A tracker has to see it run, and Unicorn is there to check the interpreter.
+void Machine::prepare()
+{
+    auto arguments = [](const Region &region) { return region.use == Use::argument; };
+    auto written = [](const Region &region) { return region.use == Use::argument || region.is_static_data(); };
+    const bool reusable = interpreting_ && !options_.tracker && !options_.keep_static_data &&
+                          !load_bytes(bytes_at(layout_.class_at, 4, false), 4);
+    std::vector<std::uint8_t> given = reusable ? copy_of_memory(arguments) : std::vector<std::uint8_t>();
+    if (reusable && given == prepared_.arguments) {
+        const std::uint8_t *from = prepared_.memory.data();
+        for (const Region &region : layout_.regions) {
+            if (const Window &window = windows_[region.start >> window_bits]; written(region)) {
+                std::memcpy(window.bytes, std::exchange(from, from + window.size), window.size);
+            }
+        }
+        tally_.preparing = prepared_.instructions;
+        return;
+    }
+    run(layout_.prepare, Phase::after);
+    tally_.preparing = executed_;
+    prepare_stack_used_ = std::max(prepare_stack_used_, stack_->start + stack_->size - lowest_);
+    if (reusable && !fault_) {
+        prepared_ = {std::move(given), copy_of_memory(written), executed_};
+    }
 }
 
 // Run `prepare`, if there is one, and then the call.
 void Machine::run_harness()
 {
     if (layout_.prepare) {
-        run(layout_.prepare, Phase::after);
-        tally_.preparing = executed_;
-        prepare_stack_used_ = std::max(prepare_stack_used_, stack_->start + stack_->size - lowest_);
+        prepare();
     }
     if (!fault_) {
         run(layout_.invoke, Phase::before);
@@ -126,7 +159,7 @@ std::optional<Fault> Machine::call(std::uint8_t *frame, const CallOptions &optio
     }
     reset(frame);
     run_harness();
-    if (interpreting_ && fault_ && fault_->kind != "endless") {
+    if (interpreting_ && fault_ && fault_->kind != "endless" && fault_->kind != "repeats") {
         for (const auto &[to, bytes] : kept_data) {
             std::copy(bytes.begin(), bytes.end(), to);
         }
@@ -233,20 +266,68 @@ LB_COLD void Machine::cross_trace_boundary(std::uint32_t pc)
     }
 }
 
-// Apply a call to classify or declassify to the tracker.
-LB_COLD void Machine::mark_bytes()
+// Return the bytes of the regions that are `wanted`, one after another.
+std::vector<std::uint8_t> Machine::copy_of_memory(bool (*wanted)(const Region &)) const
 {
-    Tracker &tracker = *options_.tracker;
-    auto argument = [this](int k) { return std::uint32_t(word_of(core_.first_argument + k)); };
-    const Window &window = windows_[argument(0) >> window_bits];
-    if (argument(1) && std::uint64_t(argument(0) - window.start) + argument(1) > window.size) {
-        return fail("write", std::max(argument(0), window.start + window.size));
+    std::vector<std::uint8_t> bytes;
+    for (const Region &region : layout_.regions) {
+        if (const Window &window = windows_[region.start >> window_bits]; wanted(region)) {
+            bytes.insert(bytes.end(), window.bytes, window.bytes + window.size);
+        }
     }
-    tracker.memory.fill(argument(0), argument(1),
-                        pc_ == layout_.classify ? tracker.marked_origin : 0);
-    if (pc_ == layout_.declassify && tracker.reporting && argument(1)) {
-        tracker.declassified[calls_.back().from] = argument(2);
+    return bytes;
+}
+
+// Stop a call that has used up its instructions, or that has come back to the very same state and so
+// never returns. It looks for that for a short while, each time that the count has doubled.
+LB_COLD bool Machine::may_go_on(std::uint32_t pc)
+{
+    const std::uint64_t most = std::min(layout_.max_instructions, options_.max_instructions);
+    if (executed_ > most) {
+        fail("endless", most);
+        return false;
     }
+    auto slots = [this] {
+        std::vector<std::uint64_t> values = {it_};
+        for (Slot slot = 0; slot < first_temporary; slot++) {
+            values.push_back(word_of(slot));
+        }
+        return values;
+    };
+    auto writable = [](const Region &region) { return region.use != Use::code; };
+    stop_at_ = executed_;
+    if (!snapshot_) {
+        snapshot_ = {pc, executed_ + longest_cycle, slots(), copy_of_memory(writable)};
+        return true;
+    }
+    const bool same_registers = pc == snapshot_->pc && slots() == snapshot_->slots;
+    if (same_registers && copy_of_memory(writable) == snapshot_->memory) {
+        fail("repeats");
+        return false;
+    }
+    if (same_registers || executed_ >= snapshot_->until) {
+        snapshot_.reset();
+        stop_at_ = std::min(most, 2 * executed_);
+    }
+    return true;
+}
+
+// Put the next word of its generator in each random register that has been accessed.
+LB_COLD void Machine::refill_registers()
+{
+    for (std::size_t i = 0; i < layout_.random_registers.size(); i++) {
+        if (const RandomRegister &each = layout_.random_registers[i]; accessed_registers_ >> i & 1) {
+            lb_random state;
+            std::uint8_t *kept = bytes_at(each.state, sizeof state, true);
+            std::memcpy(&state, kept, sizeof state);
+            store_bytes(bytes_at(each.address, 4, true), 4, lb_random_word(&state));
+            std::memcpy(kept, &state, sizeof state);
+            if (Tracker *tracker = options_.tracker) {
+                tracker->memory.fill(each.address, 4, tracker->memory.get<4>(each.state).origins);
+            }
+        }
+    }
+    accessed_registers_ = 0;
 }
 
 } // namespace leakbench

@@ -25,10 +25,10 @@ namespace leakbench
 {
 
 struct Fault {
-    // read, write, unaligned, fetch, refused, stopped, unmodelled, long, endless or untraced
+    // read, write, unaligned, fetch, refused, stopped, unmodelled, long, endless, repeats or untraced
     std::string kind;
     std::uint32_t pc;
-    std::uint64_t number; // the address; or the samples of a long trace
+    std::uint64_t number; // the address; the samples of a long trace; or the instructions run
     std::string message;
     std::vector<std::uint32_t> callers; // the calls that led there, outermost first
     bool preparing;
@@ -45,6 +45,7 @@ struct CallOptions {
     Tracker *tracker = nullptr;
     bool keep_static_data = false; // static data and its taint stay as the last call left them
     bool in_unicorn = false;       // do not try the interpreter
+    std::uint64_t max_instructions = ~std::uint64_t(0); // a lower limit than the layout's
 };
 
 // The totals of one call.
@@ -80,8 +81,10 @@ public:
     // Call the function on `frame`, in place.
     std::optional<Fault> call(std::uint8_t *frame, const CallOptions &options);
 
-    // Return whether static data differs from its initial value, except in the word at `ignored`.
-    bool changed_static_data(std::uint32_t ignored) const;
+    // Return whether static data, but for what is transient, differs from its initial value.
+    bool changed_static_data();
+    // Return the most instructions that a function of the harness has run before it returned.
+    std::uint64_t longest_run() const { return longest_run_; }
     const Tally &tally() const { return tally_; }
     std::uint64_t samples() const { return samples_; } // in the whole trace of the last call
     // Return the addresses of the instructions that ran while a tracker was reporting.
@@ -122,10 +125,28 @@ private:
     struct Call {
         std::uint32_t from, back;
     };
+    // A call of a function that has a hook, until it returns.
+    struct HookedCall {
+        const Hook *hook;
+        std::uint32_t back, stack_pointer, pointer;
+    };
+    // The state at one instruction, to see whether the call comes back to it.
+    struct Snapshot {
+        std::uint32_t pc;
+        std::uint64_t until; // the count of instructions up to which it is looked for
+        std::vector<std::uint64_t> slots;
+        std::vector<std::uint8_t> memory;
+    };
+    // The memory before and after `prepare`, in the last call of the fixed class.
+    struct Prepared {
+        std::vector<std::uint8_t> arguments, memory;
+        std::uint64_t instructions = 0;
+    };
     enum class Phase { launching, before, inside, after };
 
     // machine.cpp
     void reset(const std::uint8_t *frame);
+    void prepare();
     void run_harness();
     void run(std::uint32_t function, Phase phase);
     void fail(const char *kind, std::uint64_t number = 0, std::string message = {});
@@ -133,7 +154,15 @@ private:
     std::vector<std::uint32_t> callers() const override;
     void cross_phase_boundary(std::uint32_t pc);
     void cross_trace_boundary(std::uint32_t pc);
+    std::vector<std::uint8_t> copy_of_memory(bool (*wanted)(const Region &)) const;
+    bool may_go_on(std::uint32_t pc);
+    void refill_registers();
+
+    // marks.cpp
     void mark_bytes();
+    bool has_hook(std::uint32_t pc) const;
+    void apply_hooks(std::uint32_t pc);
+    void apply(const HookedCall &call);
 
     // machine_step.hpp
     const Instruction *decoded(std::uint32_t pc);
@@ -145,6 +174,7 @@ private:
     void sample(std::uint32_t pc, std::uint32_t bus, unsigned address, unsigned data);
     std::uint8_t *bytes_at(std::uint64_t address, unsigned size, bool write);
     void note_stack(std::uint32_t address);
+    void note_register(std::uint64_t address, unsigned size);
     void note_access(std::uint32_t address, std::uint64_t value, bool write);
     std::uint64_t value_of(const Source &source) const;
 
@@ -196,6 +226,9 @@ private:
     std::vector<std::uint64_t> initial_slots_;
     std::optional<std::uint32_t> unlifted_;
     std::uint32_t stack_used_ = 0, prepare_stack_used_ = 0, lowest_ = 0;
+    const bool has_registers_ = !layout_.random_registers.empty();
+    std::uint64_t longest_run_ = 0;
+    Prepared prepared_;
     Peripherals peripherals_;
     std::array<Bus, 2> buses_ = {{{first_peripheral, 0x1000'0000, {}}, {0xE000'E000, 0x1000, {}}}};
     Probe probe_;
@@ -218,6 +251,11 @@ private:
     std::uint32_t traced_function_calls_ = 0, traced_sp_ = 0;
     std::uint32_t pc_ = 0, next_ = 0, entry_sp_ = 0;
     std::uint64_t executed_ = 0, samples_ = 0;
+    std::uint64_t stop_at_ = 0; // the count of instructions after which may_go_on() is asked
+    std::optional<Snapshot> snapshot_;
+    std::vector<HookedCall> hooked_calls_;
+    bool hooking_ = false;
+    unsigned accessed_registers_ = 0; // a bit for each random register that is to be refilled
     const Instruction *current_ = nullptr;
     std::vector<Call> calls_; // the call stack, above a sentinel that never returns
     Clock clock_;

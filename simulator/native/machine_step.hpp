@@ -35,6 +35,9 @@ inline bool Machine::arrive(std::uint32_t pc)
     if (pc == calls_.back().back) {
         calls_.pop_back();
     }
+    if (hooking_) {
+        apply_hooks(pc);
+    }
     if (pc == boundary_) {
         cross_phase_boundary(pc);
         if (halted_) {
@@ -51,11 +54,7 @@ inline bool Machine::arrive(std::uint32_t pc)
     next_ = pc + current_->size;
     it_ = current_->it;
     accessed_ = 0;
-    if (++executed_ > layout_.max_instructions) {
-        fail("endless");
-        return false;
-    }
-    return true;
+    return ++executed_ <= stop_at_ || may_go_on(pc);
 }
 
 // Note what can only be known of the current instruction before it runs.
@@ -175,6 +174,14 @@ inline void Machine::note_stack(std::uint32_t address)
 {
     if (&windows_[address >> window_bits] == stack_) {
         lowest_ = std::min(lowest_, address);
+    }
+}
+
+// Note which random registers an access has touched. They are refilled after the instruction.
+inline void Machine::note_register(std::uint64_t address, unsigned size)
+{
+    for (std::size_t i = 0; has_registers_ && i < layout_.random_registers.size(); i++) {
+        accessed_registers_ |= unsigned(layout_.random_registers[i].overlaps(address, size)) << i;
     }
 }
 

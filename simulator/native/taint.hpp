@@ -49,12 +49,15 @@ public:
     std::map<Site, std::uint64_t> findings;              // with the origins of each
     std::map<std::uint32_t, std::uint32_t> declassified; // each call, with its reason's address
     std::uint64_t origins_read = 0;
+    std::uint64_t hooks_applied = 0; // a bit for each [[declassify]] table
     bool reporting = false;
 
     Shadow memory;
 
     // Begin a function of the harness, on a core whose words have `word` bytes.
     void start(const std::vector<Secret> &secrets, const CallStack &calls, unsigned word);
+
+    void make_public(Slot slot) { slots_[slot] = {}; }
 
     // Return whether an instruction's condition is secret.
     bool is_secret_condition(const Instruction &instruction) const

@@ -3,9 +3,8 @@
 import bisect
 import io
 import itertools
-import os
 import struct
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -15,10 +14,10 @@ from elftools.elf.constants import SH_FLAGS
 from elftools.elf.elffile import ELFFile
 from elftools.elf.sections import SymbolTableSection
 
-# The endings of compilation units' names. GCC calls a link-time optimised unit "<artificial>".
-_C_AND_ASSEMBLY = (".c", ".S", ".s", "<artificial>")
+from leakbench.targets.elf.dwarf import Unit, attribute, function_name, name_of, symbol_of
+from leakbench.targets.elf.names import is_named, readable
+
 _LONGEST_TEXT = 1000
-_SCOPES = ("DW_TAG_subprogram", "DW_TAG_inlined_subroutine", "DW_TAG_lexical_block")
 
 
 @dataclass(frozen=True)
@@ -37,144 +36,12 @@ class Section:
     executable: bool
 
 
-def attribute(entry: Any, name: str) -> tuple[Any, Any]:
-    """Return a DWARF attribute's value, or None, and the entry that has it.
-
-    If `entry` lacks the attribute, its abstract origin or its specification is searched.
-    """
-    while name not in entry.attributes:
-        links = [
-            a for a in ("DW_AT_abstract_origin", "DW_AT_specification") if a in entry.attributes
-        ]
-        if not links:
-            return None, entry
-        entry = entry.get_DIE_from_attribute(links[0])
-    return entry.attributes[name].value, entry
-
-
-def _name(entry: Any) -> str | None:
-    name = attribute(entry, "DW_AT_name")[0]
-    return os.fsdecode(name) if name else None
-
-
-class _Unit:
-    """Reads one compilation unit's line table and functions."""
-
-    def __init__(self, dwarf: Any, unit: Any, resolve: Callable[[Path], Path]) -> None:
-        self._dwarf, self.top, self._resolve = dwarf, unit.get_top_DIE(), resolve
-
-    @cached_property
-    def _lines(self) -> Any:
-        return self._dwarf.line_program_for_CU(self.top.cu)
-
-    def is_from(self, folder: str) -> bool:
-        return (_name(self.top) or "").startswith(folder)
-
-    def ranges(self, entry: Any) -> list[range]:
-        values = {name: found.value for name, found in entry.attributes.items()}
-        if "DW_AT_high_pc" in values:
-            low, high = values["DW_AT_low_pc"], values["DW_AT_high_pc"]
-            absolute = entry.attributes["DW_AT_high_pc"].form == "DW_FORM_addr"
-            return [range(low & ~1 if absolute else low, high if absolute else low + high)]
-        if "DW_AT_ranges" not in values:
-            return []
-        base = attribute(self.top, "DW_AT_low_pc")[0] or 0
-        found = []
-        for item in self._dwarf.range_lists().get_range_list_at_offset(
-            values["DW_AT_ranges"], entry.cu
-        ):
-            if hasattr(item, "base_address"):
-                base = item.base_address
-            else:
-                offset = 0 if item.is_absolute else base
-                found.append(range(offset + item.begin_offset, offset + item.end_offset))
-        return found
-
-    @cached_property
-    def files(self) -> dict[int, Path]:
-        first = 0 if self._lines["version"] >= 5 else 1
-        home = attribute(self.top, "DW_AT_comp_dir")[0] or b""
-        folders = [home] * first + list(self._lines["include_directory"])
-        return {
-            number: self._resolve(
-                Path(*map(os.fsdecode, (home, folders[file.dir_index], file.name)))
-            )
-            for number, file in enumerate(self._lines["file_entry"], start=first)
-        }
-
-    @cached_property
-    def _rows(self) -> list[tuple[int, int, int, int]]:
-        """Return the line table as sorted (start, end, file, line).
-
-        Code that the compiler has merged from several lines has line 0.
-        """
-        rows = []
-        start, file, line = None, 0, 0
-        for entry in self._lines.get_entries():
-            if state := entry.state:
-                if start is not None and state.address > start:
-                    rows.append((start, state.address, file, line))
-                start = None if state.end_sequence else state.address
-                file, line = state.file, state.line
-        return sorted(rows)
-
-    def line(self, address: int) -> tuple[Path | None, int | None] | None:
-        index = bisect.bisect_right(self._rows, address, key=lambda row: row[0]) - 1
-        if index < 0 or address >= self._rows[index][1]:
-            return None
-        return self.files.get(self._rows[index][2]), self._rows[index][3] or None
-
-    def lines(self) -> Iterator[tuple[range, Path, int]]:
-        for start, end, file, line in self._rows:
-            if line and file in self.files:
-                yield range(start, end), self.files[file], line
-
-    def _scopes(self, parent: Any) -> list[tuple[list[range], Any, Any]]:
-        return [
-            (self.ranges(child), child, self._scopes(child))
-            for child in parent.iter_children()
-            if child.tag in _SCOPES
-        ]
-
-    @cached_property
-    def _tree(self) -> list[tuple[list[range], Any, Any]]:
-        return self._scopes(self.top)
-
-    def linked_scopes(self) -> Iterator[Any]:
-        """Yield every scope of the functions that the linker kept. Dropped ones lie near 0."""
-        waiting = [top for top in self._tree if any(span.start >= 0x1000 for span in top[0])]
-        while waiting:
-            _, entry, inner = waiting.pop()
-            waiting += inner
-            yield entry
-
-    def functions_at(self, address: int) -> list[Any]:
-        """Return the function at `address`, then each that is inlined there, outermost first."""
-
-        def descend(scopes: list[tuple[list[range], Any, Any]]) -> list[Any]:
-            for spans, entry, inner in scopes:
-                block = entry.tag == "DW_TAG_lexical_block"
-                inside = any(address in span for span in spans)
-                if block and (found := descend(inner)):
-                    return found
-                if inside and not block:
-                    return [entry, *descend(inner)]
-            return []
-
-        return descend(self._tree)
-
-    def place(self, entry: Any, role: str) -> tuple[Path | None, int | None]:
-        """Return the file and line of an entry's call or declaration, for `role` call or decl."""
-        file, line = (attribute(entry, f"DW_AT_{role}_{part}")[0] for part in ("file", "line"))
-        return self.files.get(file), line or None
-
-
 class Program:
     """Reads an ELF file and answers queries about it. It is not thread-safe."""
 
-    def __init__(self, path: Path, resolve: Callable[[Path], Path] = Path.resolve) -> None:
+    def __init__(self, file: Path | bytes, resolve: Callable[[Path], Path] = Path.resolve) -> None:
         self._resolve = resolve
-        self._elf: Any = ELFFile(io.BytesIO(path.read_bytes()))
+        self._elf: Any = ELFFile(io.BytesIO(file if isinstance(file, bytes) else file.read_bytes()))
         self.header, self.word = self._elf.header, self._elf.elfclass // 8
 
     @cached_property
@@ -226,21 +93,36 @@ class Program:
         """Return each function's address. A global function wins over a static one of its name."""
         return {name: at for at, _, name in sorted(self._labels, key=lambda label: label[1])}
 
-    @cached_property
-    def _units(self) -> list[_Unit]:
-        """Return the compilation units of C and assembly.
+    def functions_named(self, name: str) -> list[tuple[str, int]]:
+        """Return the symbol and the address of each function that a user means by `name`."""
+        return [(symbol, at) for at, _, symbol in self._labels if is_named(symbol, name)]
 
-        That leaves out zig's run-time, whose unit is large and of no use to a user.
-        """
+    def is_static(self, symbol: str) -> bool:
+        return bool(self._symbols_by_name[symbol]["st_info"]["bind"] == "STB_LOCAL")
+
+    @cached_property
+    def _units(self) -> list[Unit]:
         if not self._elf.has_dwarf_info(strict=True):
             return []
         dwarf = self._elf.get_dwarf_info(relocate_dwarf_sections=False, follow_links=False)
-        return [
-            _Unit(dwarf, unit, self._resolve)
-            for unit in dwarf.iter_CUs()
-            if (_name(unit.get_top_DIE()) or "").endswith(_C_AND_ASSEMBLY)
-            if "DW_AT_stmt_list" in unit.get_top_DIE().attributes
-        ]
+        units = (Unit(dwarf, unit, self._resolve) for unit in dwarf.iter_CUs())
+        return [unit for unit in units if unit.is_worth_reading]
+
+    @cached_property
+    def _unit_spans(self) -> list[tuple[range, Unit]]:
+        """Return each run of a unit's code, in the order of their addresses."""
+        runs = ((span, unit) for unit in reversed(self._units) for span in unit.spans if span)
+        return sorted(runs, key=lambda run: run[0].start)
+
+    def _units_at(self, address: int) -> list[Unit]:
+        """Return the unit whose code has this address, and those that do not say where theirs is."""
+        at = bisect.bisect_right(self._unit_spans, address, key=lambda run: run[0].start)
+        found = [unit for span, unit in self._unit_spans[max(at - 1, 0) : at] if address in span]
+        return found + self._unplaced_units
+
+    @cached_property
+    def _unplaced_units(self) -> list[Unit]:
+        return [unit for unit in self._units if not unit.spans]
 
     @property
     def files(self) -> set[Path]:
@@ -251,46 +133,60 @@ class Program:
         """Return the source lines of an instruction: its own, then those it was inlined into."""
         if not (symbol := self.symbol_at(address)):
             return []
-        for unit in self._units:
-            spans = unit.ranges(unit.top)
-            if (not spans or any(address in s for s in spans)) and (found := unit.line(address)):
-                place, frames = found, []
+        for unit in self._units_at(address):
+            if place := unit.line(address):
+                frames = []
                 for entry in reversed(unit.functions_at(address)):
-                    frames.append(Frame(_name(entry) or symbol, *place))
+                    frames.append(Frame(function_name(entry) or readable(symbol), *place))
                     place = unit.place(entry, "call")
-                return frames or [Frame(symbol, *place)]
-        return [Frame(symbol)]
+                return frames or [Frame(readable(symbol), *place)]
+        return [Frame(readable(symbol))]
 
-    def _definitions(self, name: str) -> Iterator[tuple[_Unit, Any]]:
+    def _functions_at(self, address: int) -> list[tuple[Unit, Any]]:
+        """Return the function at `address`, then each that is inlined there, with their unit."""
+        units = (unit for unit in self._units_at(address) if not unit.name.endswith((".S", ".s")))
+        return [(unit, entry) for unit in units for entry in unit.functions_at(address)]
+
+    def function_at(self, address: int) -> Any | None:
+        """Return the DWARF entry of the function that has this address, if there is one."""
+        return next((entry for _, entry in self._functions_at(address)), None)
+
+    def _definition(self, symbol: str) -> tuple[Unit, Any] | None:
+        """Return the definition of a function that has this symbol, or of a static one in C."""
+        own = self._functions_at(self.symbols[symbol])[:1] if symbol in self.symbols else []
+        if own:
+            return own[0]
         for unit in self._units:
-            for entry in unit.top.iter_children() if str(_name(unit.top)).endswith(".c") else ():
-                own = entry.attributes
-                is_definition = entry.tag == "DW_TAG_subprogram" and "DW_AT_declaration" not in own
-                if is_definition and "DW_AT_name" in own and _name(entry) == name:
-                    yield unit, entry
+            for entry in unit.top.iter_children() if unit.name.endswith(".c") else ():
+                keys = entry.attributes
+                is_definition = entry.tag == "DW_TAG_subprogram" and "DW_AT_declaration" not in keys
+                if is_definition and "DW_AT_name" in keys and name_of(entry) == symbol:
+                    return unit, entry
+        return None
 
-    def _definition(self, name: str) -> tuple[_Unit, Any] | None:
-        """Return a function's global definition, or else its first static one."""
-        first = None
-        for found in self._definitions(name):
-            if "DW_AT_external" in found[1].attributes:
-                return found
-            first = first or found
-        return first
-
-    def function(self, name: str) -> Any | None:
-        """Return the DWARF entry of the C function `name`, if there is one."""
-        found = self._definition(name)
+    def function(self, symbol: str) -> Any | None:
+        """Return the DWARF entry of a function, if there is one."""
+        found = self._definition(symbol)
         return found[1] if found else None
 
-    def always_called(self, name: str) -> bool:
-        """Return whether exactly one function is named `name`, and is never inlined or cloned."""
-        copies = [label for _, _, label in self._labels if label.partition(".")[0] == name]
-        return copies == [name] and not any(
-            entry.tag == "DW_TAG_inlined_subroutine" and _name(entry) == name
-            for unit in self._units
-            for entry in unit.linked_scopes()
-        )
+    @cached_property
+    def _inlined(self) -> dict[tuple[str, str], None]:
+        found: dict[tuple[str, str], None] = {}
+        for unit in self._units:
+            for entry in unit.linked_scopes():
+                if entry.tag == "DW_TAG_inlined_subroutine" and (symbol := symbol_of(entry)):
+                    home = attribute(entry, "DW_AT_name")[1].cu.get_top_DIE()
+                    found[symbol, name_of(home) or ""] = None
+        return found
+
+    def inlined(self, name: str) -> list[tuple[str, str]]:
+        """Return the symbol and the unit's name of each inlined function that `name` means."""
+        return [found for found in self._inlined if is_named(found[0], name)]
+
+    def always_called(self, symbol: str) -> bool:
+        """Return whether exactly one function has this symbol, and is never inlined or cloned."""
+        copies = [label for _, _, label in self._labels if label.partition(".")[0] == symbol]
+        return copies == [symbol] and not self.inlined(symbol)
 
     def is_ambiguous(self, name: str) -> bool:
         """Return whether several functions have this name, and all are static."""
@@ -356,7 +252,7 @@ class Program:
     def code_from(self, folder: str) -> list[range]:
         """Return the addresses of the code that was compiled from sources in `folder`."""
         own = (unit for unit in self._units if unit.is_from(folder))
-        return [span for unit in own for span in unit.ranges(unit.top)]
+        return [span for unit in own for span in unit.spans]
 
     @property
     def imports(self) -> list[str]:
@@ -365,13 +261,20 @@ class Program:
         symbols = table.iter_symbols() if table else ()
         return [s.name for s in symbols if s.name and s["st_shndx"] == "SHN_UNDEF"]
 
-    def lines(self, without: str | None = None) -> Iterator[tuple[range, Path, int]]:
-        """Yield (addresses, file, line) for the code not compiled from the folder `without`."""
+    def lines(self, near: Iterable[int] | None = None) -> Iterator[tuple[range, Path, int]]:
+        """Yield (addresses, file, line) for all code, or for the units that have these addresses."""
+        wanted = None if near is None else {unit for at in near for unit in self._units_at(at)}
         for unit in self._units:
-            if not (without and unit.is_from(without)):
+            if wanted is None or unit in wanted:
                 yield from unit.lines()
 
-    def head(self, name: str) -> Frame:
-        """Return the line at which the function `name` is defined, as far as it is known."""
-        found = self._definition(name)
+    def head(self, symbol: str) -> Frame:
+        """Return the line at which a function is defined, as far as it is known."""
+        found = self._definition(symbol)
+        name = readable(symbol)
         return Frame(name, *found[0].place(found[1], "decl")) if found else Frame(name)
+
+    def head_at(self, address: int) -> tuple[Path | None, int | None]:
+        """Return the file and line that define the innermost function at an address."""
+        found = self._functions_at(address)[-1:]
+        return found[0][0].place(found[0][1], "decl") if found else (None, None)

@@ -6,27 +6,30 @@ import tempfile
 import threading
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 
 from leakbench.errors import KernelError
-from leakbench.targets.faults import outside_buffer, without_prepares_randombytes
+from leakbench.targets.faults import failure_of, outside_buffer, without_prepares_randombytes
 from leakbench.targets.host.liveness import bytes_read, never_read
 from leakbench.targets.inputs import RETURN, Frames, Inputs, as_bytes
-from leakbench.targets.platforms.host import CALL_SECONDS
+from leakbench.targets.manifests.manifest import CLASS
+from leakbench.targets.platforms.host import call_seconds
 from leakbench.targets.toolchain.build import Build
+from leakbench.targets.toolchain.harness import PREPARED
 
 # The lines that the harness reports: for each first word, the remaining words of each such line.
 Events = dict[str, list[list[str]]]
 Parameter = float | Path | NDArray[np.void]
 
 _PROBE_CALLS = 16
+_PREPARED_BYTES = 16 << 20  # of the prepared frames that are kept
 _SIGNALS = {
-    signal.SIGPROF: f"did not return within {CALL_SECONDS} seconds",
-    signal.SIGALRM: f"did not return within {5 * CALL_SECONDS} seconds",
+    signal.SIGPROF: "did not return within {seconds} seconds",
+    signal.SIGALRM: "did not return within {real_seconds} seconds",
     signal.SIGABRT: "aborted",
     signal.SIGFPE: "crashed on a division by zero or an overflowing division",
     signal.SIGILL: "crashed on a trap or an illegal instruction",
@@ -43,6 +46,38 @@ def text_of(word: str) -> bytes:
 class HostProgram:
     build: Build
     inputs: Inputs
+    # What `prepare` has made of the frames that it was last given, by their bytes.
+    _prepared: dict[bytes, bytes] = field(default_factory=dict, init=False)
+
+    def prepared(self, frames: Frames) -> Frames:
+        """Return the frames as `prepare` leaves them, which runs once for all that are equal.
+
+        This is for a manifest with prepare_on = "host". The harness then knows such frames by a bit
+        of their class, and does not prepare them again.
+        """
+        rows, known = [row.tobytes() for row in as_bytes(frames)], self._prepared.copy()
+        done = frames[CLASS][:, 0] & PREPARED
+        known |= {row: row for row, is_done in zip(rows, done, strict=True) if is_done}
+        if fresh := [*dict.fromkeys(row for row in rows if row not in known)]:
+            made = self._prepare(fresh)
+            if not self._prepared and self._prepare(fresh[:1]) != made[:1]:
+                raise self._not_portable("gives other bytes each time, as pointers are")
+            known |= zip(fresh, made, strict=True)
+            room = max(_PREPARED_BYTES // frames.dtype.itemsize - len(self._prepared), 0)
+            self._prepared.update(zip(fresh[:room], made, strict=False))
+        return np.frombuffer(bytearray().join(map(known.__getitem__, rows)), frames.dtype)
+
+    def _prepare(self, rows: list[bytes]) -> list[bytes]:
+        events, after = self.launch("prepare", np.frombuffer(b"".join(rows), self.inputs.dtype))
+        if events["kept"]:
+            raise self._not_portable("changes static data")
+        return [row.tobytes() for row in as_bytes(after)]
+
+    def _not_portable(self, what: str) -> KernelError:
+        return KernelError(
+            f'{self.build.manifest.prepare} {what}, and with prepare_on = "host" only the bytes of '
+            "the arguments reach the call: remove that key"
+        )
 
     def attempt(
         self,
@@ -59,6 +94,8 @@ class HostProgram:
         that hangs. Should that fail, it is killed when every call has had its time, and `seconds`
         more.
         """
+        if self.build.manifest.prepare_on == "host" and mode != "prepare":
+            frames = self.prepared(frames)
         with tempfile.TemporaryDirectory(prefix="leakbench-") as scratch:
             plan, data, report, stderr_file = (
                 Path(scratch, n) for n in ("plan", "data", "report", "said")
@@ -76,7 +113,9 @@ class HostProgram:
                 process = subprocess.Popen(
                     list(map(str, command)), cwd=scratch, stdin=quiet, stdout=quiet, stderr=errors
                 )
-                status = _wait(process, seconds + 5 * CALL_SECONDS * (len(frames) + 2))
+                status = _wait(
+                    process, seconds + 5 * call_seconds(self.build.manifest) * (len(frames) + 2)
+                )
                 errors.seek(max(errors.tell() - 1000, 0))
                 printed = errors.read().decode(errors="replace").strip()
             events: Events = defaultdict(list)
@@ -84,7 +123,7 @@ class HostProgram:
                 events[name].append(rest)
             for i, array in arrays.items():
                 array[:] = np.fromfile(Path(scratch, str(i)), array.dtype)
-            failure = None if events["done"] else self._failure(events, status, printed)
+            failure = None if events["done"] else self._failure(mode, events, status, printed)
             return events, np.fromfile(data, self.inputs.dtype), failure
 
     def launch(
@@ -138,7 +177,7 @@ class HostProgram:
         fixed, fresh = map(self.call, self.inputs.differing_in(secret, _PROBE_CALLS))
         return any(fixed[name].tobytes() != fresh[name].tobytes() for name in fields)
 
-    def _failure(self, events: Events, status: int, words: str) -> KernelError:
+    def _failure(self, mode: str, events: Events, status: int, words: str) -> KernelError:
         manifest, places = self.build.manifest, self.build.places
         if events["returned"]:
             bits, call = map(int, events["returned"][0])
@@ -154,7 +193,7 @@ class HostProgram:
             number, address = map(int, events["signal"][0])
             what = _SIGNALS.get(
                 signal.Signals(number), f"crashed on an invalid access to address {address:#x}"
-            )
+            ).format(seconds=call_seconds(manifest), real_seconds=5 * call_seconds(manifest))
         else:
             status = int(events["ended"][0][0]) if events["ended"] else status
             what = f"ended the process with status {status}"
@@ -162,7 +201,8 @@ class HostProgram:
                 what = f"was killed: {signal.strsignal(-status)}"
         frames = [frame for (at,) in events["frame"] for frame in places.frames(int(at))]
         printed = f' after printing "{words}"' if words else ""
-        return KernelError(f"{manifest.function} {what}{printed}", places.stack(frames))
+        function = manifest.prepare if mode == "prepare" else manifest.function
+        return failure_of(function, what, places.stack(frames), printed)
 
 
 def _wait(process: "subprocess.Popen[bytes]", seconds: float) -> int:

@@ -3,18 +3,22 @@
 import math
 import re
 from collections.abc import Callable
+from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 import numpy as np
+from numpy.typing import NDArray
 from pydantic import BeforeValidator, Field, PlainValidator, PrivateAttr, model_validator
 
-from leakbench.tomlfile import BadKeyError, Name, Table
+from leakbench.tomlfile import BadKeyError, Choices, Name, Table
 
 TypeName = Literal["u8", "u16", "u32", "u64", "i8", "i16", "i32", "i64", "usize", "f32", "f64"]
 Variation = Literal["never", "by-class", "always"]
 
 DRAWN = "drawn"  # in `fixed_values`: the seeded draw
 MAX_SPANS = 1024
+MAX_ARGUMENT_BYTES = 16 << 20
+MAX_CASES = 64
 _VARIATIONS: dict[str, Variation] = {
     "secret": "by-class",
     "public": "never",
@@ -47,6 +51,30 @@ def _spans(value: Any) -> Any:
     ):
         raise ValueError("give pairs of bytes, such as [[0, 32], [64, 96]], or names of members")
     return spans
+
+
+def _modulus(value: Any) -> Any:
+    """Turn "2^k" into its value, since TOML has no integer for 2^63 or more."""
+    power = re.fullmatch(r"2\s*(?:\^|\*\*)\s*(\d\d?)", value) if isinstance(value, str) else None
+    number = 2 ** int(power[1]) if power else value
+    if type(number) is not int or not (2 <= number <= 2**63 or number == 2**64):
+        raise ValueError('give a number from 2 to 2^63, or a power of two up to "2^64"')
+    return number
+
+
+def _raw_values(name: str, directory: Path, dtype: np.dtype[Any]) -> list[int | float]:
+    """Return the elements in a file of raw bytes."""
+    path = directory / name
+    if "\0" in name or not path.is_file():
+        raise BadKeyError("file", f"{path} is no file: give its path from the manifest's folder")
+    size = path.stat().st_size
+    if not 0 < size <= MAX_ARGUMENT_BYTES or size % dtype.itemsize:
+        raise BadKeyError(
+            "file",
+            f"{name} has {size:,} bytes: it must hold whole elements, and from 1 byte to "
+            f"{MAX_ARGUMENT_BYTES >> 20} MiB",
+        )
+    return [*np.fromfile(path, dtype).tolist()]
 
 
 Span = list[int]
@@ -87,8 +115,11 @@ class Argument(Table):
         ]
         | None
     ) = None
+    file: Annotated[Choices[str], Field(max_length=MAX_CASES)] | None = None
     shares: Annotated[int, Field(ge=1, le=64)] = 1
-    modulus: Annotated[int, Field(ge=2, le=2**63)] | None = None
+    modulus: Annotated[int, PlainValidator(_modulus)] | None = None
+    bits: Annotated[int, Field(ge=1, le=64)] | None = None
+    interleave: Annotated[int, Field(ge=1)] | None = None
     zero_masks: bool = False
     vary: Variation | None = None
     ctype: str | None = None
@@ -100,6 +131,7 @@ class Argument(Table):
     ) = None
 
     _opaque: bool = PrivateAttr(False)
+    _struct_elements: int = PrivateAttr(0)  # in the structs that hold its shares, once measured
 
     @property
     def is_opaque(self) -> bool:
@@ -132,8 +164,31 @@ class Argument(Table):
 
     @property
     def elements(self) -> int:
-        """Return the number of elements in all shares together."""
-        return (self.count or 1) * self.shares
+        """Return the number of elements in all shares together, or in the structs that hold them."""
+        return self._struct_elements or (self.count or 1) * self.shares
+
+    @property
+    def has_plain_shares(self) -> bool:
+        """Return whether any shares are whole arrays in a row, of the sort that a board can draw."""
+        unusual = self.interleave or self.bits or self.secret_bytes or self.modulus == 2**64
+        return self.shares == 1 or not unusual
+
+    def share_positions(self) -> NDArray[np.intp]:
+        """Return the index in the buffer of each element of each share, with a row for each share."""
+        count = self.count or 1
+        positions = np.arange(self.shares * count)
+        if self._struct_elements:
+            each = dtype_of(self.type, 8).itemsize
+            spans = (span for span in self.secret_bytes or () if isinstance(span, list))
+            positions = np.concatenate([np.arange(a // each, b // each) for a, b in spans])
+        blocks = positions.reshape(-1, self.shares, self.interleave or count)
+        return blocks.swapaxes(0, 1).reshape(self.shares, count)
+
+    def in_structs(self, size: int, spans: list[Span]) -> Self:
+        """Return a copy whose shares fill these spans, in their order, of `size` bytes of structs."""
+        placed = self.model_copy(update={"secret_bytes": spans})
+        placed._struct_elements = size // dtype_of(self.type, 8).itemsize
+        return placed
 
     @property
     def size(self) -> int:
@@ -145,7 +200,13 @@ class Argument(Table):
         """Return the lowest and the highest value that may be drawn."""
         if self.range:
             return self.range[0], self.range[1]
-        return (0, self.modulus - 1) if self.modulus else limits_of(self.type)
+        most = self._largest_share
+        return limits_of(self.type) if most is None else (0, most)
+
+    @property
+    def _largest_share(self) -> int | None:
+        """Return the largest value of a share, if `modulus` or `bits` limits it."""
+        return self.modulus - 1 if self.modulus else self.bits and (1 << self.bits) - 1
 
     @property
     def is_fresh(self) -> bool:
@@ -161,7 +222,11 @@ class Argument(Table):
             return handler(data)
         if clash := data.keys() & {"range", "shares"}:
             raise BadKeyError(min(clash), "it needs the `type` of an element beside the `ctype`")
-        starts_empty = data.get("role") == "public" and not data.keys() & {"fixed_values", "vary"}
+        starts_empty = data.get("role") == "public" and not data.keys() & {
+            "fixed_values",
+            "file",
+            "vary",
+        }
         made = handler({"type": "u8", "count": 1} | ({"fixed": 0} if starts_empty else {}) | data)
         made._opaque = True
         return made
@@ -174,8 +239,10 @@ class Argument(Table):
             r"((struct|union|enum|unsigned|long) )*[A-Za-z_]\w*", self.ctype, re.ASCII
         ):
             raise BadKeyError("ctype", f"{self.ctype!r} is no name of a type: give it with no `*`")
-        if self.secret_bytes and (self.role != "secret" or self.shares > 1 or not self.count):
-            raise BadKeyError("secret_bytes", "it applies to a secret buffer that is not shared")
+        if self.secret_bytes and (self.role != "secret" or not self.count):
+            raise BadKeyError("secret_bytes", "it applies to a secret buffer")
+        if self.secret_bytes and self.shares > 1 and not self.ctype:
+            raise BadKeyError("secret_bytes", "with `shares`, it names members: add their `ctype`")
         for member in (span for span in self.secret_bytes or () if isinstance(span, str)):
             if not (
                 self.ctype
@@ -205,24 +272,61 @@ class Argument(Table):
             raise BadKeyError("count", "an output or a shared value is a buffer: add count = 1")
         if self.shares > 1 and self.is_float:
             raise BadKeyError("shares", "only integers can be shared: use an integer type")
-        for key in ("modulus", "zero_masks"):
+        for key in ("modulus", "zero_masks", "bits", "interleave"):
             if getattr(self, key) and self.shares == 1:
                 raise BadKeyError(key, "it applies to a shared value: add shares = 2, or remove it")
-        if self.modulus and self.modulus - 1 > limits_of(self.type)[1]:
-            raise BadKeyError("modulus", f"its shares do not fit {self.type}: use a wider type")
+        if self.modulus and self.bits:
+            raise BadKeyError("bits", "it is for XOR shares, and `modulus` for sums: remove one")
+        low, high = limits_of(self.type)
+        # Shares of a signed type may use all of its bits.
+        if (most := self._largest_share) and most > high and most != high - low:
+            key = "modulus" if self.modulus else "bits"
+            raise BadKeyError(key, f"its shares do not fit {self.type}: use a wider type")
+        if self.interleave and (self.count or 1) % self.interleave:
+            raise BadKeyError("interleave", f"it must divide the `count` of {self.count}")
         return self
 
     @model_validator(mode="after")
     def _check_values(self) -> Self:
         self._check_numbers("range", self.range or [])
         low, high = self.bounds
-        if low > high or (self.range and not math.isfinite(high - low)):
+        too_wide = not math.isfinite(high - low) if self.is_float else high - low >= 2**64
+        if low > high or (self.range and too_wide):
             raise BadKeyError("range", "write it as [lowest, highest], a finite distance apart")
         if low == high and self.role == "secret":
             raise BadKeyError("range", "a secret of one value cannot be tested: widen it")
         if self.fixed is not None and self.fixed_values:
             raise BadKeyError("fixed", "give `fixed` or `fixed_values`, not both")
-        key = "fixed" if self.fixed_values is None else "fixed_values"
+        if self.file and self.held_values:
+            raise BadKeyError("file", "give `file`, `fixed` or `fixed_values`, and not two of them")
+        self._check_held("fixed" if self.fixed_values is None else "fixed_values")
+        return self
+
+    def with_file_read(self, directory: Path) -> Self:
+        """Return the argument with the contents of each `file` among its `fixed_values`."""
+        if not self.file:
+            return self
+        if self.type == "usize":
+            raise BadKeyError("file", "platforms differ in the size of a usize: use u32 or u64")
+        values = [_raw_values(name, directory, dtype_of(self.type, 8)) for name in self.file]
+        read = self.model_copy(update={"fixed_values": values})
+        if not self.is_opaque:  # or else the build, which measures the `ctype`, checks it
+            read.check_file()
+        return read
+
+    def check_file(self) -> None:
+        """Raise an error unless each `file` holds one value of this argument."""
+        each = dtype_of(self.type, 8).itemsize
+        for name, value in zip(self.file or (), self.held_values, strict=False):
+            if isinstance(value, list) and len(value) != (self.count or 1):
+                raise BadKeyError(
+                    "file",
+                    f"{name} has {len(value) * each:,} bytes, and the argument has "
+                    f"{(self.count or 1) * each:,}: give raw bytes, and not hex or PEM",
+                )
+        self._check_held("file")
+
+    def _check_held(self, key: str) -> None:
         for value in self.held_values:
             if self.role == "output" or self.variation == "always":
                 kind = "fresh" if self.vary else self.role
@@ -234,7 +338,6 @@ class Argument(Table):
                     key, f"it has {len(value)} elements: give {self.count or 1}, or one for all"
                 )
             self._check_numbers(key, value if isinstance(value, list) else [value])
-        return self
 
     @property
     def held_values(self) -> list[Held | str]:
@@ -244,6 +347,8 @@ class Argument(Table):
     def _check_numbers(self, key: str, numbers: list[int | float]) -> None:
         low, high = (1 - self.modulus, self.modulus - 1) if self.modulus else limits_of(self.type)
         owner = f"the modulus {self.modulus}" if self.modulus else self.type
+        if self.bits:
+            low, high, owner = 0, (1 << self.bits) - 1, f"{self.bits} bits"
         for number in numbers:
             if isinstance(number, float) and not self.is_float:
                 raise BadKeyError(key, f"{number} does not fit {self.type}: give a whole number")

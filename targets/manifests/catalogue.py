@@ -6,6 +6,7 @@ from pathlib import Path
 
 from leakbench.errors import InputError
 from leakbench.settings import Value
+from leakbench.targets.manifests.languages import CXX_HEADERS, language_of
 from leakbench.targets.manifests.manifest import Manifest, load_manifest
 from leakbench.targets.manifests.parameters import settable
 from leakbench.targets.sources import RTL_ROOT, SOURCE_ROOT
@@ -77,7 +78,7 @@ def load_target(
     built_in, path = _by_name(), directory / target
     if isinstance(target, str) and target in built_in:
         return _with_higher_orders(load_manifest(built_in[target], parameters))
-    if path.suffix in (".c", ".h", ".S", ".s", ".v", ".sv"):
+    if language_of(path) not in (None, "prebuilt") or path.suffix in (".h", *CXX_HEADERS):
         raise InputError(f"{path} is source code: name a manifest, a TOML file that describes it")
     if not path.suffix and not path.is_file():
         raise InputError(

@@ -7,43 +7,48 @@ from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import (
     AliasChoices,
-    BeforeValidator,
     Field,
     PrivateAttr,
     ValidationInfo,
+    field_validator,
     model_validator,
 )
 
 from leakbench.results import MEASURES, Cell, Channel, Expected, Level, Study
 from leakbench.settings import CheckName, Order, Value
-from leakbench.targets.manifests.arguments import Argument, Number, TypeName, dtype_of, limits_of
+from leakbench.targets.manifests.arguments import (
+    MAX_ARGUMENT_BYTES,
+    MAX_CASES,
+    Argument,
+    Number,
+    TypeName,
+    dtype_of,
+    limits_of,
+)
+from leakbench.targets.manifests.build_keys import IDENTIFIER, BuildKeys
+from leakbench.targets.manifests.declassify import MAX_DECLASSIFY, Declassify
+from leakbench.targets.manifests.inheritance import read_extended
+from leakbench.targets.manifests.languages import Language, language_of
 from leakbench.targets.manifests.parameters import apply_parameters
-from leakbench.targets.manifests.wiring import SUFFIXES, Wiring
-from leakbench.tomlfile import BadKeyError, Choices, Many, Name, Table, one_of, parse, read_toml
+from leakbench.targets.manifests.paths import located
+from leakbench.targets.manifests.rng import MAX_RNGS, RANDOMBYTES, Rng, Role
+from leakbench.targets.manifests.wiring import Wiring
+from leakbench.tomlfile import BadKeyError, Choices, Many, Name, Table, one_of, parse
 
 MAX_ARGUMENTS = 32
-MAX_ARGUMENT_BYTES = 16 << 20
-MAX_CASES = 64
-PREBUILT = (".a", ".o", ".elf")
+MAX_INSTRUCTIONS = 2_000_000_000  # of one emulated call, unless the manifest says otherwise
 # The names of the inputs that the harness adds to the function's arguments.
-RANDOMBYTES, CLASS, SEED, MASKS = "randombytes", "(class)", "(seed)", "(masks)"
+CLASS, SEED, MASKS = "(class)", "(seed)", "(masks)"
 MAX_SLOTS = MAX_ARGUMENTS + 3  # lb_plan.h has room for these and the return value
 
 # `register_platform` fills this in, as the package `targets` is imported.
 PLATFORM_NAMES: list[str] = []
 PlatformName = Annotated[str, one_of(PLATFORM_NAMES)]
-_ONLY_FOR_C = {"header", "cflags", "stack", "fpu", "returns", "prepare", "randombytes", "window"}
-
-_IDENTIFIER = "[A-Za-z_][A-Za-z0-9_]*"
-
-
-def _definitions(value: Any) -> Any:
-    """Turn {N = 256} into ["N=256"]."""
-    if not isinstance(value, dict):
-        return value
-    if not all(isinstance(text, str | int | float) for text in value.values()):
-        raise ValueError("give each macro a number or a string")
-    return [f"{name}={int(v) if isinstance(v, bool) else v}" for name, v in value.items()]
+_ONLY_FOR_C = {
+    *("header", "cflags", "ldflags", "compile_commands", "platform", "features", "stack", "fpu"),
+    *("returns", "prepare", "randombytes", "rng", "window", "declassify", "max_instructions"),
+}
+_QUALIFIED_NAME = f"(::)?{IDENTIFIER}(::{IDENTIFIER})*"
 
 
 class Expectation(Table):
@@ -66,26 +71,29 @@ class Expectation(Table):
         return self.model_dump(exclude={"verdict", "reason"}, exclude_none=True)
 
 
-class Manifest(Table):
+class Manifest(BuildKeys):
     """Describes one function or design under test. docs/manifest.md gives each key's meaning."""
 
     name: Name = Field(description='a name, such as name = "my-ntt"')
     function: str = Field(description='the C function to test, such as function = "ntt"')
-    sources: Many[str] = Field(default=[])
     args: list[Argument] = Field(description="an [[args]] table for each argument, in order")
     header: str | None = None
-    include_dirs: Many[str] = Field(default=[])
-    defines: Annotated[Many[str], BeforeValidator(_definitions)] = Field(default=[])
-    cflags: Many[str] = Field(default=[])
+    compile_commands: str | None = None
+    features: Many[Annotated[str, Field(pattern=r"^\w[\w./+-]*$")]] = Field(default=[])
+    platform: dict[PlatformName, BuildKeys] = Field(default={})
     platforms: Choices[PlatformName] | None = None
     stack: Annotated[int, Field(ge=0, le=16 << 20)] = 256 << 10
+    max_instructions: Annotated[int, Field(ge=1, le=10**13)] = MAX_INSTRUCTIONS
     fpu: bool = False
     returns: TypeName | None = None
     expect_return: Number | None = None
     prepare: str | None = None
+    prepare_on: Literal["platform", "host"] = "platform"
     prepare_masks: Annotated[int, Field(ge=1, le=1 << 20)] | None = None
-    randombytes: Literal["secret", "public", "random"] | None = None
+    randombytes: Role | None = None
     randombytes_size: Literal["usize", "u64"] = "usize"
+    rng: Many[Rng] = Field(default=[], max_length=MAX_RNGS)
+    declassify: Many[Declassify] = Field(default=[], max_length=MAX_DECLASSIFY)
     window: str | None = None
     window_call: Annotated[int, Field(ge=1, lt=2**32)] = 1
     rtl: Wiring | None = None
@@ -97,6 +105,7 @@ class Manifest(Table):
     expect: list[Expectation] = Field(default=[])
 
     _path: Path = PrivateAttr()
+    _extended: list[Path] = PrivateAttr(default=[])
 
     @property
     def is_control(self) -> bool:
@@ -106,6 +115,21 @@ class Manifest(Table):
     @property
     def path(self) -> Path:
         return self._path
+
+    @property
+    def files(self) -> list[Path]:
+        """Return the manifest's file, those that it extends, and those that hold its values."""
+        held = (self.resolve(name) for argument in self.args for name in argument.file or ())
+        return [self._path, *self._extended, *held]
+
+    def on(self, *platforms: str) -> Self:
+        """Return the manifest with the `[platform.NAME]` tables of these platforms added to it."""
+        tables = [self.platform[name] for name in platforms if name in self.platform]
+        added = {
+            key: [item for table in (self, *tables) for item in getattr(table, key)]
+            for key in BuildKeys.model_fields
+        }
+        return self.model_copy(update={**added, "platform": {}}) if self.platform else self
 
     @property
     def directory(self) -> Path:
@@ -119,19 +143,30 @@ class Manifest(Table):
     def header_path(self) -> Path | None:
         """Return the path of `header`, beside the manifest or else in an include directory."""
         folders = [".", *self.include_dirs] if self.header else []
-        places = (self.resolve(f"{folder}/{self.header}") for folder in folders)
-        absolute = [Path(self.header)] if self.header and Path(self.header).is_absolute() else []
-        return next((place for place in (*absolute, *places) if place.is_file()), None)
+        places = (located(self.directory / folder / str(self.header)) for folder in folders)
+        return next((place for place in places if place.is_file()), None)
+
+    @property
+    def rngs(self) -> list[Rng]:
+        """Return the sources of random numbers that leakbench supplies, `randombytes` first."""
+        if not self.randombytes:
+            return self.rng
+        args = ["buffer", "length" if self.randombytes_size == "usize" else "length64"]
+        keys = {"role": self.randombytes, "function": RANDOMBYTES, "args": args, "returns": 0}
+        return [Rng.model_validate(keys), *self.rng]
+
+    @property
+    def uses_registers(self) -> bool:
+        """Return whether it reads random numbers from a register, which only an emulator has."""
+        return any(rng.address is not None for rng in self.rng)
 
     @property
     def slots(self) -> list[Argument]:
         """Return the arguments, then the inputs that the harness adds.
 
-        Those are the seed of `randombytes`, and the class, seed and masks that `prepare` is given.
+        Those are the state of each of the `rngs`, and the class, seed and masks that `prepare` is given.
         """
-        more = []
-        if self.randombytes:
-            more.append(Argument(name=RANDOMBYTES, role=self.randombytes, type="u32", count=4))
+        more = [Argument(name=rng.name, role=rng.role, type="u32", count=4) for rng in self.rngs]
         if self.prepare:
             by_class: dict[str, Any] = {"role": "public", "vary": "by-class"}
             more.append(Argument(name=CLASS, type="i32", range=[1, 1], fixed=0, **by_class))
@@ -161,9 +196,14 @@ class Manifest(Table):
             if (a in self.secrets or a in self.varied) and a.name not in (CLASS, SEED)
         ]
 
+    def sources_in(self, *languages: Language) -> list[Path]:
+        """Return the path of each source in one of these languages, once."""
+        named = (name for name in self.sources if language_of(name) in languages)
+        return [*dict.fromkeys(located(self.directory / name) for name in named)]
+
     @property
     def prebuilt(self) -> list[Path]:
-        return [self.resolve(name) for name in self.sources if Path(name).suffix in PREBUILT]
+        return self.sources_in("prebuilt")
 
     @property
     def firmware(self) -> Path | None:
@@ -173,7 +213,13 @@ class Manifest(Table):
     @property
     def is_compiled(self) -> bool:
         """Return whether anything is compiled, so that the compiler and the level matter."""
-        return len(self.prebuilt) < max(len(self.sources), 1)
+        return {*map(language_of, self.sources)} != {"prebuilt"}
+
+    @property
+    def is_all_rust(self) -> bool:
+        """Return whether only Rust is compiled, so that the choice of a C compiler does not matter."""
+        others = self.header or self.sources_in("c", "c++", "assembly")
+        return bool(self.sources_in("rust")) and not others
 
     @property
     def only_secrets_vary(self) -> bool:
@@ -203,6 +249,19 @@ class Manifest(Table):
         best = max(matching, key=lambda expectation: len(expectation.conditions))
         return Expected(verdict=best.verdict, reason=best.reason)
 
+    @field_validator("args")
+    @classmethod
+    def _read_files(cls, args: list[Argument], info: ValidationInfo) -> list[Argument]:
+        if not isinstance(info.context, Path):
+            return args
+        read = []
+        for i, argument in enumerate(args[: MAX_ARGUMENTS + 1]):
+            try:
+                read.append(argument.with_file_read(info.context.parent))
+            except BadKeyError as error:
+                raise BadKeyError(i, f"its `{error.key}`: {error}") from None
+        return read
+
     @model_validator(mode="after")
     def _check(self, info: ValidationInfo) -> Self:
         if not isinstance(info.context, Path):
@@ -211,12 +270,13 @@ class Manifest(Table):
         self._check_language()
         self._check_text()
         self._check_files()
+        self._check_supplied()
         self._check_arguments()
         self._check_return()
         return self
 
     def _check_language(self) -> None:
-        verilog = [Path(name).suffix in SUFFIXES for name in self.sources]
+        verilog = [language_of(name) == "verilog" for name in self.sources]
         if not self.rtl:
             if any(verilog):
                 raise BadKeyError("rtl", "Verilog needs an [rtl] table, to name its signals")
@@ -226,9 +286,9 @@ class Manifest(Table):
         if clash := self.model_fields_set & _ONLY_FOR_C:
             raise BadKeyError(min(clash), "it is for C, and not for a design: remove it")
         for i, argument in enumerate(self.args):
-            if argument.ctype or argument.inout:
-                key = f"args[{i}].{'ctype' if argument.ctype else 'inout'}"
-                raise BadKeyError(key, "a port has none: remove it")
+            for key in ("ctype", "inout", "interleave"):
+                if getattr(argument, key):
+                    raise BadKeyError(f"args[{i}].{key}", "a port has none: remove it")
 
     def _check_text(self) -> None:
         for key, name in (
@@ -236,50 +296,59 @@ class Manifest(Table):
             ("window", self.window),
             ("prepare", self.prepare),
         ):
-            if name is not None and not re.fullmatch(_IDENTIFIER, name):
+            if name is not None and not re.fullmatch(
+                IDENTIFIER if self.rtl else _QUALIFIED_NAME, name
+            ):
                 raise BadKeyError(key, f"{name!r} is no C name: give the name alone")
-        if self.prepare_masks and not self.prepare:
-            raise BadKeyError("prepare_masks", "they are given to a `prepare` function: name one")
         if self.window_call > 1 and not self.window:
             raise BadKeyError("window_call", "it counts the calls of a `window`: name one")
-        for key in ("sources", "include_dirs", "defines", "cflags", "header"):
-            if "\0" in "".join(getattr(self, key) or ""):
+        for key in ("header", "compile_commands"):
+            if "\0" in (getattr(self, key) or ""):
                 raise BadKeyError(key, "it holds a NUL character: remove it")
-        for definition in self.defines:
-            if not re.fullmatch(f"{_IDENTIFIER}([=(].*)?", definition):
-                raise BadKeyError("defines", f'write {definition!r} as "NAME" or "NAME=value"')
-        for flag in self.cflags:
-            if flag.startswith("-O"):
-                raise BadKeyError("cflags", f"{flag} would mislabel results: use --opt instead")
-            if " -" in flag and not flag.startswith("-D"):
-                raise BadKeyError("cflags", f"{flag!r} is several flags: list them one by one")
 
     def _check_files(self) -> None:
-        if not self.sources and not self.header:
+        every = self.on(*self.platform)
+        if not (every.sources or self.header or every.ldflags):
             raise BadKeyError("sources", 'nothing to build: add sources = ["file.c"]')
-        for key, exists in (("sources", Path.is_file), ("include_dirs", Path.is_dir)):
-            for i, name in enumerate(getattr(self, key)):
-                if not exists(self.resolve(name)):
-                    raise BadKeyError(
-                        f"{key}[{i}]",
-                        f"{self.resolve(name)} does not exist: give its path from the manifest's "
-                        "folder, with forward slashes",
-                    )
-        for i, name in enumerate(self.sources):
-            if Path(name).suffix not in (".c", ".S", ".s", *PREBUILT, *SUFFIXES):
+        for each in (self, *map(self.on, self.platform)):
+            supplied = any(rng.function for rng in self.rngs)
+            if each.firmware and (each.sources[1:] or self.header or supplied):
                 raise BadKeyError(
-                    f"sources[{i}]",
-                    f"{name} cannot be built: list .c, .S or .s, or prebuilt .a, .o or .elf",
+                    "sources",
+                    "a .elf is already linked: give no other source, `header`, `randombytes` or "
+                    "`rng` function",
                 )
-        if self.firmware and (self.sources[1:] or self.header or self.randombytes):
-            raise BadKeyError(
-                "sources",
-                "a .elf is already linked: give no other source, `header` or `randombytes`",
-            )
-        if self.header and not self.header_path:
+            if each.sources_in("rust")[1:]:
+                raise BadKeyError("sources", "list one .rs file or Cargo.toml: it brings the rest")
+        if self.features and not every.sources_in("rust"):
+            raise BadKeyError("features", "they are a Rust crate's: list one, or use `defines`")
+        if self.header and not every.header_path:
             raise BadKeyError(
                 "header", f"{self.header} is not beside the manifest: add its `include_dirs`"
             )
+        if self.compile_commands and not self.resolve(self.compile_commands).is_file():
+            raise BadKeyError(
+                "compile_commands",
+                f"{self.resolve(self.compile_commands)} is no file: have the project's build write "
+                "it, as with `cmake -DCMAKE_EXPORT_COMPILE_COMMANDS=ON` or `bear -- make`",
+            )
+
+    def _check_supplied(self) -> None:
+        """Check the keys of `prepare` and of the random numbers against one another."""
+        if self.prepare_masks and not self.prepare:
+            raise BadKeyError("prepare_masks", "they are given to a `prepare` function: name one")
+        if self.prepare_on == "host":
+            if not self.prepare:
+                raise BadKeyError("prepare_on", "it says where `prepare` runs: name that function")
+            if not self.allows("host") or self.uses_registers:
+                raise BadKeyError(
+                    "prepare_on",
+                    "it needs a host build, so `platforms` must allow the host, and no `rng` may "
+                    "be a register. Sources for a core alone go in [platform.NAME]",
+                )
+        names = [rng.name for rng in self.rngs]
+        if repeated := [name for name in names if names.count(name) > 1]:
+            raise BadKeyError("rng", f"{repeated[0]} is supplied twice: remove one")
 
     def _check_arguments(self) -> None:
         if not self.secrets:
@@ -321,5 +390,9 @@ class Manifest(Table):
 
 def load_manifest(path: Path, parameters: Mapping[str, Value] | None = None) -> Manifest:
     """Read and validate a manifest. `parameters` overrides those parameters that it declares."""
-    data = apply_parameters(read_toml(path), parameters or {}, str(path))
-    return parse(Manifest, data, str(path), context=path.resolve())
+    keys, extended = read_extended(path)
+    source = f"{path} (with {', '.join(each.name for each in extended)})" if extended else str(path)
+    data = apply_parameters(keys, parameters or {}, source)
+    manifest = parse(Manifest, data, source, context=path.resolve())
+    manifest._extended = extended
+    return manifest

@@ -7,7 +7,6 @@ from pydantic import AfterValidator, Field, model_validator
 
 from leakbench.tomlfile import BadKeyError, Many, Name, Table
 
-SUFFIXES = ".v", ".sv"
 Watched = Literal["control", "address", "data"]
 
 

@@ -35,6 +35,7 @@ AARCH64 = Aarch64(
     pointer_size=8,
     elf_machine="EM_AARCH64",
     triple="aarch64-none-elf",
+    rust="aarch64-unknown-none",
     gcc="aarch64.*",
     usual_gcc="aarch64-linux-gnu-gcc",
     plain=_cpu_flags("-march=armv8-a"),

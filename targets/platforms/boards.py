@@ -12,11 +12,13 @@ from leakbench.targets.manifests.manifest import Manifest
 from leakbench.targets.platforms.bare_metal import CORTEX_M0, CORTEX_M4
 from leakbench.targets.platforms.image import RAM, Image, MemoryMap, firmware_source
 from leakbench.targets.platforms.scope_settings import BoardSettings
-from leakbench.targets.sources import BOARDS_DIR, HARNESS_DIR
+from leakbench.targets.sources import BOARDS_DIR
 from leakbench.targets.toolchain.build import Build, Builder, Capability
+from leakbench.targets.toolchain.compiled import CompiledPlatform
 from leakbench.targets.toolchain.compilers import Compiler
+from leakbench.targets.toolchain.harness import Callees
 from leakbench.targets.toolchain.objects import Link
-from leakbench.targets.toolchain.recipe import CompiledPlatform
+from leakbench.targets.toolchain.recipe import make_build
 
 TRIGGER_LEAD_CYCLES = 4  # cycles from the firmware's trigger to the function's first instruction
 _SHARED_SOURCES = ("start.c", "serial.c", "commands.c", "draw.c", "bracket.S")
@@ -46,7 +48,7 @@ class Board(CompiledPlatform):
 
     def runs(self, manifest: Manifest) -> bool:
         """Return whether the manifest allows this board, or the emulated core that it has."""
-        return super().runs(manifest) or self.base.runs(manifest)
+        return not manifest.uses_registers and (super().runs(manifest) or self.base.runs(manifest))
 
     def channels(self, manifest: Manifest) -> Collection[Channel]:
         return ["power"]
@@ -55,18 +57,33 @@ class Board(CompiledPlatform):
         return self.base.why_unusable(compiler, level)
 
     def make(self, builder: Builder, manifest: Manifest, compiler: Compiler, opt: str) -> Build:
-        if manifest.fpu and not self.has_fpu:
-            raise BuildError(f"{manifest.name} has fpu = true, and {self.name} has no FPU")
-        if manifest.firmware:
+        if firmware := self.own_keys(manifest).firmware:
             raise BuildError(
-                f"{manifest.firmware.name} is linked already, and {self.name} needs "
+                f"{firmware.name} is linked already, and {self.name} needs "
                 "leakbench's own firmware around the function: name its sources, objects or "
                 "static library"
             )
-        return super().make(builder, manifest, compiler, opt)
+        return make_build(builder, manifest, self, compiler, opt)
 
-    def generated_sources(self, manifest: Manifest) -> list[str]:
-        return [firmware_source(manifest, self.pointer_size)]
+    def own_keys(self, manifest: Manifest) -> Manifest:
+        return manifest.on(self.base.name, self.name)
+
+    def with_hard_float(self) -> "Board | None":
+        base = self.base.with_hard_float()
+        return replace(self, base=base) if base else None
+
+    def rust_target(self) -> str | None:
+        return self.base.rust_target()
+
+    def cxx_flags(self, compiler: Compiler) -> list[str]:
+        return self.base.cxx_flags(compiler)
+
+    def generated_sources(self, manifest: Manifest, callees: Callees) -> list[str]:
+        if manifest.fpu and not self.has_fpu:
+            raise BuildError(
+                f"{manifest.name} has fpu = true or hard-float code, and {self.name} has no FPU"
+            )
+        return [firmware_source(manifest, callees, self.pointer_size)]
 
     def image(self, program: Path) -> Image:
         return Image(program, self.name, self.memory)
@@ -91,7 +108,6 @@ class Board(CompiledPlatform):
         return [*sources, *own], [
             *flags,
             f"-I{BOARDS_DIR}",
-            f"-I{HARNESS_DIR}",
             f"-DLB_{self.chip}",
             f"-DLB_HEAP_BYTES={self.memory.ram // 4}",
         ]

@@ -6,15 +6,22 @@ import sys
 from dataclasses import dataclass
 from pathlib import Path
 
-from leakbench.targets.manifests.manifest import Manifest
+from leakbench.targets.manifests.manifest import MAX_INSTRUCTIONS, Manifest
 from leakbench.targets.sources import HARNESS_DIR
-from leakbench.targets.toolchain.build import Capability
+from leakbench.targets.toolchain.build import Build, Builder, Capability
+from leakbench.targets.toolchain.compiled import SECTIONS, CompiledPlatform
 from leakbench.targets.toolchain.compilers import Compiler
+from leakbench.targets.toolchain.harness import Callees
 from leakbench.targets.toolchain.objects import Link
-from leakbench.targets.toolchain.recipe import SECTIONS, CompiledPlatform
+from leakbench.targets.toolchain.recipe import make_build
 
-# Processor time that one call may take on the host before it counts as never returning.
-CALL_SECONDS = 3
+_CALL_SECONDS = 3
+_CXX_RUNTIME = r"std::|operator (new|delete)|__cxa_|__gxx_|__cxxabi|__dynamic_cast"
+
+
+def call_seconds(manifest: Manifest) -> int:
+    """Return the processor time that a call may take, which grows with `max_instructions`."""
+    return max(_CALL_SECONDS, -(-_CALL_SECONDS * manifest.max_instructions // MAX_INSTRUCTIONS))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -22,7 +29,14 @@ class Host(CompiledPlatform):
     """Builds for this machine, with a harness that needs Linux."""
 
     def runs(self, manifest: Manifest) -> bool:
-        return super().runs(manifest) and not manifest.firmware
+        return super().runs(manifest) and not self.own_keys(manifest).firmware
+
+    def make(self, builder: Builder, manifest: Manifest, compiler: Compiler, opt: str) -> Build:
+        return make_build(builder, manifest, self, compiler, opt)
+
+    def generated_sources(self, manifest: Manifest, callees: Callees) -> list[str]:
+        settings = f"{{{call_seconds(manifest)}, {int(manifest.prepare_on == 'host')}}}"
+        return [f'#include "lb_host.h"\nconst lb_settings lb_the_settings = {settings};\n']
 
     def accepts(self, compiler: Compiler) -> bool:
         native = compiler.machine.startswith(platform.machine()) and "linux" in compiler.machine
@@ -37,7 +51,7 @@ class Host(CompiledPlatform):
     def runtime(self) -> tuple[list[Path], list[str]]:
         # Without errno, the harness imports no sqrt, which would have ctgrind watch all of libm.
         maths = ["-ffp-contract=off", "-fno-math-errno"]
-        flags = ["-std=gnu11", *maths, f"-DLB_CALL_SECONDS={CALL_SECONDS}"]
+        flags = ["-std=gnu11", *maths]
         return sorted(HARNESS_DIR.glob("host_*.c")), flags
 
     def link(self, compiler: Compiler, fpu: bool) -> Link:
@@ -50,7 +64,11 @@ class Host(CompiledPlatform):
             "-Wl,-wrap,main",
             "-Wl,-z,now",
         ]
-        return Link(compiler, flags, ["-lm"])
+        # zig compiles these libraries the first time that it links them, which for C++ is slow.
+        on_demand = [(_CXX_RUNTIME, "-lc++"), ("_Unwind_", "-lunwind")]
+        if compiler.kind != "zig":
+            on_demand = [(_CXX_RUNTIME, "-lstdc++")]
+        return Link(compiler, flags, ["-lm"], on_demand=on_demand)
 
 
 HOST = Host(

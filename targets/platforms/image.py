@@ -30,17 +30,18 @@ def _entry(argument: Argument, inputs: Inputs, held: int) -> str:
     """Return the C initialiser of an argument's lb_argument."""
     low, high = (0, 0) if argument.is_float else map(int, argument.bounds)
     spans = [*(argument.spans or [(0, _NEVER)]), (_NEVER, _NEVER)]
+    shares = argument.shares if argument.has_plain_shares else 1  # or else they are uploaded
     fields = {
         "low": f"{low % 2**64}u",
         "span": f"{high - low}u",
         "bits": f"{2 ** (high - low).bit_length() - 1}u",
-        "modulus": f"{argument.modulus or 0}u",
+        "modulus": f"{(argument.modulus or 0) % 2**64}u",
         "offset": inputs.offset(argument.name),
-        "count": argument.count or 1,
+        "count": argument.elements // shares,
         "held": held if is_held(argument) else _NEVER,
         "spans": f"(const uint32_t[]){{{', '.join(f'{a}u, {b}u' for a, b in spans)}}}",
         "size": inputs.dtype[argument.name].base.itemsize,
-        "shares": argument.shares,
+        "shares": shares,
         "varies": "LB_ZERO" if argument.role == "output" else _VARIES[argument.variation],
         "zero_masks": int(argument.zero_masks),
         "compared": int(not argument.is_opaque),
@@ -48,7 +49,7 @@ def _entry(argument: Argument, inputs: Inputs, held: int) -> str:
     return f"{{{', '.join(f'.{name} = {value}' for name, value in fields.items())}}}"
 
 
-def firmware_source(manifest: Manifest, pointer_size: int) -> str:
+def firmware_source(manifest: Manifest, callees: harness.Callees, pointer_size: int) -> str:
     """Return the C source that targets/src/boards/lb_firmware.h expects for a manifest."""
     inputs, held = Inputs(manifest, pointer_size, 0, {}), 0
     size = inputs.dtype[RETURN].itemsize
@@ -59,7 +60,7 @@ def firmware_source(manifest: Manifest, pointer_size: int) -> str:
     slots = ", ".join(f"lb_frame + {inputs.offset(name)}" for name in inputs.dtype.names or ())
     table, frame = ",\n    ".join(entries), inputs.dtype.itemsize
     return (
-        f'#include "lb_firmware.h"\n{harness.triggered_call(manifest)}\n'
+        f'#include "lb_firmware.h"\n{harness.triggered_call(manifest, callees)}\n'
         f"const lb_argument lb_arguments[] = {{\n    {table}\n}};\n"
         f"const uint32_t lb_argument_count = {len(entries)}, lb_frame_size = {frame};\n"
         f"const uint32_t lb_held_size = {held};\n"

@@ -41,6 +41,11 @@ class Rv32(BareMetal):
         extensions = _extensions_in(flag)
         return replace(self, extensions=extensions, plain=_cpu_flags(extensions))
 
+    def rust_target(self) -> str:
+        """Return the fullest of Rust's targets whose extensions the core has."""
+        letters = next(each for each in ("imac", "imc", "im", "i") if self.extensions >= {*each})
+        return self.rust.replace("imac", letters)
+
     def link(self, compiler: Compiler, fpu: bool) -> Link:
         """GCC has a libgcc only for some sets of the letters, and for no named extension."""
         letters = self.extensions & {*_LETTERS}
@@ -55,6 +60,7 @@ RV32 = Rv32(
     pointer_size=4,
     elf_machine="EM_RISCV",
     triple="riscv32-unknown-elf",
+    rust="riscv32imac-unknown-none-elf",
     gcc="riscv.*",
     usual_gcc="riscv64-unknown-elf-gcc",
     plain=_cpu_flags(_LETTERS),

@@ -4,13 +4,12 @@ import os
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeVar, cast, get_args
 
-from leakbench.errors import BuildError
 from leakbench.results import BuildRecord, Channel
 from leakbench.settings import PlatformSettings
 from leakbench.targets.cache import sha256
@@ -18,7 +17,8 @@ from leakbench.targets.elf.program import Program
 from leakbench.targets.manifests.manifest import Manifest
 from leakbench.targets.sources import SOURCE_ROOT
 from leakbench.targets.toolchain import harness
-from leakbench.targets.toolchain.compilers import BUNDLED, Compiler, find_compiler
+from leakbench.targets.toolchain.compilers import BUNDLED, PREBUILT, Compiler, find_compiler
+from leakbench.targets.toolchain.declassify import Hooks
 from leakbench.targets.toolchain.objects import RemoteCompile
 from leakbench.targets.toolchain.places import Places
 
@@ -77,15 +77,19 @@ class Build:
     """Holds a linked program, and what it was made from."""
 
     unsized_manifest: Manifest  # the manifest as it was loaded
-    manifest: Manifest  # the manifest with each `ctype` sized for this platform
+    manifest: Manifest  # the same with this platform's table added, and each `ctype` sized
     platform: Platform
     compiler: Compiler
     opt: str
     flags: list[str]
-    function: str  # its name after macro expansion, as many libraries prefix their names
-    window: str | None  # the name of the manifest's `window` function, after macro expansion
+    function: str  # its symbol, after macro expansion, as many libraries prefix their names
+    window: str | None  # likewise the symbol of the manifest's `window` function
     path: Path
     builder: "Builder"
+    hooks: Hooks = field(default_factory=Hooks, kw_only=True)
+    rust_version: str = field(default="", kw_only=True)
+    # Whether a call of this target is known to run out of `max_instructions` on this platform.
+    hangs: bool = field(default=False, kw_only=True)
 
     @cached_property
     def harness(self) -> Program:
@@ -103,7 +107,7 @@ class Build:
     @property
     def entry(self) -> int:
         """Return the address of the function under test, or of its wrapper if it has one."""
-        return self.program.symbols[harness.entry_name(self.manifest)]
+        return self.program.symbols[harness.WRAPPER if self.manifest.header else self.function]
 
     @cached_property
     def code_hash(self) -> str:
@@ -123,26 +127,24 @@ class Build:
             platform=self.platform.name,
             compiler=self.compiler.name,
             opt=self.opt,
-            compiler_version=self.compiler.version,
+            compiler_version="; ".join(filter(None, [self.rust_version, self.compiler.version])),
             flags=[flag.replace(str(SOURCE_ROOT), "<leakbench>") for flag in self.flags],
             sha256=sha256((self.manifest.firmware or self.path).read_bytes()),
             manifest=self.manifest.path.name,
             directory=os.path.relpath(self.manifest.directory),
             parameters=self.manifest.parameters,
-            manifest_sha256=sha256(self.manifest.path.read_bytes()),
+            manifest_sha256=sha256(b"".join(map(Path.read_bytes, self.manifest.files))),
             beside=self.other_input_hashes,
         )
 
     def for_platform(self, platform: Platform) -> "Build | None":
-        """Return the same target built for another platform, if it can be."""
+        """Return the same target built for another platform, or None if that does not run it."""
         compilers = [self.compiler, find_compiler(BUNDLED)]
-        toolchains = platform.toolchains(self.unsized_manifest, compilers, [self.opt])
+        level = "O2" if self.opt == PREBUILT else self.opt
+        toolchains = platform.toolchains(self.unsized_manifest, compilers, [level])
         if not (toolchains and platform.runs(self.unsized_manifest)):
             return None
-        try:
-            return self.builder.build(self.unsized_manifest, platform, toolchains[0][0], self.opt)
-        except BuildError:
-            return None
+        return self.builder.build(self.unsized_manifest, platform, *toolchains[0])
 
 
 class Builder:

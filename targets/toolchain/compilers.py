@@ -5,19 +5,59 @@ import os
 import re
 import shutil
 import subprocess
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 from typing import Literal
 
 from leakbench.errors import BuildError, InputError
+from leakbench.targets.manifests.languages import Language
 
 BUNDLED = "zig"
+# The compiler of a target that is all Rust. The bundled one builds its harness, and links it.
+RUSTC = "rustc"
 PREBUILT = "prebuilt"  # the level of a target of which only the harness is compiled
 _TIMEOUT_SECONDS = 600
 _MESSAGE_LINES = 30
 _ENVIRONMENT_VARIABLES = "CCC_OVERRIDE_OPTIONS", "COMPILER_PATH", "GCC_EXEC_PREFIX", "LIBRARY_PATH"
+
+
+class ToolError(BuildError):
+    """Reports that a compiler or a linker failed. `output` is all that it printed."""
+
+    def __init__(self, message: str, output: str = "") -> None:
+        super().__init__(message)
+        self.output = output
+
+
+def run_tool(
+    name: str,
+    command: Sequence[str],
+    directory: Path,
+    doing: str,
+    environment: Mapping[str, str] | None = None,
+) -> bytes:
+    """Return the output of a compiler, or raise ToolError that it could not do `doing`."""
+    try:
+        done = subprocess.run(
+            command,
+            cwd=directory,
+            env=environment and {**os.environ, **environment},
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            timeout=_TIMEOUT_SECONDS,
+        )
+    except subprocess.TimeoutExpired:
+        raise ToolError(f"{name} took over {_TIMEOUT_SECONDS} seconds to {doing}") from None
+    if done.returncode:
+        output = done.stderr.decode(errors="replace")
+        lines = output.splitlines()
+        # Many warnings must not push the first error out of sight.
+        first = next((i for i, line in enumerate(lines) if "error" in line.lower()), 0)
+        shown = [line[:400] for line in lines[max(first - 5, 0) :][:_MESSAGE_LINES]]
+        raise ToolError("\n".join([f"{name} could not {doing}:", *shown]), output)
+    return done.stdout
 
 
 @dataclass(frozen=True)
@@ -50,25 +90,15 @@ class Compiler:
 
     def run(self, arguments: Sequence[str], directory: Path, doing: str) -> bytes:
         """Return the compiler's output, or raise BuildError that it could not do `doing`."""
-        try:
-            done = subprocess.run(
-                [*self.command, *arguments],
-                cwd=directory,
-                stdin=subprocess.DEVNULL,
-                capture_output=True,
-                timeout=_TIMEOUT_SECONDS,
-            )
-        except subprocess.TimeoutExpired:
-            raise BuildError(
-                f"{self.name} took over {_TIMEOUT_SECONDS} seconds to {doing}"
-            ) from None
-        if done.returncode:
-            lines = done.stderr.decode(errors="replace").splitlines()
-            # Many warnings must not push the first error out of sight.
-            first = next((i for i, line in enumerate(lines) if "error" in line.lower()), 0)
-            shown = [line[:400] for line in lines[max(first - 5, 0) :][:_MESSAGE_LINES]]
-            raise BuildError("\n".join([f"{self.name} could not {doing}:", *shown]))
-        return done.stdout
+        # Only as `zig c++` does zig search the headers of its C++ library.
+        for_cxx = self.kind == "zig" and "-xc++" in arguments
+        command = (self.command[0], "c++") if for_cxx else self.command
+        return run_tool(self.name, [*command, *arguments], directory, doing)
+
+    def language_flags(self, language: Language | None) -> list[str]:
+        """Return the flag that names a source's language, which g++ takes for C++ otherwise."""
+        named = language == "c++" or (language == "c" and "++" in Path(self.command[0]).name)
+        return [f"-x{language}"] if named else []
 
 
 def bundled_directory() -> Path:
@@ -79,6 +109,8 @@ def bundled_directory() -> Path:
 
 
 def find_compiler(name: str) -> Compiler:
+    if name == RUSTC:
+        return replace(find_compiler(BUNDLED), name=RUSTC)
     if name == BUNDLED:
         return _identify(name, (str(bundled_directory() / "zig"), "cc"))
     path = shutil.which(name)

@@ -6,6 +6,7 @@ Such code may well run, but its verdict would rest on the wrong core's timing.
 import io
 import re
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -32,6 +33,7 @@ _ARCHITECTURES = {
     21: "Armv8.1-M Mainline",
 }
 _ANY = "Armv6 or older"
+_RISCV_FLOAT_ABI = 0x6  # the bits of e_flags
 _CPU_FLAG = re.compile(r"(?:^|[\s,])-mcpu=([\w-]+)")
 
 
@@ -89,6 +91,18 @@ def _attributes(elf: Any) -> dict[str, Any]:
     parts = section.iter_subsections("aeabi") if section else ()
     scopes = (scope for part in parts for scope in part.iter_subsubsections("TAG_FILE"))
     return {each.tag: each.value for scope in scopes for each in scope.iter_attributes()}
+
+
+def passes_floats_in_fpu(path: Path) -> bool:
+    """Return whether an object, an archive or a program was built for a hard-float convention."""
+    for contents in members_of(path):
+        with suppress(ELFError):  # bitcode, or a file that the linker will refuse
+            elf: Any = ELFFile(io.BytesIO(contents))
+            if elf["e_machine"] == "EM_RISCV" and elf["e_flags"] & _RISCV_FLOAT_ABI:
+                return True
+            if elf["e_machine"] == "EM_ARM" and _attributes(elf).get("TAG_ABI_VFP_ARGS") == 1:
+                return True
+    return False
 
 
 def _architecture_and_cpus(contents: bytes) -> tuple[str | None, list[str]]:

@@ -9,13 +9,10 @@ from leakbench.errors import BuildError
 from leakbench.targets.elf.program import Program
 from leakbench.targets.manifests.manifest import Manifest
 from leakbench.targets.toolchain.build import Platform
+from leakbench.targets.toolchain.harness import Callees
+from leakbench.targets.toolchain.symbols import symbol_for
 
 MAX_BYTES = 256 << 20
-_HARD_FLOAT = {
-    "EM_AARCH64": 0,
-    "EM_ARM": 0x400,
-    "EM_RISCV": 0x6,
-}  # the bits of e_flags for a hard-float ABI
 
 
 def relocated_script(script: str) -> str:
@@ -23,8 +20,8 @@ def relocated_script(script: str) -> str:
     return script.replace("0x08000000", "0x02000000").replace("0x20000000", "0x04000000")
 
 
-def addresses_in(manifest: Manifest, platform: Platform, machine: str | None) -> dict[str, int]:
-    """Return the addresses of the manifest's `function` and `prepare` in its firmware.
+def callees_in(manifest: Manifest, platform: Platform, machine: str | None) -> Callees:
+    """Return the symbols and addresses of the manifest's `function` and `prepare` in its firmware.
 
     Raise BuildError if the firmware does not suit the platform, or they cannot be called.
     """
@@ -43,13 +40,12 @@ def addresses_in(manifest: Manifest, platform: Platform, machine: str | None) ->
         platform.pointer_size,
     ):
         raise BuildError(f"{path.name} is no linked program for {platform.name}: set `platforms`")
-    passes_floats = (
-        any(a.is_float and not a.count for a in manifest.args) or str(manifest.returns)[0] == "f"
+    entry, prepare = (
+        name and symbol_for(name, [program], manifest)
+        for name in (manifest.function, manifest.prepare)
     )
-    if passes_floats and header["e_flags"] & _HARD_FLOAT[header["e_machine"]]:
-        raise BuildError(f"{path.name} passes floats in FPU registers, and leakbench cannot")
     addresses = {}
-    for name in filter(None, (manifest.function, manifest.prepare)):
+    for name in filter(None, (entry, prepare)):
         if name not in program.symbols:
             raise BuildError(
                 f"{path.name} has no symbol {name}: it must not be stripped or inlined"
@@ -57,4 +53,4 @@ def addresses_in(manifest: Manifest, platform: Platform, machine: str | None) ->
         if program.is_ambiguous(name):
             raise BuildError(f"{path.name} has several static functions named {name}: rename one")
         addresses[name] = program.value_of(name) or 0
-    return addresses
+    return Callees(str(entry), prepare, addresses)

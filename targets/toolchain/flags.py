@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from leakbench.errors import BuildError
+from leakbench.targets.manifests.languages import Language
 
 _MAX_NESTING = 16  # of response files that name one another
 # Flags that make the compiler read nothing but what the preprocessor's output shows. Any other
@@ -17,24 +18,26 @@ _SELF_CONTAINED = re.compile(
 )
 
 
-def expand_response_files(flags: Iterable[str], directory: Path, depth: int = 0) -> list[str]:
-    """Return the flags with each `@FILE` replaced by the flags in that file."""
+def expand_response_files(
+    flags: Iterable[str], directory: Path, key: str = "cflags", depth: int = 0
+) -> list[str]:
+    """Return the flags with each `@FILE` replaced by those in that file. Errors name `key`."""
     whole = []
     for flag in flags:
         if not flag.startswith("@"):
             whole.append(flag)
             continue
         if depth == _MAX_NESTING:
-            raise BuildError(f"`cflags`: the response file {flag[1:]} names itself")
+            raise BuildError(f"`{key}`: the response file {flag[1:]} names itself")
         try:
             words = shlex.split((directory / flag[1:]).read_text(encoding="utf-8-sig"))
         except (OSError, ValueError) as error:
             raise BuildError(
-                f"`cflags`: cannot read the response file {flag[1:]}: {error}"
+                f"`{key}`: cannot read the response file {flag[1:]}: {error}"
             ) from None
         for level in (word for word in words if word.startswith("-O")):
-            raise BuildError(f"`cflags`: {level} in {flag[1:]} would mislabel results: use --opt")
-        whole += expand_response_files(words, directory, depth + 1)
+            raise BuildError(f"`{key}`: {level} in {flag[1:]} would mislabel results: use --opt")
+        whole += expand_response_files(words, directory, key, depth + 1)
     return whole
 
 
@@ -47,3 +50,9 @@ def link_time_flags(flags: Iterable[str]) -> list[str]:
     """Return the flag that asks for link-time optimisation, unless a later one takes it back."""
     last = [flag for flag in flags if re.fullmatch(r"-f(no-)?lto(=.*)?", flag)][-1:]
     return [] if last == ["-fno-lto"] else last
+
+
+def for_language(flags: Iterable[str], language: Language | None) -> list[str]:
+    """Return the flags without a `-std=` that is for the other of C and C++."""
+    is_cxx = language == "c++"
+    return [flag for flag in flags if not flag.startswith("-std=") or ("++" in flag) == is_cxx]

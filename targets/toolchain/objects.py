@@ -1,6 +1,7 @@
 """Compiles one file or links one program, through the cache."""
 
 import re
+import shutil
 import tempfile
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -8,6 +9,7 @@ from pathlib import Path
 
 from leakbench.targets.cache import cached, sha256, stored
 from leakbench.targets.elf.archives import members_of
+from leakbench.targets.manifests.languages import language_of
 from leakbench.targets.sources import BOARDS_DIR, HARNESS_DIR, INCLUDE_DIR, LIBC_DIR, SOURCE_ROOT
 from leakbench.targets.toolchain.compilers import Compiler
 
@@ -41,6 +43,8 @@ class Link:
     flags: Sequence[str]
     libraries: Sequence[str] = ()
     script: Path | None = None
+    # Further libraries, each of which is linked if a symbol that matches its pattern is undefined.
+    on_demand: Sequence[tuple[str, str]] = ()
 
 
 def compile_source(
@@ -58,8 +62,10 @@ def compile_source(
     the source in error messages.
     """
     doing = f"compile {what}"
-    is_c = source.suffix == ".c"
-    arguments = [*flags, *([] if is_c else [f"-I{source.parent}"]), str(source)]
+    language = language_of(source)
+    is_c = language in ("c", "c++")
+    own = compiler.language_flags(language) if is_c else [f"-I{source.parent}"]
+    arguments = [*flags, *own, str(source)]
 
     def make(target: Path) -> Path:
         return compile_object(compiler, arguments, directory, doing, target)
@@ -88,7 +94,7 @@ def compile_object(
 
 def compile_harness_source(compiler: Compiler, source: Path, flags: list[str]) -> Path:
     """Compile a file of the harness, whose headers are known without a run of the preprocessor."""
-    arguments = [*flags, "-c", str(source)]
+    arguments = [*flags, *compiler.language_flags(language_of(source)), "-c", str(source)]
 
     def make(target: Path) -> None:
         compiler.run([*arguments, *_output(compiler, target)], SOURCE_ROOT, "compile the harness")
@@ -104,8 +110,17 @@ def _output(compiler: Compiler, target: Path) -> list[str]:
     return [*depend, "-o", str(target)]
 
 
-def link(how: Link, inputs: list[Path], script: str | None, level: str = "O2") -> Path:
-    """Link `inputs` and return the program. `level` matters only for link-time optimisation."""
+def link(
+    how: Link,
+    inputs: list[Path],
+    script: str | None,
+    level: str = "O2",
+    self_contained: bool = True,
+) -> Path:
+    """Link `inputs` and return the program. `level` matters only for link-time optimisation.
+
+    The link is cached only if `self_contained`, which says that it reads no other file of the user's.
+    """
     scripted = ["-T", str(stored(script.encode(), ".ld"))] if script else []
     flags = [*how.linker.level_flags(level), *how.flags, *scripted]
     arguments = [*flags, *map(str, inputs), *how.libraries]
@@ -113,5 +128,9 @@ def link(how: Link, inputs: list[Path], script: str | None, level: str = "O2") -
     def make(target: Path) -> None:
         how.linker.run([*arguments, "-o", str(target)], SOURCE_ROOT, "link")
 
+    if not self_contained:
+        with tempfile.TemporaryDirectory() as scratch:
+            make(program := Path(scratch) / "program.elf")
+            return cached(sha256(program.read_bytes()), ".elf", lambda to: shutil.copy(program, to))
     read = [sha256(member) for path in dict.fromkeys(inputs) for member in members_of(path)]
     return cached([how.linker, arguments, read], ".elf", make)

@@ -1,17 +1,21 @@
 """Turns a program's addresses and stack frames into the source locations that a user is shown."""
 
 import os
+import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from leakbench.results import Location
 from leakbench.targets.cache import cache_directory
+from leakbench.targets.elf.names import readable
 from leakbench.targets.elf.program import Frame, Program
 from leakbench.targets.manifests.manifest import Manifest
 from leakbench.targets.sources import BOARDS_DIR, HARNESS_DIR, LIBC_DIR
 from leakbench.targets.toolchain.compilers import bundled_directory
 
 _SYSTEM = ("/usr/include/", "/usr/lib/gcc/", "/usr/lib/clang/", "/usr/lib/llvm")
+# Rust's standard library: as its debugging information names it, and where rustup puts its source.
+_RUST = re.compile(r"^/rustc/|^/rust/deps/|/lib/rustlib/src/")
 _LOOK_BACK = 16  # the bytes before a branch that are searched for its comparison
 _LONGEST_LINE = 300
 
@@ -35,11 +39,12 @@ class Places:
         return self._frames[address]
 
     def function_at(self, address: int) -> str | None:
-        return self._program.symbol_at(address)
+        symbol = self._program.symbol_at(address)
+        return symbol and readable(symbol)
 
     def is_users(self, frame: Frame) -> bool:
         path = frame.path
-        if path is None or str(path).startswith(self._others):
+        if path is None or str(path).startswith(self._others) or _RUST.search(str(path)):
             return False
         # The sources of prebuilt code may be elsewhere, as those of the compiler's library are.
         return path.is_file() or (bool(self._manifest.prebuilt) and "/libgcc/" not in str(path))

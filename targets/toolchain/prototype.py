@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any, Literal, NoReturn
 
 from leakbench.errors import BuildError
-from leakbench.targets.elf.program import attribute
+from leakbench.targets.elf.dwarf import attribute
 from leakbench.targets.manifests.arguments import Argument, TypeName, dtype_of
 from leakbench.targets.manifests.manifest import Manifest
 from leakbench.targets.toolchain.harness import prepare_signature
@@ -15,51 +15,56 @@ from leakbench.targets.toolchain.harness import prepare_signature
 _TRANSPARENT = {
     f"DW_TAG_{tag}" for tag in ("typedef", "const_type", "volatile_type", "restrict_type")
 }
+_POINTERS = {f"DW_TAG_{tag}_type" for tag in ("pointer", "reference", "rvalue_reference")}
 _FLOAT_ENCODING = 4
 
 
 @dataclass(frozen=True)
-class _Type:
+class CType:
+    """Holds what decides how a value is passed: its kind, its size and what it points to."""
+
     kind: Literal["void", "integer", "float", "pointer", "struct"]
     size: int = 0
-    target: "_Type | None" = None
+    target: "CType | None" = None
 
     def __str__(self) -> str:
         return f"{8 * self.size}-bit {self.kind}" if self.size else self.kind
 
 
-def _type_of(entry: Any, follow: bool = True) -> _Type:
+def type_of(entry: Any, follow: bool = True) -> CType:
     """Return the type of a parameter, or that which a function returns."""
     while True:
         value, owner = attribute(entry, "DW_AT_type")
         if value is None:
-            return _Type("void")
+            return CType("void")
         entry = owner.get_DIE_from_attribute("DW_AT_type")
         if entry.tag not in _TRANSPARENT:
             break
-    if entry.tag == "DW_TAG_pointer_type":
-        return _Type("pointer", target=_type_of(entry, follow=False) if follow else None)
+    if entry.tag in _POINTERS:
+        return CType("pointer", target=type_of(entry, follow=False) if follow else None)
     if entry.tag not in ("DW_TAG_base_type", "DW_TAG_enumeration_type"):
-        return _Type("struct")
+        return CType("struct")
     is_float = attribute(entry, "DW_AT_encoding")[0] == _FLOAT_ENCODING
-    return _Type("float" if is_float else "integer", attribute(entry, "DW_AT_byte_size")[0])
+    return CType("float" if is_float else "integer", attribute(entry, "DW_AT_byte_size")[0])
 
 
-def _parameters_of(function: Any) -> list[_Type]:
-    children = function.iter_children()
-    return [_type_of(child) for child in children if child.tag == "DW_TAG_formal_parameter"]
+def parameters_of(function: Any) -> list[Any]:
+    """Return the DWARF entries of a function's parameters, as its source declares them."""
+    if "DW_AT_abstract_origin" in function.attributes:
+        return parameters_of(function.get_DIE_from_attribute("DW_AT_abstract_origin"))
+    return [child for child in function.iter_children() if child.tag == "DW_TAG_formal_parameter"]
 
 
-def _declared(name: TypeName, pointer_size: int) -> _Type:
-    return _Type("float" if name[0] == "f" else "integer", dtype_of(name, pointer_size).itemsize)
+def _declared(name: TypeName, pointer_size: int) -> CType:
+    return CType("float" if name[0] == "f" else "integer", dtype_of(name, pointer_size).itemsize)
 
 
-def _passed_alike(ours: _Type, theirs: _Type) -> bool:
+def _passed_alike(ours: CType, theirs: CType) -> bool:
     """Return whether two types are passed the same way, as all integers of up to 32 bits are."""
     return ours.kind == theirs.kind and max(ours.size, 4) == max(theirs.size, 4)
 
 
-def _mismatch(argument: Argument, actual: _Type, strict: bool, pointer_size: int) -> str | None:
+def _mismatch(argument: Argument, actual: CType, strict: bool, pointer_size: int) -> str | None:
     """Return the argument's wrong key and its fix, or None if it fits the parameter `actual`.
 
     `strict` says that the call is compiled with a header, which converts the values.
@@ -90,7 +95,7 @@ def check_prototype(manifest: Manifest, function: Any | None, pointer_size: int)
     if function is None:
         return
     strict = manifest.header is not None
-    parameters = _parameters_of(function)
+    parameters = [*map(type_of, parameters_of(function))]
     if len(parameters) != len(manifest.args):
         children = function.iter_children()
         if strict or any(child.tag == "DW_TAG_unspecified_parameters" for child in children):
@@ -102,7 +107,7 @@ def check_prototype(manifest: Manifest, function: Any | None, pointer_size: int)
     for i, (argument, actual) in enumerate(zip(manifest.args, parameters, strict=True)):
         if not argument.ctype and (problem := _mismatch(argument, actual, strict, pointer_size)):
             refuse(f"args[{i}].{problem}")
-    returned = _type_of(function)
+    returned = type_of(function)
     if returned.kind == "struct" and not strict:
         refuse("function`: it returns a struct by value: name its `header`, or test a wrapper")
     declared = manifest.returns and _declared(manifest.returns, pointer_size)
@@ -122,17 +127,17 @@ def check_prepare(manifest: Manifest, function: Any | None, pointer_size: int) -
     """
     if function is None:
         return
-    parameters = _parameters_of(function)
+    parameters = [*map(type_of, parameters_of(function))]
     given = [
-        _Type("integer", 4),
-        _Type("integer", 8),
-        *([_Type("pointer")] if manifest.prepare_masks else []),
-        *(_Type("pointer") if a.count else _declared(a.type, pointer_size) for a in manifest.args),
+        CType("integer", 4),
+        CType("integer", 8),
+        *([CType("pointer")] if manifest.prepare_masks else []),
+        *(CType("pointer") if a.count else _declared(a.type, pointer_size) for a in manifest.args),
     ]
     if len(parameters) != len(given) or not all(map(_passed_alike, given, parameters)):
         masks = "a pointer to the `prepare_masks` and " if manifest.prepare_masks else ""
         raise BuildError(
             f"{manifest.path.name}: `prepare`: {manifest.prepare} must take an int for the class "
             f"and a uint64_t for the seed, then {masks}the arguments of {manifest.function}, each "
-            f"value as its `type`: {prepare_signature(manifest)}"
+            f"value as its `type`: {prepare_signature(manifest, manifest.prepare)}"
         )

@@ -1,9 +1,7 @@
-"""Compiles and links a manifest's C and assembly with its harness, for one compiler and level."""
+"""Makes one build: it compiles a manifest's sources and its harness, links them and checks the result."""
 
-import itertools
-import shutil
-from abc import abstractmethod
-from collections.abc import Sequence
+import re
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -11,316 +9,294 @@ from typing import cast
 
 from leakbench.errors import BuildError
 from leakbench.targets.cache import stored
-from leakbench.targets.elf.program import Program
+from leakbench.targets.elf.names import readable
+from leakbench.targets.manifests.languages import Language
 from leakbench.targets.manifests.manifest import Manifest
-from leakbench.targets.sources import HARNESS_DIR, INCLUDE_DIR, LIBC_DIR, SOURCE_ROOT
-from leakbench.targets.tables import headers_for
-from leakbench.targets.toolchain import harness
-from leakbench.targets.toolchain.build import Build, Builder, Capability, Platform
-from leakbench.targets.toolchain.compilers import BUNDLED, PREBUILT, Compiler, find_compiler
-from leakbench.targets.toolchain.core_match import refuse_other_flags, refuse_other_objects
-from leakbench.targets.toolchain.firmware import addresses_in, relocated_script
-from leakbench.targets.toolchain.flags import (
-    are_self_contained,
-    expand_response_files,
-    link_time_flags,
+from leakbench.targets.manifests.paths import anchored
+from leakbench.targets.sources import HARNESS_DIR, LIBC_DIR, SOURCE_ROOT
+from leakbench.targets.toolchain import harness, wrapper
+from leakbench.targets.toolchain.build import Build, Builder, Capability
+from leakbench.targets.toolchain.compiled import CompiledPlatform
+from leakbench.targets.toolchain.compilers import BUNDLED, RUSTC, Compiler, ToolError, find_compiler
+from leakbench.targets.toolchain.core_match import (
+    passes_floats_in_fpu,
+    refuse_other_flags,
+    refuse_other_objects,
 )
-from leakbench.targets.toolchain.objects import Link, compile_harness_source, compile_source, link
+from leakbench.targets.toolchain.declassify import Hooks, find_hooks
+from leakbench.targets.toolchain.firmware import callees_in, relocated_script
+from leakbench.targets.toolchain.flags import expand_response_files, link_time_flags
+from leakbench.targets.toolchain.generators import generators_source, supplied_names
+from leakbench.targets.toolchain.harness import Callees
+from leakbench.targets.toolchain.missing import (
+    explained_link,
+    undefined_function_hint,
+    undefined_symbols,
+)
+from leakbench.targets.toolchain.objects import compile_harness_source, compile_source, link
 from leakbench.targets.toolchain.prototype import check_prepare, check_prototype
+from leakbench.targets.toolchain.rust import RustBuild, explained_rust
 from leakbench.targets.toolchain.structs import with_sizes
+from leakbench.targets.toolchain.symbols import mangled_part, objects_with, symbol_for
+from leakbench.targets.toolchain.translation import Translator
+from leakbench.targets.toolchain.valgrind_wrappers import wrappers_source
 
-# So that the linker drops code that is never reached, and needs nothing that it calls.
-SECTIONS = ("-ffunction-sections", "-fdata-sections")
-
-_EMPTY_PROGRAM = b"""#include <string.h>
-int __wrap_main(void) { return 0; }
-void lb_invoke(void) {}
-"""
+_HARD_FLOAT_FLAGS = "-mfloat-abi=hard", "-mabi=lp64d"
 
 
-@dataclass(frozen=True, kw_only=True)
-class CompiledPlatform(Platform):
-    """Builds targets from C and assembly. A subclass gives its flags, runtime and linker."""
-
-    usual_gcc: str  # the usual command name of the GCC for this platform
-    elf_machine: str | None = None  # the e_machine that prebuilt firmware must have
-
-    @abstractmethod
-    def accepts(self, compiler: Compiler) -> bool:
-        """Return whether the compiler can build for this platform."""
-
-    @abstractmethod
-    def flags(self, compiler: Compiler, fpu: bool) -> list[str]:
-        """Return the flags for every file of a build."""
-
-    @abstractmethod
-    def runtime(self) -> tuple[list[Path], list[str]]:
-        """Return our own sources that every build links, and their further flags."""
-
-    @abstractmethod
-    def link(self, compiler: Compiler, fpu: bool) -> Link:
-        """Return how a build is linked."""
-
-    def with_march(self, flag: str) -> "CompiledPlatform | None":
-        """Return the platform with the options of its core that `-march` chooses, if it has any.
-
-        The flag is then the platform's to give, since zig spells it differently.
-        """
-        return None
-
-    def generated_sources(self, manifest: Manifest) -> list[str]:
-        """Return the text of each C file that its runtime needs for this target."""
-        return []
-
-    def finished(self, program: Path, manifest: Manifest) -> Path:
-        """Return the file to run, given the one that the linker wrote."""
-        return program
-
-    def runs(self, manifest: Manifest) -> bool:
-        return not manifest.rtl and manifest.allows(self.name)
-
-    def toolchains(
-        self, manifest: Manifest, compilers: Sequence[Compiler], levels: Sequence[str]
-    ) -> list[tuple[Compiler, str]]:
-        fitting = [*filter(self.accepts, compilers)]
-        if manifest.is_compiled:
-            return [*itertools.product(fitting, levels)]
-        return [(compiler, PREBUILT) for compiler in fitting[:1]]  # one build will do
-
-    def make(self, builder: Builder, manifest: Manifest, compiler: Compiler, opt: str) -> Build:
-        return _recipe(builder, manifest, self, compiler, opt).make()
-
-    @cached_property
-    def _empty_program_errors(self) -> dict[tuple[Compiler, str], str | None]:
-        return {}
-
-    def why_unusable(self, compiler: Compiler, level: str) -> str | None:
-        if compiler.name == BUNDLED:
-            return None
-        for tried in ["O2", *([level] if level == "Oz" else [])]:  # every compiler has the others
-            if (compiler, tried) not in self._empty_program_errors:
-                self._empty_program_errors[compiler, tried] = _empty_program_error(
-                    self, compiler, tried
-                )
-            if problem := self._empty_program_errors[compiler, tried]:
-                when = f" at {tried}" if tried == "Oz" else ""
-                return (
-                    f"The sweep leaves out {compiler.name} on {self.name}{when}, where it cannot "
-                    f"build an empty program: {problem.rstrip('.')}"
-                )
-        return None
-
-
-def _empty_program_error(platform: CompiledPlatform, compiler: Compiler, level: str) -> str | None:
-    """Return the compiler's error if it cannot build an empty program, and otherwise None."""
-    flags = [*compiler.level_flags(level), *platform.flags(compiler, False)]
-    how = platform.link(compiler, False)
-    script = how.script.read_text(encoding="utf-8") if how.script else None
-    try:
-        link(how, [compile_harness_source(compiler, stored(_EMPTY_PROGRAM, ".c"), flags)], script)
-    except BuildError as error:
-        return " ".join(str(error).splitlines()[1:3]) or str(error)
-    return None
+def make_build(
+    builder: Builder,
+    manifest: Manifest,
+    platform: CompiledPlatform,
+    compiler: Compiler,
+    opt: str,
+    dudect: Path | None = None,
+) -> Build:
+    """Build a target. `dudect` is another dudect.h for the host's harness."""
+    own = platform.own_keys(manifest)
+    cflags = expand_response_files(own.cflags, own.directory)
+    chosen = [flag for flag in cflags if flag.startswith("-march=")]
+    if chosen and (tailored := platform.with_march(chosen[-1])):
+        platform, cflags = tailored, [flag for flag in cflags if flag not in chosen]
+    asked = any(flag in cflags for flag in _HARD_FLOAT_FLAGS)
+    if (hard := platform.with_hard_float()) and (
+        asked or any(map(passes_floats_in_fpu, own.prebuilt))
+    ):
+        platform, own = hard, own.model_copy(update={"fpu": True})
+    refuse_other_flags(own, cflags, platform)
+    for_c = find_compiler(BUNDLED) if compiler.name == RUSTC else compiler
+    recipe = _Recipe(
+        manifest, compiler, Translator(builder, own, platform, for_c, opt, cflags), dudect
+    )
+    return recipe.make()
 
 
 def with_dudect_header(build: Build, header: Path) -> Build:
     """Return the same host build, with another dudect.h in its harness."""
     platform = cast(CompiledPlatform, build.platform)
-    recipe = _recipe(build.builder, build.unsized_manifest, platform, build.compiler, build.opt)
-    return recipe.make(header)
-
-
-def _recipe(
-    builder: Builder, manifest: Manifest, platform: CompiledPlatform, compiler: Compiler, opt: str
-) -> "_Recipe":
-    cflags = expand_response_files(manifest.cflags, manifest.directory)
-    chosen = [flag for flag in cflags if flag.startswith("-march=")]
-    if chosen and (tailored := platform.with_march(chosen[-1])):
-        platform, cflags = tailored, [flag for flag in cflags if flag not in chosen]
-    return _Recipe(builder, manifest, platform, compiler, opt, cflags)
+    return make_build(
+        build.builder, build.unsized_manifest, platform, build.compiler, build.opt, header
+    )
 
 
 @dataclass(frozen=True)
 class _Recipe:
     """Compiles and links one build: one manifest, platform, compiler and level."""
 
-    builder: Builder
-    manifest: Manifest
-    platform: CompiledPlatform
-    compiler: Compiler
-    opt: str
-    cflags: list[str]
-
-    @property
-    def _common(self) -> list[str]:
-        ours = [f"-I{INCLUDE_DIR}", f"-I{HARNESS_DIR / 'include'}", "-DLEAKBENCH"]
-        return [*self.platform.flags(self.compiler, self.manifest.fpu), *ours]
+    loaded: Manifest
+    compiler: Compiler  # the one that results name
+    translator: Translator
+    dudect: Path | None
 
     @cached_property
-    def _flags(self) -> list[str]:
-        manifest = self.manifest
-        tables = headers_for(manifest.tables, manifest.parameters)
-        return [
-            *self.compiler.level_flags(self.opt),
-            *(f"-I{manifest.resolve(folder)}" for folder in manifest.include_dirs),
-            *self._common,
-            *(f"-D{definition}" for definition in manifest.defines),
-            *(flag for header in tables for flag in ("-include", str(header))),
-            *self.cflags,
-        ]
+    def manifest(self) -> Manifest:
+        translator = self.translator
+        return with_sizes(translator.manifest, translator.evaluate, self.platform.pointer_size)
 
     @property
-    def _with_header(self) -> list[str]:
-        return [
-            *self._flags,
-            *self.compiler.keep_statics,
-            "-include",
-            str(self.manifest.header_path),
-        ]
+    def platform(self) -> CompiledPlatform:
+        return self.translator.platform
 
-    def _compile(self, source: Path, flags: list[str], what: str) -> Path:
-        job = self.compiler, source, tuple(flags), self.manifest.directory
-        how = what, self.builder.elsewhere, are_self_contained(self.cflags)
-        return self.builder.once(job, lambda: compile_source(*job, *how))
+    @property
+    def _is_native(self) -> bool:
+        return Capability.NATIVE_EXECUTION in self.platform.offers
 
-    def _object_of(self, source: Path) -> Path:
-        what, gcc = source.name, self.platform.usual_gcc
-        if source.suffix != ".c" and Capability.NATIVE_EXECUTION in self.platform.offers:
-            what += " for the host (if it is for another machine, set `platforms`)"
-        elif source.suffix != ".c" and self.compiler.kind != "gcc":
-            try:
-                return self._compile(
-                    source,
-                    self._flags,
-                    f"{what} (GNU's assembler accepts more, and is used if {gcc} is on PATH: "
-                    "`leakbench doctor` says how to get it)",
-                )
-            except BuildError:
-                if not shutil.which(gcc):
-                    raise
-            return replace(self, compiler=find_compiler(gcc))._object_of(source)
-        return self._compile(source, self._flags, what)
+    def make(self) -> Build:
+        built, entries = self._linked(), self.manifest.declassify
+        if not entries:
+            return built
+        # A function that is inlined has no return at which its result could become public.
+        inlined = [found for entry in entries for found in built.program.inlined(entry.function)]
+        recipe = replace(self, translator=replace(self.translator, out_of_line=inlined))
+        built = recipe._linked() if inlined else built
+        hooks = find_hooks(self.manifest, built.program)
+        if self._is_native and built.program.header["e_machine"] != "EM_X86_64":
+            why = "on the host, that needs x86-64"
+            hooks = Hooks(unapplied=dict.fromkeys(range(len(entries)), why))
+        elif self._is_native and hooks.applied:
+            built = recipe._linked([wrappers_source(hooks.applied)])
+            hooks = find_hooks(self.manifest, built.program)
+        symbols = dict.fromkeys(symbol for symbol, _ in inlined)
+        hooks.out_of_line = [readable(each) for each in symbols if not built.program.inlined(each)]
+        return replace(built, hooks=hooks)
 
-    def _evaluate(self, expressions: Sequence[str]) -> list[int]:
-        """Return the values of C constant expressions, compiled after the manifest's header."""
-        source = stored(harness.constants(expressions).encode(), ".c")
-        what = f"the `ctype` and members that the manifest names, after {self.manifest.header}"
-        made = self._compile(source, [*self._with_header, "-fno-lto"], what)
-        return Program(made).constants(harness.CONSTANTS)
-
-    def _harness(self, manifest: Manifest, dudect: Path | None) -> tuple[list[Path], list[Path]]:
-        """Return the objects of the harness, and those of the C library."""
-        sources, flags = self.platform.runtime()
-        flags = [*self.compiler.level_flags("O2"), *self._common, *flags]
-        machine = self.platform.elf_machine
-        addresses = addresses_in(manifest, self.platform, machine) if manifest.firmware else None
-        jobs = [(stored(harness.invoker(manifest, addresses).encode(), ".c"), flags)]
-        jobs += [(source, flags) for source in sources]
-        generated = self.platform.generated_sources(manifest)
-        jobs += [(stored(text.encode(), ".c"), flags) for text in generated]
-        if manifest.randombytes:
-            size = {"usize": "size_t", "u64": "uint64_t"}[manifest.randombytes_size]
-            jobs.append((HARNESS_DIR / "randombytes.c", [*flags, f"-DLB_RANDOMBYTES_SIZE={size}"]))
-
-        def compiled(source: Path, own: list[str]) -> Path:
-            if dudect and source.name == "host_time.c":  # the user's header may read other files
-                with_header = [*own, f"-iquote{dudect.parent}"]
-                return compile_source(
-                    self.compiler, source, with_header, SOURCE_ROOT, "the harness"
-                )
-            return compile_harness_source(self.compiler, source, own)
-
-        made = [(job[0].parent == LIBC_DIR, compiled(*job)) for job in jobs]
-        return [each for libc, each in made if not libc], [each for libc, each in made if libc]
-
-    def make(self, dudect: Path | None = None) -> Build:
-        refuse_other_flags(self.manifest, self.cflags, self.platform)
-        manifest = with_sizes(self.manifest, self._evaluate, self.platform.pointer_size)
-        sources = dict.fromkeys(manifest.resolve(source) for source in manifest.sources)
-        # A header that is one of the sources is built as part of the wrapper, not twice.
-        skipped = [manifest.header_path, *manifest.prebuilt]
-        compiled = {source: self._object_of(source) for source in sources if source not in skipped}
-        # Without flags of the user's, a C file is built for the platform's own core.
-        given = {s: made for s, made in compiled.items() if s.suffix != ".c" or self.cflags}
-        given |= {path: path for path in manifest.prebuilt}
-        refuse_other_objects(manifest, {s.name: made for s, made in given.items()}, self.platform)
-        objects = list(compiled.values())
-        function, window = manifest.function, manifest.window
-        if manifest.header:
-            what = f"a call of {function} with the manifest's `args`, after {manifest.header}"
-            wrapper = stored(harness.wrapper(manifest).encode(), ".c")
-            objects.append(self._compile(wrapper, self._with_header, what))
-            probe = str(stored(harness.name_probe(manifest).encode(), ".c"))
-            text = self.compiler.run(
-                [*self._with_header, "-E", "-P", probe], manifest.directory, what
-            )
-            inner, function = (word.decode(errors="replace") for word in text.split()[-2:])
-            window = window and inner
-        own, libc = self._harness(manifest, dudect)
+    def _linked(self, assembly: Sequence[str] = ()) -> Build:
+        """Return the build, with the text of further assembly files in its harness."""
+        manifest, translator = self.manifest, self.translator
+        objects = self._objects(translator)
+        function, window = (
+            translator.expanded_names() if manifest.header else (manifest.function, manifest.window)
+        )
+        callees = self._callees()
+        own, libc = self._harness(callees, assembly)
         path = self.platform.finished(self._link(objects + own, libc), manifest)
-        made = self.platform, self.compiler, self.opt, self._flags, function, window, path
-        built = Build(self.manifest, manifest, *made, self.builder)
-        _check_build(built)
+        language: Language = "c++" if manifest.sources_in("c++") else "c"
+        rust = self._rust
+        flags = rust.flags if rust and manifest.is_all_rust else translator.flags(None, language)
+        made = self.platform, self.compiler, translator.opt, flags, function, window, path
+        built = Build(
+            self.loaded,
+            manifest,
+            *made,
+            translator.builder,
+            rust_version=rust.version if rust else "",
+        )
+        program = built.program
+        if callees.entry not in program.symbols:
+            raise BuildError(undefined_function_hint(manifest))
+        function = self._symbol_after_header(function, built) if manifest.header else callees.entry
+        built = replace(
+            built, function=function, window=window and symbol_for(window, [program], manifest)
+        )
+        _check_build(built, callees, [*objects, *manifest.prebuilt])
         return built
 
-    def _link(self, objects: list[Path], libc: list[Path]) -> Path:
-        manifest, how = self.manifest, self.platform.link(self.compiler, self.manifest.fpu)
-        script = how.script.read_text(encoding="utf-8") if how.script else None
-        optimising = link_time_flags(self.cflags)
-        how, level = replace(how, flags=[*how.flags, *optimising]), self.opt if optimising else "O2"
+    def _symbol_after_header(self, function: str, built: Build) -> str:
+        """Return the function's symbol. The compiler has chosen among any overloads."""
+        found = {symbol for symbol, _ in built.program.functions_named(function)}
+        return found.pop() if len(found) == 1 else function.removeprefix("::")
+
+    def _objects(self, translator: Translator) -> list[Path]:
+        """Return the objects of the user's sources, with that of the call after a `header`."""
+        manifest = self.manifest
+        # A header that is one of the sources is built as part of the wrapper, not twice.
+        sources = [
+            s for s in manifest.sources_in("c", "c++", "assembly") if s != manifest.header_path
+        ]
+        compiled = {source: translator.object_of(source) for source in sources}
+        # Without flags of the user's, a C file is built for the platform's own core.
+        assembled = manifest.sources_in("assembly")
+        given = {s: made for s, made in compiled.items() if translator.cflags or s in assembled}
+        given |= {path: path for path in manifest.prebuilt}
+        refuse_other_objects(manifest, {s.name: made for s, made in given.items()}, self.platform)
+        return [*compiled.values(), *([translator.wrapper(manifest)] if manifest.header else [])]
+
+    @cached_property
+    def _rust(self) -> RustBuild | None:
+        manifest, translator = self.manifest, self.translator
+        for source in manifest.sources_in("rust"):
+            target, lto = self.platform.rust_target(), bool(link_time_flags(translator.cflags))
+            return RustBuild(source, tuple(manifest.features), translator.opt, target, lto)
+        return None
+
+    def _rust_libraries(self) -> list[Path]:
+        if not (rust := self._rust):
+            return []
         try:
-            if manifest.firmware and script:
-                return link(how, objects + libc, relocated_script(script))
+            return [self.translator.builder.once(rust, rust.static_library)]
+        except ToolError as error:
+            raise explained_rust(error, self.platform.name) from None
+
+    def _callees(self) -> Callees:
+        manifest = self.manifest
+        if manifest.firmware:
+            return callees_in(manifest, self.platform, self.platform.elf_machine)
+        entry = harness.WRAPPER if manifest.header else self._symbol(manifest.function)
+        prepares_here = manifest.prepare_on != "host" or self._is_native
+        return Callees(
+            entry, self._symbol(manifest.prepare) if manifest.prepare and prepares_here else None
+        )
+
+    def _symbol(self, name: str) -> str:
+        """Return the symbol of a function that the harness calls."""
+        symbol = symbol_for(
+            name, objects_with(mangled_part(name), self._cxx_objects()), self.manifest
+        )
+        if "::" in symbol:
+            raise BuildError(
+                f"{self.manifest.path.name}: no source defines {name}. Check its name and `sources`; "
+                "if it is inline or a template, name the file that defines it as `header`."
+            )
+        return symbol
+
+    def _cxx_objects(self) -> Iterator[Path]:
+        """Yield the files that may hold C++, as machine code, whose symbols can be read."""
+        translator = self.translator
+        if link_time_flags(translator.cflags):
+            translator = replace(translator, cflags=[*translator.cflags, "-fno-lto"])
+        yield from map(translator.object_of, self.manifest.sources_in("c++"))
+        yield from self.manifest.prebuilt
+
+    def _harness(self, callees: Callees, assembly: Sequence[str]) -> tuple[list[Path], list[Path]]:
+        """Return the objects of the harness, and those of the C library."""
+        manifest, compiler = self.manifest, self.translator.compiler
+        sources, flags = self.platform.runtime()
+        flags = [*compiler.level_flags("O2"), *self.translator.common_flags, *flags]
+        texts = [*self.platform.generated_sources(manifest, callees), generators_source(manifest)]
+        sources = [
+            stored(harness.invoker(manifest, callees).encode(), ".c"),
+            *sources,
+            *(stored(text.encode(), ".c") for text in texts if text),
+            *(stored(text.encode(), ".s") for text in assembly),
+        ]
+
+        def compiled(source: Path) -> Path:
+            if (
+                self.dudect and source.name == "host_time.c"
+            ):  # the user's header may read other files
+                with_header = [*flags, f"-iquote{self.dudect.parent}"]
+                return compile_source(compiler, source, with_header, SOURCE_ROOT, "the harness")
+            return compile_harness_source(compiler, source, [*flags, f"-I{HARNESS_DIR}"])
+
+        made = [(source.parent == LIBC_DIR, compiled(source)) for source in sources]
+        return [each for libc, each in made if not libc], [each for libc, each in made if libc]
+
+    def _link(self, objects: list[Path], libc: list[Path]) -> Path:
+        manifest, translator = self.manifest, self.translator
+        how = self.platform.link(translator.compiler, manifest.fpu)
+        script = how.script.read_text(encoding="utf-8") if how.script else None
+        if manifest.firmware and script:
+            inputs, script = objects + libc, relocated_script(script)
+        else:
             # Archives come before our C library, so that their own memcmp wins; and twice, since
             # each gives only the symbols that are undefined so far.
             archives = [path for path in manifest.prebuilt if path.suffix == ".a"]
             loose = [path for path in manifest.prebuilt if path not in archives]
-            return link(how, [*objects, *loose, *archives, *archives, *libc], script, level)
-        except BuildError as error:
-            message = f"{error}\n"
-            missing = {
-                manifest.function: _undefined_function_hint(manifest),
-                manifest.prepare: (
-                    f"`prepare`: no source defines {manifest.prepare}, or it is static."
-                ),
-                "randombytes": _NO_RANDOMBYTES,
-                "PQCLEAN_randombytes": _NO_RANDOMBYTES,
-            }
-            hints = [
-                hint
-                for name, hint in missing.items()
-                if f"undefined symbol: {name}\n" in message or f"reference to `{name}'" in message
-            ]
-            if manifest.prebuilt:
-                hints.append(
-                    f"If the prebuilt code is not for {self.platform.name}, set `platforms`. "
-                    "On a core, it must pass floats in integer registers."
+            archives += self._rust_libraries()
+            inputs = [*objects, *loose, *archives, *archives, *libc]
+        given = expand_response_files(manifest.ldflags, manifest.directory, "ldflags")
+        ldflags = anchored(given, manifest.directory)
+        folders = [flag[2:] for flag in ldflags if flag.startswith("-L") and flag[2:]]
+        ldflags += [f"-Wl,-rpath,{folder}" for folder in folders if self._is_native]
+        optimising = link_time_flags(translator.cflags)
+        wraps = [f"-Wl,-wrap,{name}" for name in supplied_names(manifest)]
+        how = replace(
+            how, flags=[*how.flags, *optimising, *wraps], libraries=[*ldflags, *how.libraries]
+        )
+        while True:
+            try:
+                return link(
+                    how, inputs, script, translator.opt if optimising else "O2", not ldflags
                 )
-            raise BuildError("\n".join([*hints, str(error)])) from None
+            except ToolError as error:
+                undefined = "\n".join(undefined_symbols(error))
+                needed = (
+                    library for names, library in how.on_demand if re.search(names, undefined)
+                )
+                if not (more := [library for library in needed if library not in how.libraries]):
+                    raise explained_link(error, manifest, self.platform.name) from None
+                how = replace(how, libraries=[*how.libraries, *more])
 
 
-_NO_RANDOMBYTES = (
-    'To have randombytes() supplied, give its role: randombytes = "secret" or "random".'
-)
-
-
-def _check_build(built: Build) -> None:
+def _check_build(built: Build, callees: Callees, objects: list[Path]) -> None:
     """Raise BuildError unless the linked functions and their prototypes fit the manifest."""
-    manifest, program = built.manifest, built.program
-    if harness.entry_name(manifest) not in program.symbols:
-        raise BuildError(_undefined_function_hint(manifest))
-    check_prototype(manifest, program.function(built.function), built.platform.pointer_size)
-    if manifest.prepare:
-        check_prepare(manifest, program.function(manifest.prepare), built.platform.pointer_size)
+    manifest, program, word = built.manifest, built.program, built.platform.pointer_size
+    # After a C++ header, the compiler has checked the call, and converted what it had to.
+    if not (manifest.header and wrapper.is_cxx(manifest)):
+        check_prototype(manifest, program.function(built.function), word)
+    if callees.prepare:
+        check_prepare(manifest, program.function(callees.prepare), word)
     if built.window and built.platform.simulated and not program.always_called(built.window):
         raise BuildError(
-            f"{manifest.path.name}: `window`: {built.window} is not linked, or the compiler has "
+            f"{manifest.path.name}: `window`: {readable(built.window)} is not linked, or the compiler has "
             "inlined or copied it. Check its name, and make it noinline and not static."
         )
-
-
-def _undefined_function_hint(manifest: Manifest) -> str:
-    return (
-        f"{manifest.path.name}: `function`: no source defines {manifest.function}. Check its name "
-        "and `sources`; if it is static or a macro, name the file that defines it as `header`."
-    )
+    for name in (rng.name for rng in manifest.rngs if rng.function):
+        defined = (name in each.symbols for each in objects_with(f"\0{name}\0", objects))
+        if (name in program.symbols or link_time_flags(built.flags) or any(defined)) and (
+            name in program.symbols or program.inlined(name)
+        ):
+            raise BuildError(
+                f"{manifest.path.name}: {name} cannot be supplied, since it is called from the file "
+                "that defines it. Take that file out of `sources`, or supply what it draws from"
+            )

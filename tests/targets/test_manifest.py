@@ -13,7 +13,7 @@ from leakbench.targets import list_targets, load_target
     [
         ({"source": ["x.c"]}, "`source` is not a known key: did you mean `sources`?"),
         ({"sources": ["gone.c"]}, "`sources[0]`: "),
-        ({"sources": ["kernel0.toml"]}, "list .c, .S or .s"),
+        ({"sources": ["kernel0.toml"]}, "list .c, .cpp, .cc"),
         ({"sources": []}, 'add sources = ["file.c"]'),
         ({"include_dirs": ["gone"]}, "`include_dirs[0]`: "),
         ({"header": "gone.h"}, "`header`: gone.h is not beside the manifest"),

@@ -11,7 +11,7 @@ from leakbench.simulator import _emulator
 from leakbench.simulator.cores import CORES
 from leakbench.simulator.emulator import unicorn_library
 from leakbench.simulator.isa.instruction import Features, Fetched, Instruction
-from leakbench.simulator.memory import MAX_INSTRUCTIONS, Layout, Region, Use
+from leakbench.simulator.memory import PATIENCE, Layout, Region, Use
 from leakbench.targets.platforms.boards import Board
 from leakbench.targets.platforms.image import RAM
 
@@ -41,7 +41,7 @@ class Target:
             Region(Use.CODE, board.memory.flash_start, image),
             Region(Use.STACK, RAM, b"\xa5" * board.memory.ram),
         ]
-        layout = Layout(regions, max_instructions=2 * MAX_INSTRUCTIONS)
+        layout = Layout(regions, max_instructions=2 * PATIENCE)
 
         def decode(address: int, thumb: bool, it: int) -> Instruction:
             features = Features(fpu=board.has_fpu and self.chip.fpu_enabled)

@@ -157,7 +157,7 @@ void lb_guard_start(void)
 void lb_watchdog(unsigned slowdown)
 {
     /* Processor time, so that a busy machine raises no alarm; real time for a call that sleeps. */
-    struct itimerval limit = {.it_value = {.tv_sec = LB_CALL_SECONDS * slowdown}};
+    struct itimerval limit = {.it_value = {.tv_sec = (time_t)lb_the_settings.call_seconds * slowdown}};
     setitimer(ITIMER_PROF, &limit, NULL);
     limit.it_value.tv_sec *= 5;
     setitimer(ITIMER_REAL, &limit, NULL);
@@ -180,11 +180,9 @@ void lb_load(const uint8_t *frame)
     place(frame, ALIGNED);
 }
 
-void lb_guarded_call(uint8_t *frame)
+/* Copy the buffers back to the frame, or report a write outside one of them and exit. */
+static void unload(uint8_t *frame)
 {
-    lb_load(frame);
-    lb_prepare(lb_buffer);
-    lb_covered_invoke();
     for (size_t k = 0; k < lb_the_plan->slots; k++) {
         long size = (long)lb_slot_bytes(&lb_the_plan->slot[k]);
         for (uint8_t *byte = pages[k]; byte < pages[k] + page_bytes[k]; byte++) {
@@ -202,6 +200,21 @@ void lb_guarded_call(uint8_t *frame)
         const lb_slot *slot = &lb_the_plan->slot[k];
         memcpy(frame + slot->offset, lb_buffer[k], lb_slot_bytes(slot));
     }
+}
+
+void lb_guarded_prepare(uint8_t *frame)
+{
+    lb_load(frame);
+    lb_prepare(lb_buffer);
+    unload(frame);
+}
+
+void lb_guarded_call(uint8_t *frame)
+{
+    lb_load(frame);
+    lb_prepare(lb_buffer);
+    lb_covered_invoke();
+    unload(frame);
 }
 
 void lb_probing_call(const uint8_t *frame, size_t k)

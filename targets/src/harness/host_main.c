@@ -1,4 +1,4 @@
-/* The host harness's command line, and the modes that only call: "run", "touch" and "explore". */
+/* The host harness's command line, and the modes that only call: "run", "prepare", "touch" and "explore". */
 #include <fcntl.h>
 #include <stdarg.h>
 #include <stdio.h>
@@ -139,6 +139,21 @@ static void explore(uint8_t *frames, lb_call *calls, size_t count, double second
     }
 }
 
+/* Run `prepare` on each frame, and report if it keeps anything in static data. */
+static void prepare_all(uint8_t *frames, size_t count)
+{
+    lb_load(frames);
+    lb_save_static_data();
+    for (size_t i = 0; i < count; i++) {
+        lb_watchdog(1);
+        lb_guarded_prepare(frames + i * lb_the_plan->frame_size);
+        if (lb_static_data_changed()) {
+            lb_report("kept\n");
+            return;
+        }
+    }
+}
+
 static void find_unread_secrets(uint8_t *frames, size_t count)
 {
     for (size_t k = 1; k < lb_the_plan->slots; k++) {
@@ -153,6 +168,12 @@ static void find_unread_secrets(uint8_t *frames, size_t count)
             lb_report("%s %zu\n", events[most - LB_UNTOUCHED], k);
         }
     }
+}
+
+/* Prebuilt Rust code without `std` names this, and never calls it. */
+__attribute__((weak)) void rust_eh_personality(void)
+{
+    abort();
 }
 
 /* The linker starts the program here, so that the sources may have a main() of their own. */
@@ -173,6 +194,8 @@ int __wrap_main(int argc, char **argv)
         for (size_t i = 0; i < count; i++) {
             call_in_child(frames + i * lb_the_plan->frame_size, 0);
         }
+    } else if (!strcmp(argv[1], "prepare")) {
+        prepare_all(frames, count);
     } else if (!strcmp(argv[1], "touch")) {
         find_unread_secrets(frames, count);
     } else if (!strcmp(argv[1], "explore") && argc == 8) {

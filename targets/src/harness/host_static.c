@@ -4,9 +4,10 @@
 #include <link.h>
 
 #include "lb_host.h"
+#include "leakbench.h"
 
 extern char __data_start[], _end[];
-extern void *lb_randombytes_state __attribute__((weak));
+extern void *lb_randombytes_state[LB_RNG_STATES] __attribute__((weak));
 
 static struct {
     char *start, *copy;
@@ -48,8 +49,8 @@ void lb_restore_static_data(void)
 
 int lb_static_data_changed(void)
 {
-    if (&lb_randombytes_state) {
-        lb_randombytes_state = NULL; /* the harness sets it anew for every call */
+    if (lb_randombytes_state) { /* the harness sets these anew for every call */
+        memset(lb_randombytes_state, 0, sizeof lb_randombytes_state);
     }
     for (size_t i = 0; i < 2 && parts[i].size; i++) {
         if (memcmp(parts[i].start, parts[i].copy, parts[i].size)) {

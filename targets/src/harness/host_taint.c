@@ -12,6 +12,11 @@
 int lb_under_test;
 size_t lb_call_number;
 
+/* The wrappers of targets/toolchain/valgrind_wrappers.py, which nothing else refers to. They set a
+ * byte here for each [[declassify]] table that they apply. */
+extern const char lb_wrappers[] __attribute__((weak));
+uint8_t lb_hook_applied[64];
+
 /* What changes is kept apart from static data, which is restored between calls. */
 static struct {
     uint64_t origins;
@@ -126,6 +131,11 @@ static void call(const uint8_t *frame)
     lb_under_test = !state->rehearsing;
     lb_invoke(lb_buffer);
     lb_under_test = 0;
+    for (size_t i = 0; lb_wrappers && i < sizeof lb_hook_applied; i++) {
+        if (lb_hook_applied[i]) {
+            lb_report("hook %zu\n", i);
+        }
+    }
 }
 
 /* Not inlined, so that the function is called from the same stack in a rehearsal. */

@@ -40,12 +40,31 @@ static void draw(uint64_t trace, uint8_t *frame)
     lb_draw(lb_the_plan, trace, lb_class(lb_the_plan->seed, trace) ? trace : LB_HELD_TRACE, frame);
 }
 
+/* Run `prepare`. If it writes only its frame, the fixed class gets a copy of its first result. */
+static void prepare(uint8_t *chunk, unsigned is_random)
+{
+    static uint8_t *before, *after;
+    const size_t size = lb_the_plan->frame_size;
+    uint8_t *frame = frame_in(chunk);
+    if (is_random || !lb_the_settings.prepares_frames_alone) {
+        lb_prepare(table_in(chunk));
+    } else if (before && !memcmp(before, frame, size)) {
+        memcpy(frame, after, size);
+    } else {
+        before = before ? before : lb_allocate(2 * size);
+        after = before + size;
+        memcpy(before, frame, size);
+        lb_prepare(table_in(chunk));
+        memcpy(after, frame, size);
+    }
+}
+
 void prepare_inputs(dudect_config_t *c, uint8_t *input_data, uint8_t *classes)
 {
     for (size_t i = 0; i < c->number_measurements; i++, next_trace++) {
         classes[i] = (uint8_t)lb_class(lb_the_plan->seed, next_trace);
         draw(next_trace, frame_in(input_data + i * c->chunk_size));
-        lb_prepare(table_in(input_data + i * c->chunk_size));
+        prepare(input_data + i * c->chunk_size, classes[i]);
     }
 }
 

@@ -1,6 +1,7 @@
 /* The host harness: one program that calls the function under test, in one of these modes.
  *
  *     harness run     PLAN FRAMES REPORT [WATCHED...]
+ *     harness prepare PLAN FRAMES REPORT
  *     harness touch   PLAN FRAMES REPORT
  *     harness explore PLAN FRAMES REPORT CALLS INSTRUCTIONS SECONDS
  *     harness taint   PLAN FRAMES REPORT CALLS ORIGINS REHEARSE SECONDS [WATCHED...]
@@ -19,6 +20,12 @@
 void lb_invoke(void *const *slot);
 /* Likewise the manifest's `prepare`, if it has one. */
 void lb_prepare(void *const *slot);
+/* Also from the manifest. */
+typedef struct {
+    unsigned call_seconds; /* the processor time after which a call counts as never returning */
+    int prepares_frames_alone; /* `prepare` keeps nothing outside the arguments */
+} lb_settings;
+extern const lb_settings lb_the_settings;
 
 /* The file CALLS has one of these for each frame. A series is the calls from one that is `fresh`
  * to the next, and they share static data. The harness sets the last three fields. */
@@ -48,6 +55,7 @@ void lb_watchdog(unsigned slowdown); /* allow the function this many times its t
 void lb_load(const uint8_t *frame);  /* into lb_buffer */
 /* Call the function on a frame, in place. If it wrote outside a buffer, report that and exit. */
 void lb_guarded_call(uint8_t *frame);
+void lb_guarded_prepare(uint8_t *frame); /* the same for `prepare` alone */
 /* Call it with slot k protected. If it touches the slot, exit with how it first touched the secret
  * bytes, or with LB_BESIDE if it was seen to touch only public ones. */
 enum { LB_UNTOUCHED = 76, LB_BESIDE, LB_WRITTEN, LB_READ };

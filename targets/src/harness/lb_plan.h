@@ -11,9 +11,8 @@
 
 #include "lb_random.h"
 
-#define LB_MAX_SLOTS                                                                               \
-    36 /* the return value, the arguments, and what prepare and randombytes take                   \
-        */
+/* The return value, the arguments, and the inputs of `prepare` and of the random numbers. */
+#define LB_MAX_SLOTS 36
 
 /* The trace whose draw is held, for an argument that the manifest gives no fixed value. */
 #define LB_HELD_TRACE (~(uint64_t)0)
@@ -25,15 +24,23 @@ enum { LB_INTEGER, LB_FLOAT_IN_RANGE, LB_FLOAT_FINITE };
 typedef struct {
     uint64_t varies, kind;
     uint64_t offset, size, count; /* in the frame: `count` elements of `size` bytes to a share */
-    uint64_t pointer;             /* passed by address */
+    uint32_t pointer;             /* passed by address */
+    uint32_t beside;              /* the bytes that are not shares, of structs that hold shares */
     uint64_t low, span;           /* values are low + [0, span]; for floats, the bits of doubles */
     uint64_t shares, modulus;     /* modulus 0: shared by XOR */
-    uint64_t zero_masks;
+    uint32_t zero_masks;
+    uint32_t sharing; /* where its lb_sharing starts, in words from the plan's start; or 0 */
     uint64_t held; /* where the held elements start, in words from the plan's start; or 0 */
     uint64_t secrecy;
     uint64_t spans,
         span_count; /* likewise: pairs of bytes, if only those between them are secret */
 } lb_slot;
+
+/* Describes shares that `modulus` cannot, or that do not lie one array after another. It is followed
+ * by the position of each element of the first share, then of the second, and so on. */
+typedef struct {
+    uint64_t adds, most; /* shares are in [0, most], and add up modulo most + 1, or else by XOR */
+} lb_sharing;
 
 typedef struct {
     uint64_t seed, frame_size, slots;
@@ -43,7 +50,7 @@ typedef struct {
 
 static inline size_t lb_slot_bytes(const lb_slot *slot)
 {
-    return (size_t)(slot->size * slot->count * slot->shares);
+    return (size_t)(slot->size * slot->count * slot->shares) + slot->beside;
 }
 
 /* Return 0 if the trace's secrets are the fixed ones, and 1 if they are fresh. */
@@ -92,20 +99,23 @@ static inline uint64_t lb_draw_float(const lb_slot *slot, lb_random *r)
     return bits;
 }
 
-/* Store the masks of element i, and return the last share, which completes `value`. */
-static inline uint64_t lb_split(const lb_slot *slot, lb_random *masks, uint64_t value, uint8_t *to)
+/* Store the shares of element i, whose value is `value`, in the slot's bytes at `to`. */
+static inline void lb_split(const lb_plan *plan, const lb_slot *slot, lb_random *masks,
+                            uint64_t value, uint64_t i, uint8_t *to)
 {
-    uint64_t q = slot->modulus;
-    if (q) {
-        /* A negative value is sign-extended, and the manifest's range keeps it above -q. */
-        value += value >= q ? q : 0;
+    const uint64_t *words = (const uint64_t *)plan + slot->sharing, *positions = words + 2;
+    lb_sharing how = {slot->modulus != 0, slot->modulus ? slot->modulus - 1 : lb_all_bits(slot)};
+    if (slot->sharing) {
+        memcpy(&how, words, sizeof how);
     }
-    for (uint64_t share = 0; share + 1 < slot->shares; share++) {
-        uint64_t mask = slot->zero_masks ? 0 : lb_random_upto(masks, q ? q - 1 : lb_all_bits(slot));
-        lb_store(to + share * slot->count * slot->size, mask, slot->size);
-        value = q ? value - mask + (value < mask ? q : 0) : value ^ mask;
+    const uint64_t q = how.most + 1; /* 0 stands for 2^64 */
+    /* A negative value is sign-extended, and the manifest's range keeps it above -q. */
+    value += how.adds && value > how.most ? q : 0;
+    for (uint64_t left = slot->shares; left--; i += slot->count) {
+        const uint64_t share = !left ? value : slot->zero_masks ? 0 : lb_random_upto(masks, how.most);
+        lb_store(to + (slot->sharing ? positions[i] : i) * slot->size, share, slot->size);
+        value = how.adds ? value - share + (value < share ? q : 0) : value ^ share;
     }
-    return value;
 }
 
 static inline uint64_t lb_element(const lb_plan *plan, const lb_slot *slot, uint64_t from,
@@ -140,8 +150,10 @@ static inline void lb_draw(const lb_plan *plan, uint64_t trace, uint64_t referen
     for (uint64_t k = 0; k < plan->slots; k++) {
         const lb_slot slot = plan->slot[k];
         uint8_t *to = frame + slot.offset;
-        if (slot.varies == LB_ZERO) {
+        if (slot.varies == LB_ZERO || slot.beside) {
             memset(to, 0, lb_slot_bytes(&slot));
+        }
+        if (slot.varies == LB_ZERO) {
             continue;
         }
         uint64_t from = slot.varies == LB_ALWAYS ? trace : reference;
@@ -149,15 +161,16 @@ static inline void lb_draw(const lb_plan *plan, uint64_t trace, uint64_t referen
         uint64_t stream = LB_STREAM_ARGS + 2 * (k - 1);
         lb_random values = lb_random_start(plan->seed, from, stream);
         lb_random masks = slot.shares > 1 ? lb_random_start(plan->seed, trace, stream + 1) : values;
-        for (uint64_t i = 0; i < slot.count; i++, to += slot.size) {
-            uint64_t value = lb_element(plan, &slot, from, &values, i);
+        for (uint64_t i = 0; i < slot.count; i++) {
+            const uint64_t value = lb_element(plan, &slot, from, &values, i);
             if (slot.shares > 1) {
-                value = lb_split(&slot, &masks, value, to);
+                lb_split(plan, &slot, &masks, value, i, to);
+            } else {
+                lb_store(to + i * slot.size, value, slot.size);
             }
-            lb_store(to + (slot.shares - 1) * slot.count * slot.size, value, slot.size);
         }
-        if (slot.span_count) {
-            lb_hold_the_rest(plan, &slot, stream, frame + slot.offset);
+        if (slot.span_count && slot.shares == 1) {
+            lb_hold_the_rest(plan, &slot, stream, to);
         }
     }
 }

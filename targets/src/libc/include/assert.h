@@ -6,6 +6,6 @@
 #define assert(condition) ((condition) ? (void)0 : __builtin_trap())
 #endif
 
-#if __STDC_VERSION__ < 202311L && !defined(static_assert)
+#if !defined(__cplusplus) && __STDC_VERSION__ < 202311L && !defined(static_assert)
 #define static_assert _Static_assert
 #endif

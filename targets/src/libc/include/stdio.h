@@ -4,6 +4,10 @@
 
 #include <stddef.h>
 
+#ifdef __cplusplus
+extern "C" {
+#endif
+
 typedef struct lb_file FILE;
 extern FILE *stdout, *stderr;
 
@@ -14,5 +18,9 @@ int putchar(int character);
 int fputs(const char *text, FILE *file);
 size_t fwrite(const void *items, size_t size, size_t count, FILE *file);
 int fflush(FILE *file);
+
+#ifdef __cplusplus
+}
+#endif
 
 #endif

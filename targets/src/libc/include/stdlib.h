@@ -4,6 +4,10 @@
 
 #include <stddef.h>
 
+#ifdef __cplusplus
+extern "C" {
+#endif
+
 #define EXIT_SUCCESS 0
 #define EXIT_FAILURE 1
 
@@ -18,5 +22,9 @@ void *realloc(void *pointer, size_t size);
 void *aligned_alloc(size_t alignment, size_t size);
 void free(void *pointer);
 void exit(int status) __attribute__((noreturn));
+
+#ifdef __cplusplus
+}
+#endif
 
 #endif

@@ -1,0 +1,1 @@
+"""Drafts manifests: for one function from its prototype, or for a whole scheme from its API."""

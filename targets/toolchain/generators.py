@@ -1,0 +1,57 @@
+"""Generates the random-number functions that a manifest has leakbench supply.
+
+The linker's --wrap sends every call of such a function to ours, so a definition in the project's own
+sources is left unused.
+"""
+
+from leakbench.targets.manifests.manifest import Manifest
+from leakbench.targets.manifests.rng import RANDOMBYTES, Parameter, Rng
+from leakbench.targets.toolchain.harness import RNG_STATES
+
+_PQCLEAN = Rng(role="public", function="PQCLEAN_randombytes", args=["buffer", "length"], returns=0)
+_TYPES: dict[Parameter, str] = {
+    "buffer": "unsigned char *",
+    "length": "size_t ",
+    "length32": "uint32_t ",
+    "length64": "uint64_t ",
+    "word": "uint32_t *",
+    "word64": "uint64_t *",
+    "unused": "uintptr_t ",
+}
+
+
+def _functions(manifest: Manifest) -> list[tuple[int, Rng]]:
+    """Return each function to supply, with the number of its generator."""
+    functions = [*enumerate(rng for rng in manifest.rngs if rng.function)]
+    names = [rng.function for _, rng in functions]
+    if RANDOMBYTES in names and _PQCLEAN.function not in names:
+        functions.append((names.index(RANDOMBYTES), _PQCLEAN))
+    return functions
+
+
+def supplied_names(manifest: Manifest) -> list[str]:
+    return [rng.name for _, rng in _functions(manifest)]
+
+
+def _definition(generator: int, rng: Rng) -> str:
+    length = next((f"a{i}" for i, kind in enumerate(rng.args) if kind.startswith("length")), "")
+    fills = {
+        "buffer": f"lb_next_bytes({generator}, a{{}}, (size_t){length});",
+        "word": f"*a{{}} = lb_next_word({generator});",
+        "word64": f"*a{{}} = lb_next_word64({generator});",
+    }
+    body = [fills[kind].format(i) for i, kind in enumerate(rng.args) if kind in fills]
+    result, value = "intptr_t", length if rng.returns == "length" else str(rng.returns or 0)
+    if str(rng.returns).startswith("u"):
+        result = f"uint{str(rng.returns)[1:]}_t"
+        value = f"lb_next_word{'64' if rng.returns == 'u64' else ''}({generator})"
+    parameters = ", ".join(f"{_TYPES[kind]}a{i}" for i, kind in enumerate(rng.args)) or "void"
+    statements = "".join(f"    {each}\n" for each in [*body, f"return ({result}){value};"])
+    return f"{result} __wrap_{rng.function}({parameters})\n{{\n{statements}}}\n"
+
+
+def generators_source(manifest: Manifest) -> str | None:
+    """Return the C that defines the supplied functions, or None if there is none."""
+    definitions = "\n".join(_definition(*function) for function in _functions(manifest))
+    head = f'#include "lb_generator.h"\n\nvoid *{RNG_STATES}[LB_RNG_STATES];\n\n'
+    return head + definitions if definitions else None
