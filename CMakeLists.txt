@@ -4,16 +4,17 @@ project(leakbench LANGUAGES CXX)
 set(CMAKE_CXX_STANDARD 17)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
 
-find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
+find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module ${SKBUILD_SABI_COMPONENT})
 find_package(nanobind CONFIG REQUIRED)
 execute_process(
   COMMAND "${Python_EXECUTABLE}" -c "import unicorn; print(unicorn.__path__[0], end='')"
   OUTPUT_VARIABLE UNICORN_DIR COMMAND_ERROR_IS_FATAL ANY)
 
-nanobind_add_module(_statistics NOMINSIZE analysis/native/bindings.cpp)
+# STABLE_ABI has an effect only where scripts/wheel asks for it.
+nanobind_add_module(_statistics NOMINSIZE STABLE_ABI analysis/native/bindings.cpp)
 install(TARGETS _statistics LIBRARY DESTINATION leakbench/analysis)
 
-nanobind_add_module(_inputs NOMINSIZE targets/native/bindings.cpp)
+nanobind_add_module(_inputs NOMINSIZE STABLE_ABI targets/native/bindings.cpp)
 target_include_directories(_inputs PRIVATE targets/src/harness)
 target_compile_options(_inputs PRIVATE -ffp-contract=off)
 install(TARGETS _inputs LIBRARY DESTINATION leakbench/targets)
@@ -21,7 +22,7 @@ install(TARGETS _inputs LIBRARY DESTINATION leakbench/targets)
 set(EMULATOR bindings board convert evaluate hooks interpreter lane_groups lane_samples lane_traces lanes
   lockstep lockstep_bindings machine marks taint)
 list(TRANSFORM EMULATOR REPLACE "(.+)" "simulator/native/\\1.cpp")
-nanobind_add_module(_emulator NOMINSIZE ${EMULATOR})
+nanobind_add_module(_emulator NOMINSIZE STABLE_ABI ${EMULATOR})
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   add_library(avx2_lanes OBJECT simulator/native/lanes.cpp)
   set_target_properties(avx2_lanes PROPERTIES POSITION_INDEPENDENT_CODE ON)

@@ -3,16 +3,16 @@ export PYTHON
 BIN := .venv/bin
 PIP := $(BIN)/pip install --quiet --no-warn-conflicts --disable-pip-version-check --constraint constraints.txt
 PACKAGES := analysis campaigns capture cli ctcheck reports simulator targets
-COMPILERS := arm-none-eabi-gcc aarch64-linux-gnu-gcc riscv64-unknown-elf-gcc clang
+COMPILERS := arm-none-eabi-gcc aarch64-linux-gnu-gcc riscv64-unknown-elf-gcc clang cargo
 
 CXX_FILES := $(wildcard */native/*.cpp */native/*.hpp)
 BENCH_FILES := $(wildcard targets/src/harness/*.[ch]pp tests/rtl/*.cpp)
-C_FILES := $(shell find targets/src examples tests -name '*.[ch]')
+C_FILES := $(shell find targets/src examples tests -name '*.[ch]' -o -path 'examples/*.[ch]pp' -o -name lb_wrapper.hpp)
 # The editable install maps modules by name, so it is redone when one is added or removed.
 INSTALL_INPUTS := pyproject.toml constraints.txt CMakeLists.txt $(CXX_FILES) \
 	targets/src/harness/lb_plan.h targets/src/harness/lb_random.h .venv/modules
 
-.PHONY: demo test ctcheck slow sanitize long lint fmt gen hardware bench mutants setup dev clean FORCE
+.PHONY: demo test ctcheck slow sanitize long lint fmt gen hardware bench mutants wheel setup dev clean FORCE
 
 demo: setup
 	@$(BIN)/leakbench run demo
@@ -33,7 +33,8 @@ sanitize: dev
 long: dev
 	@scripts/need $(COMPILERS)
 	EVERY_LEVEL=1 $(BIN)/pytest --numprocesses auto tests/ctcheck/test_levels.py \
-		tests/simulator/test_lifting.py tests/simulator/test_lockstep.py tests/campaigns/long_*.py
+		tests/ctcheck/test_languages.py tests/simulator/test_lifting.py tests/simulator/test_lockstep.py \
+		tests/campaigns/long_*.py
 
 ctcheck: setup
 	$(BIN)/leakbench run gate
@@ -82,13 +83,17 @@ mutants: dev
 	@scripts/need $(COMPILERS)
 	PYTHONPATH=benchmarks $(BIN)/python -m mutation
 
+wheel:
+	@scripts/need python-dev
+	scripts/wheel $(PYTHON)
+
 setup: .venv/installed .venv/boards
 	@scripts/need valgrind
 
 dev: setup .venv/dev .venv/cluster .venv/schema
 
 clean:
-	rm -rf .venv build leakbench-out
+	rm -rf .venv build dist leakbench-out
 
 # chipwhisperer asks for numpy 1, and what leakbench uses of it works on numpy 2 as well.
 .venv/boards: constraints.txt | .venv/installed

@@ -1,5 +1,5 @@
 name: leakbench
-description: Fail if C or assembly code has a secret branch, address or variable-time instruction.
+description: Fail if C, C++, Rust or assembly code has a secret branch, address or variable-time instruction.
 
 inputs:
   targets:
@@ -37,15 +37,44 @@ runs:
       with:
         python-version: "3.12"
         update-environment: false
-    - name: Install leakbench
+    - id: key
+      name: Name the install
       shell: bash
       env:
         PYTHON: ${{ steps.python.outputs.python-path }}
       run: |
-        "$GITHUB_ACTION_PATH/scripts/need" valgrind c++
+        cd "$GITHUB_ACTION_PATH"
+        # An environment holds its own path and its Python's, so both are part of the name.
+        hash=$({
+          echo "$PYTHON $RUNNER_TEMP ${ImageOS:-}"
+          find pyproject.toml constraints.txt CMakeLists.txt analysis campaigns capture cli ctcheck \
+            leakbench reports simulator targets -type f -not -name '*.pyc' -print0 | sort -z | xargs -0 sha256sum
+        } | sha256sum)
+        echo "key=leakbench-$RUNNER_ARCH-${hash:0:32}" >>"$GITHUB_OUTPUT"
+    - id: cache
+      uses: actions/cache/restore@v4
+      with:
+        path: ${{ runner.temp }}/leakbench
+        key: ${{ steps.key.outputs.key }}
+    - name: Install leakbench
+      if: ${{ steps.cache.outputs.cache-hit != 'true' }}
+      shell: bash
+      env:
+        PYTHON: ${{ steps.python.outputs.python-path }}
+      run: |
+        "$GITHUB_ACTION_PATH/scripts/need" c++
         "$PYTHON" -m venv "$RUNNER_TEMP/leakbench"
         "$RUNNER_TEMP/leakbench/bin/pip" install --quiet \
           --constraint "$GITHUB_ACTION_PATH/constraints.txt" "$GITHUB_ACTION_PATH"
+    # It is saved now, since a job that finds a leak fails, and would save nothing at its end.
+    - if: ${{ steps.cache.outputs.cache-hit != 'true' }}
+      uses: actions/cache/save@v4
+      with:
+        path: ${{ runner.temp }}/leakbench
+        key: ${{ steps.key.outputs.key }}
+    - name: Install valgrind
+      shell: bash
+      run: '"$GITHUB_ACTION_PATH/scripts/need" valgrind'
     - name: Check
       shell: bash
       # Inputs pass through the environment, so that the shell never reads them as code.

@@ -164,7 +164,7 @@ class Collector:
             f"{result.target}: {sentence}": result.target
             for job in self._campaign.jobs
             for result in self._results.get(job, ())
-            for sentence in result.metrics.get("unmatched_declassify", ())
+            for sentence in result.metrics.get("unmatched_declassify", "").splitlines()
         }
         idle = [RunWarning(kind="declassify", text=t, target=name) for t, name in unmatched.items()]
         return [*filter(None, found), *idle, *self._campaign.warnings]

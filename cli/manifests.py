@@ -13,6 +13,13 @@ app = typer.Typer()
 _FOLDER = Path("leakbench-manifests")
 
 
+def _tracking_options(platforms: list[str] | None) -> str:
+    """Return the options that run ctgrind and taint on a scheme. dudect can take hours on one."""
+    if not platforms:
+        return "--checks ctgrind,taint"
+    return f"--checks {'ctgrind' if platforms == ['host'] else 'taint'} --platform {platforms[0]}"
+
+
 @app.command()
 def init(
     source: Annotated[
@@ -35,13 +42,14 @@ def init(
     ] = None,
 ) -> None:
     """Draft a manifest from a function's prototype, or one for each operation of a scheme."""
-    from leakbench.targets import draft_manifest, draft_scheme
+    from leakbench.targets import draft_manifest, draft_scheme, load_target
 
     if function is None:
         folder = out or _FOLDER
         written = draft_scheme(source, folder, include or (), define or ())
         print(f"Wrote {', '.join(path.name for path in written)} to {folder}. Read them, then run:")
-        print(f"leakbench check --checks ctgrind,taint {shlex.quote(as_argument(folder))}/*.toml")
+        files = f"{shlex.quote(as_argument(folder))}/*.toml"
+        print(f"leakbench check {_tracking_options(load_target(written[0]).platforms)} {files}")
         return
     text = draft_manifest(source, function, include or (), define or (), out.parent if out else ".")
     if out:

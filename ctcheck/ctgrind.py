@@ -146,6 +146,7 @@ class _MemcheckTracker:
         self._exploration = found = explore(self._program.inputs, self.explorer)
         evidence.explorations.append(found)
         evidence.executed.update(self.explorer.executed)
+        held = [replace(s, repeats=r) for s, r in zip(held, self.explorer.repeating, strict=True)]
         returning = [series for series in found.required if not series.crashes]
         self._follow([*held, *returning, *found.optional], held=CALLS)
         for series in found.required:
@@ -163,10 +164,12 @@ class _MemcheckTracker:
         calls = [Call(values, frame, i + 1) for s in series for i, frame in enumerate(s.frames)]
         origins = self._origins()
         combined = self._run(series, sum(origins), rehearse=False)
-        for call in calls[: combined.made]:
+        for call in (calls[number] for number in combined.begun):
             evidence.count(values, np.array([call.frame], call.frame.dtype))
         evidence.declassified |= dict.fromkeys(self._findings.declassifications(combined))
         evidence.note_hooks(int(entry) for (entry,) in combined.events["hook"])
+        if held and not series[0].crashes:
+            evidence.held_calls = min(evidence.held_calls, sum(n < held for n in combined.begun))
         memory_errors = self._findings.memory_errors(combined)
         self._note_problems(combined, memory_errors, held, series[-1].crashes)
         if not combined.events["marked"]:
@@ -193,7 +196,7 @@ class _MemcheckTracker:
                 "The code runs alone, but not under valgrind, which lacks some instruction sets, "
                 f"such as AVX-512: {run.failure}"
             )
-            if run.made <= held:
+            if all(number < held for number in run.begun):
                 evidence.failure = failure
             else:
                 evidence.doubts.append(f"A further call could not be followed. {failure}.")
@@ -205,8 +208,10 @@ class _MemcheckTracker:
 
     def _origins(self) -> dict[int, str]:
         """Return the name of each source of secrets, keyed by the harness's bit for it."""
-        slots = enumerate(self._program.inputs.manifest.slots, start=1)
-        secret = {1 << k: s.name for k, s in slots if s.role == "secret" or s.name == SEED}
+        manifest = self._program.inputs.manifest
+        seed = None if manifest.prepare_on == "host" else SEED  # whose work then stays in the frame
+        slots = enumerate(manifest.slots, start=1)
+        secret = {1 << k: s.name for k, s in slots if s.role == "secret" or s.name == seed}
         return {**{bit: origin_name(name) for bit, name in secret.items()}, 1: MARKED}
 
     def _by_origin(

@@ -111,6 +111,7 @@ class Evidence:
         findings, missed = self.findings, never_executed(self.build, self.executed)
         failures = [failure for each in self.explorations for failure in each.failures]
         held = held_sentence(self.build.manifest, varied=self._values)
+        unmatched = self._unmatched()
         sentences = [
             summary_of(findings) if findings else clean,
             "" if findings else self._varied_sentence(),
@@ -121,7 +122,7 @@ class Evidence:
             f"{str(failures[0]).rstrip('.')}."
             if failures
             else "",
-            *self._unmatched(),
+            *unmatched,
         ]
         kept = self.build.hooks.out_of_line
         trusted = f"The code's {counted(len(self.declassified), 'declassification')}"
@@ -148,7 +149,7 @@ class Evidence:
                 "held_calls": self.held_calls,
                 "explored_calls": sum(each.calls for each in self.explorations),
                 "failed_calls": len(failures),
-                **({"unmatched_declassify": self._unmatched()} if self._unmatched() else {}),
+                **({"unmatched_declassify": "\n".join(unmatched)} if unmatched else {}),
                 **metrics,
             },
         )

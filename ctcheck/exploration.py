@@ -29,6 +29,7 @@ class Series:
     frames: Frames
     optional: bool = False  # a budget may leave it out
     crashes: bool = False  # its last call is known not to return
+    repeats: bool = False  # it is one call with the held inputs, and reaches no new code
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,10 @@ from leakbench.targets.inputs import RETURN, Frames
 
 # The struct `lb_call` of targets/src/harness/lb_host.h, and the values of its `stage`.
 _CALL = np.dtype(
-    [(name, "u1") for name in ("fresh", "optional", "fails", "stage", "new_code", "changed")]
+    [
+        (name, "u1")
+        for name in ("fresh", "optional", "fails", "repeats", "stage", "new_code", "changed")
+    ]
 )
 NOT_MADE, BEGUN, RETURNED = range(3)
 
@@ -29,6 +32,7 @@ def calls_of(series: Sequence[Series]) -> tuple[Frames, NDArray[np.void]]:
     calls, lengths = np.zeros(len(frames), _CALL), [len(each.frames) for each in series]
     calls["fresh"][np.cumsum(lengths) - lengths] = 1
     calls["optional"] = np.repeat([each.optional for each in series], lengths)
+    calls["repeats"] = np.repeat([each.repeats for each in series], lengths)
     calls["fails"][np.cumsum(lengths) - 1] = [each.crashes for each in series]
     return frames, calls
 
@@ -63,6 +67,7 @@ class HostExplorer:
         self._seconds = _SECONDS
         self.changed_static_data = False
         self.libraries: list[Path] = []
+        self.repeating: list[bool] = []  # for each held call, whether it reached no new code
 
     @property
     def sees_coverage(self) -> bool:
@@ -77,7 +82,8 @@ class HostExplorer:
         """Make the calls with the held inputs. Return the failure of one, if one fails."""
 
         def covered() -> Frames:
-            after, _, failure = self._launch(one_by_one(held))
+            after, calls, failure = self._launch(one_by_one(held))
+            self.repeating = [self.sees_coverage and not new for new in calls["new_code"]]
             if failure:
                 raise failure
             return after

@@ -11,6 +11,8 @@ from pathlib import Path
 from typing import cast
 from xml.etree import ElementTree
 
+import numpy as np
+
 from leakbench.ctcheck.exploration import Series
 from leakbench.ctcheck.host_explorer import NOT_MADE, calls_of
 from leakbench.errors import KernelError
@@ -50,11 +52,11 @@ class MemcheckError:
 
 @dataclass(frozen=True)
 class MemcheckRun:
-    """Holds what one run of valgrind reported. `made` is the number of calls that it began."""
+    """Holds what one run of valgrind reported. `begun` has the numbers of the calls that it began."""
 
     errors: list[MemcheckError]
     events: Events
-    made: int
+    begun: list[int]
     failure: KernelError | None
 
 
@@ -84,7 +86,7 @@ def run_memcheck(
         raise KernelError("Valgrind did not mark the secret: it must be x86-64 or AArch64.")
     if not finished and not failure:
         failure = KernelError("valgrind's report does not reach the end of the run")
-    return MemcheckRun(errors, events, int((calls["stage"] != NOT_MADE).sum()), failure)
+    return MemcheckRun(errors, events, np.flatnonzero(calls["stage"] != NOT_MADE).tolist(), failure)
 
 
 def _frame(element: ElementTree.Element) -> tuple[int, str | None]:

@@ -16,7 +16,7 @@ class CtgrindMetrics(TypedDict, total=False):
     held_calls: int
     explored_calls: int
     failed_calls: int
-    unmatched_declassify: list[str]
+    unmatched_declassify: str  # a sentence on each line
     detectable_share: float
 
 

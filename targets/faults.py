@@ -12,9 +12,11 @@ def failure_of(
     function: str | None, what: str, stack: list[Location], printed: str = ""
 ) -> KernelError:
     """Return the error for a call that did `what`, or that panicked, if its stack shows that."""
-    panics = [i for i, at in enumerate(stack) if str(at.function).startswith("core::panicking::")]
-    if panics:
-        what, stack = "panicked", [at for at in stack[panics[-1] :] if at.file] or stack
+    own = [place for place in stack if place.file]
+    if any(str(place.function).startswith("core::panicking::") for place in stack):
+        what, stack = "panicked", own or stack
+    elif own and stack.index(own[0]) > 2:  # a library's frames would hide the user's
+        stack = [stack[0], *own]
     return KernelError(f"{function} {what}{printed}", stack)
 
 

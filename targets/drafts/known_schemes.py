@@ -13,7 +13,7 @@ from leakbench.targets.manifests.declassify import Declassify
 _SEED = 32
 # By the sizes of the public and the secret key: the bytes of the secret vector.
 _ML_KEM = {(800, 1632): 768, (1184, 2400): 1152, (1568, 3168): 1536}
-# Likewise the bytes of the public key's hash, and of the challenge's seed. Dilithium's are last.
+# Likewise the bytes of the public key's hash and of the challenge's seed. Dilithium's are last.
 _ML_DSA = {
     (1312, 2560): (64, 32),
     (1952, 4032): (64, 48),
@@ -36,7 +36,7 @@ class Knowledge:
     varying_time: dict[str, str] = field(default_factory=dict)
 
 
-def _bytes(function: str, arg: int, size: int, reason: str, at: str = "call") -> Declassify:
+def _bytes(function: str, arg: int | str, size: int, reason: str, at: str = "call") -> Declassify:
     keys = {"function": function, "arg": arg, "bytes": size, "at": at, "reason": reason}
     return Declassify.model_validate(keys)
 
@@ -54,6 +54,7 @@ def knowledge_of(api: Api) -> Knowledge:
         )
     if not api.ciphertext and sizes in _ML_DSA and re.search("(?i)dilithium|ml.?dsa", name):
         hashed, challenge = _ML_DSA[sizes]
+        hints = (api.public_key - _SEED) // 320 * 1024  # 256 integers for each polynomial of t1
         checks = "*polyvecl_chknorm", "*polyveck_chknorm", "*polyveck_make_hint"
         return Knowledge(
             [[_SEED, 2 * _SEED], [2 * _SEED + hashed, api.secret_key]],
@@ -67,6 +68,7 @@ def knowledge_of(api: Api) -> Knowledge:
                         challenge,
                         "The challenge is a hash of the commitment.",
                     ),
+                    _bytes("*pack_sig", "h", hints, "The hints are part of the signature."),
                     *(
                         Declassify(function=each, returns=True, reason=_REJECTION)
                         for each in checks

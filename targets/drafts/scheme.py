@@ -160,7 +160,9 @@ def _building(scheme: Scheme, platform: str) -> tuple[Scheme, dict[str, Build]]:
     with tempfile.TemporaryDirectory(prefix="leakbench-") as scratch:
         builder, compiler = Builder(), find_compiler(BUNDLED)
         while True:
-            headers = (path for each in scheme.include_dirs for path in each.glob("r*.h"))
+            headers = (
+                path for each in scheme.include_dirs for path in each.glob("r*.h") if path.is_file()
+            )
             is_long = any(_LONG_LONG_SIZE.search(_text(path)) for path in headers)
             _write(scheme := replace(scheme, has_long_long_size=is_long), Path(scratch))
             try:

@@ -13,8 +13,9 @@ from leakbench.targets.toolchain.harness import c_type
 
 BUILD, PREPARE = "common/build.toml", "common/prepare.c"
 _MESSAGE_BYTES, _STACK = 32, 8 << 20
+_REVIEW = "If it samples by rejection, that is a finding: review it, then run `leakbench accept`."
 _SUMMARIES = {
-    "keygen": "Key generation. Its secret is what randombytes() returns.",
+    "keygen": f"Key generation. Its secret is what randombytes() returns.\n# {_REVIEW}",
     "encapsulate": "Encapsulation to a valid key. Its secret is what randombytes() returns.",
     "decapsulate": (
         "Decapsulation of valid ciphertexts. For dudect and tvla the key is held, since time may\n"
@@ -24,10 +25,7 @@ _SUMMARIES = {
         "Decapsulation of ciphertexts with one bit changed. The fixed class keeps a valid one, so\n"
         "# dudect and tvla test whether a rejection can be told from a success."
     ),
-    "sign": (
-        "Signing with a valid key. A scheme that rejects attempts does branch on them: review each\n"
-        "# such finding, and put it in a baseline with `leakbench accept`."
-    ),
+    "sign": f"Signing with a valid key.\n# {_REVIEW}",
 }
 
 _C_HEAD = """\

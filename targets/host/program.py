@@ -1,5 +1,6 @@
 """Runs a host build through its harness (targets/src/harness/lb_host.h), and explains failures."""
 
+import os
 import signal
 import subprocess
 import tempfile
@@ -110,8 +111,15 @@ class HostProgram:
             command = [*under, self.build.path, mode, plan, data, report, *words]
             with stderr_file.open("wb+") as errors:
                 quiet = subprocess.DEVNULL
+                # Rust's own backtrace would push a panic's message out of what is kept.
+                environment = {**os.environ, "RUST_BACKTRACE": "0"}
                 process = subprocess.Popen(
-                    list(map(str, command)), cwd=scratch, stdin=quiet, stdout=quiet, stderr=errors
+                    list(map(str, command)),
+                    cwd=scratch,
+                    env=environment,
+                    stdin=quiet,
+                    stdout=quiet,
+                    stderr=errors,
                 )
                 status = _wait(
                     process, seconds + 5 * call_seconds(self.build.manifest) * (len(frames) + 2)

@@ -110,8 +110,7 @@ class BareMetal(CompiledPlatform):
         if compiler.kind == "zig":
             headers = bundled_directory() / "lib" / "libcxx" / "include"
             library = [
-                "-isystem",
-                str(headers),
+                f"-I{headers}",
                 *(f"-D_LIBCPP_{each}" for each in _LIBCXX_SETTINGS),
             ]
         return ["-fno-exceptions", "-fno-rtti", "-fno-threadsafe-statics", *library]

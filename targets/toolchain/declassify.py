@@ -17,6 +17,7 @@ from leakbench.targets.toolchain.prototype import CType, parameters_of, type_of
 from leakbench.tomlfile import BadKeyError, suggest
 
 _NO_CALL = 3  # DW_CC_nocall, with which clang marks a function whose parameters it has changed
+_LARGEST_IN_REGISTERS = 32  # bytes of a struct that some convention returns in registers
 _ARGUMENT_REGISTERS = {"EM_ARM": 4, "EM_X86_64": 6}  # the other machines have 8
 
 
@@ -96,6 +97,8 @@ def _hook(index: int, entry: Declassify, symbol: str, address: int, program: Pro
         position = _position(entry.arg, function, name, program.word)
         if function and program.is_static(symbol) and _may_be_altered(function, position):
             raise _UnappliedError("the compiler has changed the parameters of that static function")
+        # A large struct is returned through a pointer, which but on AArch64 is the first argument.
+        position += result.kind == "struct" and program.header["e_machine"] != "EM_AARCH64"
     registers = _ARGUMENT_REGISTERS.get(program.header["e_machine"], 8)
     return Hook(
         entry=index,
@@ -127,10 +130,11 @@ def _position(arg: int | str, function: Any | None, name: str, word: int) -> int
             "arg", f"`{names[position]}` of {name} is no pointer; positions count from 0"
         )
     unusual = (each.kind not in ("integer", "pointer") or each.size > word for each in before)
-    if any(unusual) or type_of(function).kind == "struct":
+    result = type_of(function)
+    if any(unusual) or (result.kind == "struct" and result.struct_size <= _LARGEST_IN_REGISTERS):
         raise BadKeyError(
             "arg",
-            f"{name} must return no struct, and take only pointers and integers of at most "
+            f"{name} must return no small struct, and take only pointers and integers of at most "
             f"{8 * word} bits before `{names[position]}`",
         )
     return position

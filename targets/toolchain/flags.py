@@ -46,6 +46,12 @@ def are_self_contained(flags: Iterable[str]) -> bool:
     return all(map(_SELF_CONTAINED.fullmatch, flags))
 
 
+def out_of_line_options(symbols: Iterable[str]) -> list[str]:
+    """Return the options of LLVM, for clang or rustc, that keep these functions from being inlined."""
+    changes = "-force-remove-attribute={}:alwaysinline", "-force-attribute={}:noinline"
+    return [change.format(symbol) for symbol in dict.fromkeys(symbols) for change in changes]
+
+
 def link_time_flags(flags: Iterable[str]) -> list[str]:
     """Return the flag that asks for link-time optimisation, unless a later one takes it back."""
     last = [flag for flag in flags if re.fullmatch(r"-f(no-)?lto(=.*)?", flag)][-1:]

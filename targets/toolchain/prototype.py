@@ -26,6 +26,7 @@ class CType:
     kind: Literal["void", "integer", "float", "pointer", "struct"]
     size: int = 0
     target: "CType | None" = None
+    struct_size: int = 0
 
     def __str__(self) -> str:
         return f"{8 * self.size}-bit {self.kind}" if self.size else self.kind
@@ -43,7 +44,7 @@ def type_of(entry: Any, follow: bool = True) -> CType:
     if entry.tag in _POINTERS:
         return CType("pointer", target=type_of(entry, follow=False) if follow else None)
     if entry.tag not in ("DW_TAG_base_type", "DW_TAG_enumeration_type"):
-        return CType("struct")
+        return CType("struct", struct_size=attribute(entry, "DW_AT_byte_size")[0] or 0)
     is_float = attribute(entry, "DW_AT_encoding")[0] == _FLOAT_ENCODING
     return CType("float" if is_float else "integer", attribute(entry, "DW_AT_byte_size")[0])
 

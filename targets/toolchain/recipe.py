@@ -176,7 +176,8 @@ class _Recipe:
         manifest, translator = self.manifest, self.translator
         for source in manifest.sources_in("rust"):
             target, lto = self.platform.rust_target(), bool(link_time_flags(translator.cflags))
-            return RustBuild(source, tuple(manifest.features), translator.opt, target, lto)
+            kept = tuple(symbol for symbol, _ in translator.out_of_line)
+            return RustBuild(source, tuple(manifest.features), translator.opt, target, lto, kept)
         return None
 
     def _rust_libraries(self) -> list[Path]:
@@ -292,7 +293,7 @@ def _check_build(built: Build, callees: Callees, objects: list[Path]) -> None:
             "inlined or copied it. Check its name, and make it noinline and not static."
         )
     for name in (rng.name for rng in manifest.rngs if rng.function):
-        defined = (name in each.symbols for each in objects_with(f"\0{name}\0", objects))
+        defined = (name in each.symbols for each in objects_with(f"{name}\0", objects))
         if (name in program.symbols or link_time_flags(built.flags) or any(defined)) and (
             name in program.symbols or program.inlined(name)
         ):

@@ -18,6 +18,7 @@ from leakbench.targets.elf.archives import members_of
 from leakbench.targets.manifests.languages import CRATE
 from leakbench.targets.sources import LIBC_DIR
 from leakbench.targets.toolchain.compilers import RUSTC, ToolError, run_tool
+from leakbench.targets.toolchain.flags import out_of_line_options
 
 INSTALL_ADVICE = "install Rust, as with rustup"
 _RUNTIME = LIBC_DIR / "runtime.rs"
@@ -55,6 +56,7 @@ class RustBuild:
     level: str
     target: str | None
     lto: bool
+    out_of_line: tuple[str, ...] = ()  # the symbols of functions that must not be inlined
 
     @cached_property
     def version(self) -> str:
@@ -75,7 +77,8 @@ class RustBuild:
     @property
     def _code_flags(self) -> list[str]:
         """Return the flags for all crates. The host's harness needs unwind tables for its stacks."""
-        return [] if self.target else ["-Cforce-unwind-tables=yes"]
+        options = [f"-Cllvm-args={option}" for option in out_of_line_options(self.out_of_line)]
+        return [*([] if self.target else ["-Cforce-unwind-tables=yes"]), *options]
 
     @property
     def flags(self) -> list[str]:

@@ -18,7 +18,7 @@ from leakbench.targets.toolchain.build import Builder, Capability
 from leakbench.targets.toolchain.compile_commands import CompileCommands
 from leakbench.targets.toolchain.compiled import CompiledPlatform
 from leakbench.targets.toolchain.compilers import Compiler, ToolError, find_compiler
-from leakbench.targets.toolchain.flags import are_self_contained, for_language
+from leakbench.targets.toolchain.flags import are_self_contained, for_language, out_of_line_options
 from leakbench.targets.toolchain.missing import explained_compile
 from leakbench.targets.toolchain.objects import compile_source
 
@@ -60,9 +60,8 @@ class Translator:
             *self.cflags,
         ]
         if self.compiler.kind != "gcc" and language != "assembly":
-            for symbol in dict.fromkeys(symbol for symbol, _ in self.out_of_line):
-                flags += ["-mllvm", f"-force-remove-attribute={symbol}:alwaysinline"]
-                flags += ["-mllvm", f"-force-attribute={symbol}:noinline"]
+            options = out_of_line_options(symbol for symbol, _ in self.out_of_line)
+            flags += [word for option in options for word in ("-mllvm", option)]
         return for_language(flags, language)
 
     def _from_database(self, source: Path | None, language: Language | None) -> Sequence[str]:

@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import sys
+import tomllib
 from importlib.metadata import distribution
 from pathlib import Path
 from xml.etree import ElementTree
@@ -221,3 +222,28 @@ def test_an_accepted_leak_does_not_hide_a_misuse_of_memory(shop):
     accept_findings(shop.run(target, checks=["ctgrind"]), shop.path / "b.toml", "known")
     run = shop.run(target, checks=["ctgrind"], baseline=shop.path / "b.toml")
     assert (run.exit_status, "misuses memory" in run.results[0].incomplete) == (3, True)
+
+
+def test_the_actions_cache_is_named_after_the_sources_that_it_installs(shop):
+    steps = YAML(typ="safe").load(ROOT / "action.yml")["runs"]["steps"]
+    (script,) = (step["run"] for step in steps if step.get("id") == "key")
+    folders = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["scikit-build"]["wheel"][
+        "packages"
+    ]
+    files = [
+        "pyproject.toml",
+        "constraints.txt",
+        "CMakeLists.txt",
+        *(f"{each}/a.py" for each in folders.values()),
+    ]
+    output = shop.path / "output"
+    places = {"GITHUB_ACTION_PATH": shop.path, "GITHUB_OUTPUT": output, "RUNNER_TEMP": shop.path}
+    env = {**os.environ, **places, "PYTHON": "python3", "RUNNER_ARCH": "X64"}
+    for name in files:
+        shop.write(name, "")
+    for name in ("docs/unrelated.md", "docs/other.md", *files):
+        shop.write(name, "changed")
+        subprocess.run(["bash", "-eo", "pipefail", "-c", script], env=env, check=True)
+    keys = output.read_text().splitlines()
+    assert keys[0] == keys[1]
+    assert len(set(keys)) == 1 + len(files)

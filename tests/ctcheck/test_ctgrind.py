@@ -115,3 +115,20 @@ def test_a_valgrind_that_checks_nothing_is_an_error(shop, monkeypatch, script):
 def test_a_report_that_is_cut_short_keeps_its_errors_and_is_not_whole(end):
     errors, whole = read_errors(b"<valgrindoutput><error><kind>UninitValue</kind></error>" + end)
     assert ([error.kind for error in errors], whole) == (["UninitValue"], False)
+
+
+def test_a_flood_of_errors_leaves_out_only_the_calls_that_reach_no_new_code(shop):
+    code = """volatile uint32_t table[256];
+    void f(uint32_t *key, uint32_t *out)
+    {
+        for (int i = 0; i < TURNS; i++) { *out += table[key[0] & 255]; }
+        if ((key[1] & 3) == 1) {
+            out[1] = table[key[2] & 255];
+        }
+    }"""
+    few, flood = (
+        shop.one("ctgrind", shop.target(code, defines={"TURNS": n})) for n in (9, 250_000)
+    )
+    assert sources(flood) == sources(few)
+    assert len(sources(few)) == 3
+    assert flood.metrics["calls"] <= 2 < few.metrics["calls"]

@@ -7,6 +7,7 @@
 #include "leakbench.h"
 
 #define MAX_SITES 4096
+#define FLOOD 200000 /* errors, each of which costs memcheck a walk of the stack */
 #define SLOWDOWN 200 /* of a call under valgrind, at the very most */
 
 int lb_under_test;
@@ -151,6 +152,9 @@ __attribute__((noinline)) static void make_calls(const uint8_t *frames, lb_call 
             }
         }
         if (state->rehearsing && calls[i].fails) {
+            continue;
+        }
+        if (calls[i].repeats && lb_ask_valgrind(LB_COUNT_ERRORS, 0, 0, 0) > FLOOD) {
             continue;
         }
         if (calls[i].fresh) {

@@ -33,6 +33,7 @@ typedef struct {
     uint8_t fresh;
     uint8_t optional; /* the series is left out once SECONDS of processor time are used */
     uint8_t fails;    /* the series is known to fail, so a call that hangs is stopped early */
+    uint8_t repeats;  /* it reaches no new code, so it is left out once memcheck has seen a flood */
     uint8_t stage;
     uint8_t reached_new_code, changed_static_data;
 } lb_call;

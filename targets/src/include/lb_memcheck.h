@@ -8,6 +8,7 @@
 #define LB_GET_VBITS LB_MEMCHECK_REQUEST(8)
 #define LB_RUNNING_ON_VALGRIND 0x1001ul
 #define LB_DISCARD_TRANSLATIONS 0x1002ul
+#define LB_COUNT_ERRORS 0x1201ul
 #define LB_PRINT 0x1403ul          /* a format, and a pointer to its va_list */
 #define LB_SILENCE_ERRORS 0x1801ul /* by 1, and -1 to undo it */
 
