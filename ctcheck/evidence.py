@@ -138,7 +138,8 @@ class Evidence:
                 *([f"{trusted} may be trusted."] if self.declassified else []),
                 *(
                     [
-                        f"Inlining {listed(kept)}, which this build prevents for its [[declassify]], adds no leak."
+                        f"Inlining {listed(kept)}, which this build prevents for its "
+                        "[[declassify]], adds no leak."
                     ]
                     if kept
                     else []

@@ -52,7 +52,7 @@ class MemcheckError:
 
 @dataclass(frozen=True)
 class MemcheckRun:
-    """Holds what one run of valgrind reported. `begun` has the numbers of the calls that it began."""
+    """Holds what one run of valgrind reported. `begun` numbers the calls that it began."""
 
     errors: list[MemcheckError]
     events: Events

@@ -138,7 +138,7 @@ class Emulator:
 
     @property
     def patience(self) -> int:
-        """Return the instructions that a call may be given, if it is likely to hang should it need more."""
+        """Return a limit of instructions past which a call is likely to be one that hangs."""
         return min(self.layout.max_instructions, max(PATIENCE, 8 * self._longest_run))
 
     @cached_property

@@ -156,7 +156,7 @@ def _regions_of(program: Program) -> dict[int, Region]:
 
 
 def _peripherals(manifest: Manifest) -> dict[int, Region]:
-    """Return by window the pages of the manifest's random registers, and of its other `registers`."""
+    """Return by window the pages of all registers that the manifest's `rng` tables name."""
     values = {rng.address: 0 for rng in manifest.rng if rng.address is not None}
     values |= {address: value for rng in manifest.rng for address, value in rng.registers.items()}
     pages = [Section("", at & ~0xFFF, bytes(0x1000), True, False) for at in values]

@@ -12,6 +12,7 @@ from leakbench.campaigns import estimate_campaign, load_campaign
 from leakbench.campaigns.studies.models import load_model
 from leakbench.reports import write_report
 from leakbench.results import load_run
+from leakbench.targets import load_target
 
 
 def blocks(page, language):
@@ -67,3 +68,13 @@ def test_the_python(tmp_path):
     assert "tvla address leak search_vartime (cdt_binary_search.c:13)" in printed
     assert re.search(r"^True \w+ \(\S+\.[ch]:\d+\)$", printed, re.MULTILINE)
     assert printed.endswith("(2, 100) [42]\n")
+
+
+def test_the_manifest_of_a_library_with_its_declassifications_and_generators(shop):
+    for name in ("src/kem.c", "src/main.c", "asm/ntt.S", "build/compile_commands.json"):
+        shop.write(name, "")
+    (shop.path / "key.bin").write_bytes(bytes(2400))
+    text = "\n".join([*blocks("docs/libraries.md", "toml"), *blocks("docs/inputs.md", "toml")])
+    manifest = load_target(shop.write("kem.toml", text))
+    assert manifest.on("cortex-m4").sources == ["src/kem.c", "asm/ntt.S"]
+    assert (len(manifest.declassify), manifest.rng[1].registers) == (2, {0x50060804: 1})

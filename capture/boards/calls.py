@@ -147,7 +147,8 @@ class Calls:
     def can_expand(self) -> bool:
         """Return whether the firmware can derive the inputs from the seed, so that none are sent.
 
-        It cannot draw floats or unusual shares, nor run a `prepare` that is for the host, and it needs enough RAM for the fixed values.
+        It cannot draw floats or unusual shares, nor run a `prepare` that is for the host, and it
+        needs enough RAM for the fixed values.
         """
         drawn = (
             a for a in self.build.manifest.args if a.role != "output" and a.variation != "never"

@@ -1,7 +1,7 @@
 """Says what is public in the schemes that `init` knows: ML-KEM, ML-DSA and their predecessors.
 
-The layouts of the keys are those of FIPS 203, algorithm 16, and FIPS 204, algorithm 24. The names of
-functions are those of the reference code, which most implementations keep.
+The layouts of the keys are those of FIPS 203, algorithm 16, and FIPS 204, algorithm 24. The names
+of functions are those of the reference code, which most implementations keep.
 """
 
 import re

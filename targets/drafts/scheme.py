@@ -94,7 +94,8 @@ def _api(folder: Path, folders: list[Path], defines: Sequence[str]) -> Api:
         if api:
             return api
     raise InputError(
-        f"{folder / HEADERS[0]} defines no CRYPTO_SECRETKEYBYTES. If a macro chooses the parameters, "
+        f"{folder / HEADERS[0]} defines no CRYPTO_SECRETKEYBYTES. If a macro chooses the "
+        "parameters, "
         "give it with -D"
     )
 
@@ -130,7 +131,7 @@ def _write(scheme: Scheme, folder: Path) -> None:
 
 
 def _completed(scheme: Scheme) -> Scheme:
-    """Return the scheme with all that its builds need, and with the platforms that it builds for."""
+    """Return the scheme with all that its builds need, and the platforms that it builds for."""
     built: dict[str, dict[str, Build]] = {}
     errors = []
     for platform in (*_DEFAULT_PLATFORMS, _LAST_RESORT):

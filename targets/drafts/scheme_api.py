@@ -1,4 +1,4 @@
-"""Recognises the API that NIST asks of a KEM or a signature scheme, with PQClean's prefixes or not."""
+"""Recognises the API of NIST and PQClean for a KEM or a signature scheme."""
 
 import re
 from contextlib import suppress

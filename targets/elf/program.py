@@ -115,7 +115,7 @@ class Program:
         return sorted(runs, key=lambda run: run[0].start)
 
     def _units_at(self, address: int) -> list[Unit]:
-        """Return the unit whose code has this address, and those that do not say where theirs is."""
+        """Return the unit whose code has this address, and any whose addresses are unknown."""
         at = bisect.bisect_right(self._unit_spans, address, key=lambda run: run[0].start)
         found = [unit for span, unit in self._unit_spans[max(at - 1, 0) : at] if address in span]
         return found + self._unplaced_units
@@ -262,7 +262,7 @@ class Program:
         return [s.name for s in symbols if s.name and s["st_shndx"] == "SHN_UNDEF"]
 
     def lines(self, near: Iterable[int] | None = None) -> Iterator[tuple[range, Path, int]]:
-        """Yield (addresses, file, line) for all code, or for the units that have these addresses."""
+        """Yield (addresses, file, line) for all code, or for the units at these addresses."""
         wanted = None if near is None else {unit for at in near for unit in self._units_at(at)}
         for unit in self._units:
             if wanted is None or unit in wanted:

@@ -25,7 +25,8 @@ class HostPreparer:
         for ours, theirs in zip(build.manifest.args, host.manifest.args, strict=True):
             if ours != theirs:
                 raise BuildError(
-                    f"{key} cannot fill `{ours.name}`, since {build.platform.name} lays its `ctype` "
+                    f"{key} cannot fill `{ours.name}`, since {build.platform.name} lays its "
+                    "`ctype` "
                     "out otherwise: remove that key"
                 )
         own = Inputs(inputs.manifest, host.platform.pointer_size, inputs.seed, inputs.case)

@@ -3,7 +3,6 @@
 import math
 import re
 from collections.abc import Callable
-from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 import numpy as np
@@ -60,21 +59,6 @@ def _modulus(value: Any) -> Any:
     if type(number) is not int or not (2 <= number <= 2**63 or number == 2**64):
         raise ValueError('give a number from 2 to 2^63, or a power of two up to "2^64"')
     return number
-
-
-def _raw_values(name: str, directory: Path, dtype: np.dtype[Any]) -> list[int | float]:
-    """Return the elements in a file of raw bytes."""
-    path = directory / name
-    if "\0" in name or not path.is_file():
-        raise BadKeyError("file", f"{path} is no file: give its path from the manifest's folder")
-    size = path.stat().st_size
-    if not 0 < size <= MAX_ARGUMENT_BYTES or size % dtype.itemsize:
-        raise BadKeyError(
-            "file",
-            f"{name} has {size:,} bytes: it must hold whole elements, and from 1 byte to "
-            f"{MAX_ARGUMENT_BYTES >> 20} MiB",
-        )
-    return [*np.fromfile(path, dtype).tolist()]
 
 
 Span = list[int]
@@ -164,17 +148,17 @@ class Argument(Table):
 
     @property
     def elements(self) -> int:
-        """Return the number of elements in all shares together, or in the structs that hold them."""
+        """Return the number of elements in all shares, or in the structs that hold them."""
         return self._struct_elements or (self.count or 1) * self.shares
 
     @property
     def has_plain_shares(self) -> bool:
-        """Return whether any shares are whole arrays in a row, of the sort that a board can draw."""
+        """Return whether any shares are whole arrays in a row, which a board can draw."""
         unusual = self.interleave or self.bits or self.secret_bytes or self.modulus == 2**64
         return self.shares == 1 or not unusual
 
     def share_positions(self) -> NDArray[np.intp]:
-        """Return the index in the buffer of each element of each share, with a row for each share."""
+        """Return the index in the buffer of each element, with a row for each share."""
         count = self.count or 1
         positions = np.arange(self.shares * count)
         if self._struct_elements:
@@ -185,7 +169,7 @@ class Argument(Table):
         return blocks.swapaxes(0, 1).reshape(self.shares, count)
 
     def in_structs(self, size: int, spans: list[Span]) -> Self:
-        """Return a copy whose shares fill these spans, in their order, of `size` bytes of structs."""
+        """Return a copy whose shares fill these spans of `size` bytes of structs, in order."""
         placed = self.model_copy(update={"secret_bytes": spans})
         placed._struct_elements = size // dtype_of(self.type, 8).itemsize
         return placed
@@ -299,34 +283,11 @@ class Argument(Table):
             raise BadKeyError("fixed", "give `fixed` or `fixed_values`, not both")
         if self.file and self.held_values:
             raise BadKeyError("file", "give `file`, `fixed` or `fixed_values`, and not two of them")
-        self._check_held("fixed" if self.fixed_values is None else "fixed_values")
+        self.check_held("fixed" if self.fixed_values is None else "fixed_values")
         return self
 
-    def with_file_read(self, directory: Path) -> Self:
-        """Return the argument with the contents of each `file` among its `fixed_values`."""
-        if not self.file:
-            return self
-        if self.type == "usize":
-            raise BadKeyError("file", "platforms differ in the size of a usize: use u32 or u64")
-        values = [_raw_values(name, directory, dtype_of(self.type, 8)) for name in self.file]
-        read = self.model_copy(update={"fixed_values": values})
-        if not self.is_opaque:  # or else the build, which measures the `ctype`, checks it
-            read.check_file()
-        return read
-
-    def check_file(self) -> None:
-        """Raise an error unless each `file` holds one value of this argument."""
-        each = dtype_of(self.type, 8).itemsize
-        for name, value in zip(self.file or (), self.held_values, strict=False):
-            if isinstance(value, list) and len(value) != (self.count or 1):
-                raise BadKeyError(
-                    "file",
-                    f"{name} has {len(value) * each:,} bytes, and the argument has "
-                    f"{(self.count or 1) * each:,}: give raw bytes, and not hex or PEM",
-                )
-        self._check_held("file")
-
-    def _check_held(self, key: str) -> None:
+    def check_held(self, key: str) -> None:
+        """Raise an error that names `key` unless each of the `held_values` fits the argument."""
         for value in self.held_values:
             if self.role == "output" or self.variation == "always":
                 kind = "fresh" if self.vary else self.role

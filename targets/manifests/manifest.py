@@ -27,6 +27,7 @@ from leakbench.targets.manifests.arguments import (
 )
 from leakbench.targets.manifests.build_keys import IDENTIFIER, BuildKeys
 from leakbench.targets.manifests.declassify import MAX_DECLASSIFY, Declassify
+from leakbench.targets.manifests.held_files import with_file_read
 from leakbench.targets.manifests.inheritance import read_extended
 from leakbench.targets.manifests.languages import Language, language_of
 from leakbench.targets.manifests.parameters import apply_parameters
@@ -164,7 +165,8 @@ class Manifest(BuildKeys):
     def slots(self) -> list[Argument]:
         """Return the arguments, then the inputs that the harness adds.
 
-        Those are the state of each of the `rngs`, and the class, seed and masks that `prepare` is given.
+        Those are the state of each of the `rngs`, and the class, seed and masks that `prepare` is
+        given.
         """
         more = [Argument(name=rng.name, role=rng.role, type="u32", count=4) for rng in self.rngs]
         if self.prepare:
@@ -217,7 +219,7 @@ class Manifest(BuildKeys):
 
     @property
     def is_all_rust(self) -> bool:
-        """Return whether only Rust is compiled, so that the choice of a C compiler does not matter."""
+        """Return whether only Rust is compiled, so that the C compiler does not matter."""
         others = self.header or self.sources_in("c", "c++", "assembly")
         return bool(self.sources_in("rust")) and not others
 
@@ -257,7 +259,7 @@ class Manifest(BuildKeys):
         read = []
         for i, argument in enumerate(args[: MAX_ARGUMENTS + 1]):
             try:
-                read.append(argument.with_file_read(info.context.parent))
+                read.append(with_file_read(argument, info.context.parent))
             except BadKeyError as error:
                 raise BadKeyError(i, f"its `{error.key}`: {error}") from None
         return read

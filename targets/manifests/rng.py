@@ -35,7 +35,7 @@ def _registers(value: Any) -> Any:
 
 
 class Rng(Table):
-    """Describes a source of random numbers that leakbench supplies. docs/libraries.md has its keys."""
+    """Describes a source of random numbers that leakbench supplies, as docs/inputs.md says."""
 
     role: Role = Field(description='role = "random" for masks, or "secret" for keys and nonces')
     function: str | None = None

@@ -67,7 +67,8 @@ class CompileCommands:
         differences = dict.fromkeys(" ".join(f for f in way if f not in shared) for way in best)
         raise BuildError(
             f"`compile_commands`: {self._name} builds {source.name} in {len(best)} ways, with: "
-            f"{'; '.join(each[:200] for each in [*differences][:8])}. Choose one by giving its macros in `defines`."
+            f"{'; '.join(each[:200] for each in [*differences][:8])}. Choose one by giving "
+            "its macros in `defines`."
         )
 
     def _taken(self, directory: Path, command: Any, on_x86: bool) -> Iterator[str]:

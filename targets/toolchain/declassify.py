@@ -25,8 +25,8 @@ _ARGUMENT_REGISTERS = {"EM_ARM": 4, "EM_X86_64": 6}  # the other machines have 8
 class Hook:
     """Says what becomes public when the function at `address` is called or returns.
 
-    The pointer to the `ranges` of bytes is in an argument `register`, counted from 0, or else in the
-    word `stack_word` of the arguments on the stack.
+    The pointer to the `ranges` of bytes is in an argument `register`, counted from 0, or else in
+    the word `stack_word` of the arguments on the stack.
     """
 
     entry: int  # the index of its [[declassify]] table

@@ -47,7 +47,7 @@ def are_self_contained(flags: Iterable[str]) -> bool:
 
 
 def out_of_line_options(symbols: Iterable[str]) -> list[str]:
-    """Return the options of LLVM, for clang or rustc, that keep these functions from being inlined."""
+    """Return LLVM's options, for clang or rustc, that keep these functions from being inlined."""
     changes = "-force-remove-attribute={}:alwaysinline", "-force-attribute={}:noinline"
     return [change.format(symbol) for symbol in dict.fromkeys(symbols) for change in changes]
 

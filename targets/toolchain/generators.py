@@ -1,7 +1,7 @@
 """Generates the random-number functions that a manifest has leakbench supply.
 
-The linker's --wrap sends every call of such a function to ours, so a definition in the project's own
-sources is left unused.
+The linker's --wrap sends every call of such a function to ours, so a definition in the project's
+own sources is left unused.
 """
 
 from leakbench.targets.manifests.manifest import Manifest

@@ -68,7 +68,7 @@ def _arguments(manifest: Manifest) -> list[str]:
 
 
 def _seeding(manifest: Manifest, source: str | None = None) -> str:
-    """Return C that points each supplied generator at its own slot, or else at the slot `source`."""
+    """Return C that points each supplied generator at its own slot, or at the slot `source`."""
     slot, rngs = _slots(manifest), [rng for rng in manifest.rngs if rng.function]
     return "".join(
         f"{RNG_STATES}[{i}] = {slot[source or rng.name]}; " for i, rng in enumerate(rngs)

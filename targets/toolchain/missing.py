@@ -1,4 +1,4 @@
-"""Explains a build that lacks a header or a symbol, and searches the project for what supplies it."""
+"""Explains a build that lacks a header or a symbol, and searches the project for it."""
 
 import os
 import re

@@ -119,7 +119,8 @@ def link(
 ) -> Path:
     """Link `inputs` and return the program. `level` matters only for link-time optimisation.
 
-    The link is cached only if `self_contained`, which says that it reads no other file of the user's.
+    The link is cached only if `self_contained`, which says that it reads no other file of the
+    user's.
     """
     scripted = ["-T", str(stored(script.encode(), ".ld"))] if script else []
     flags = [*how.linker.level_flags(level), *how.flags, *scripted]

@@ -1,6 +1,5 @@
-"""Makes one build: it compiles a manifest's sources and its harness, links them and checks the result."""
+"""Makes one build: it compiles a manifest's sources and harness, links them, and checks them."""
 
-import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -12,10 +11,9 @@ from leakbench.targets.cache import stored
 from leakbench.targets.elf.names import readable
 from leakbench.targets.manifests.languages import Language
 from leakbench.targets.manifests.manifest import Manifest
-from leakbench.targets.manifests.paths import anchored
 from leakbench.targets.sources import HARNESS_DIR, LIBC_DIR, SOURCE_ROOT
 from leakbench.targets.toolchain import harness, wrapper
-from leakbench.targets.toolchain.build import Build, Builder, Capability
+from leakbench.targets.toolchain.build import Build, Builder
 from leakbench.targets.toolchain.compiled import CompiledPlatform
 from leakbench.targets.toolchain.compilers import BUNDLED, RUSTC, Compiler, ToolError, find_compiler
 from leakbench.targets.toolchain.core_match import (
@@ -24,16 +22,15 @@ from leakbench.targets.toolchain.core_match import (
     refuse_other_objects,
 )
 from leakbench.targets.toolchain.declassify import Hooks, find_hooks
-from leakbench.targets.toolchain.firmware import callees_in, relocated_script
+from leakbench.targets.toolchain.firmware import callees_in
 from leakbench.targets.toolchain.flags import expand_response_files, link_time_flags
-from leakbench.targets.toolchain.generators import generators_source, supplied_names
+from leakbench.targets.toolchain.generators import generators_source
 from leakbench.targets.toolchain.harness import Callees
+from leakbench.targets.toolchain.linking import link_program
 from leakbench.targets.toolchain.missing import (
-    explained_link,
     undefined_function_hint,
-    undefined_symbols,
 )
-from leakbench.targets.toolchain.objects import compile_harness_source, compile_source, link
+from leakbench.targets.toolchain.objects import compile_harness_source, compile_source
 from leakbench.targets.toolchain.prototype import check_prepare, check_prototype
 from leakbench.targets.toolchain.rust import RustBuild, explained_rust
 from leakbench.targets.toolchain.structs import with_sizes
@@ -97,10 +94,6 @@ class _Recipe:
     def platform(self) -> CompiledPlatform:
         return self.translator.platform
 
-    @property
-    def _is_native(self) -> bool:
-        return Capability.NATIVE_EXECUTION in self.platform.offers
-
     def make(self) -> Build:
         built, entries = self._linked(), self.manifest.declassify
         if not entries:
@@ -110,10 +103,10 @@ class _Recipe:
         recipe = replace(self, translator=replace(self.translator, out_of_line=inlined))
         built = recipe._linked() if inlined else built
         hooks = find_hooks(self.manifest, built.program)
-        if self._is_native and built.program.header["e_machine"] != "EM_X86_64":
+        if self.translator.is_native and built.program.header["e_machine"] != "EM_X86_64":
             why = "on the host, that needs x86-64"
             hooks = Hooks(unapplied=dict.fromkeys(range(len(entries)), why))
-        elif self._is_native and hooks.applied:
+        elif self.translator.is_native and hooks.applied:
             built = recipe._linked([wrappers_source(hooks.applied)])
             hooks = find_hooks(self.manifest, built.program)
         symbols = dict.fromkeys(symbol for symbol, _ in inlined)
@@ -123,13 +116,14 @@ class _Recipe:
     def _linked(self, assembly: Sequence[str] = ()) -> Build:
         """Return the build, with the text of further assembly files in its harness."""
         manifest, translator = self.manifest, self.translator
-        objects = self._objects(translator)
+        objects = self._objects()
         function, window = (
             translator.expanded_names() if manifest.header else (manifest.function, manifest.window)
         )
         callees = self._callees()
         own, libc = self._harness(callees, assembly)
-        path = self.platform.finished(self._link(objects + own, libc), manifest)
+        linked = link_program(translator, objects + own, self._rust_libraries(), libc)
+        path = self.platform.finished(linked, manifest)
         language: Language = "c++" if manifest.sources_in("c++") else "c"
         rust = self._rust
         flags = rust.flags if rust and manifest.is_all_rust else translator.flags(None, language)
@@ -156,9 +150,9 @@ class _Recipe:
         found = {symbol for symbol, _ in built.program.functions_named(function)}
         return found.pop() if len(found) == 1 else function.removeprefix("::")
 
-    def _objects(self, translator: Translator) -> list[Path]:
+    def _objects(self) -> list[Path]:
         """Return the objects of the user's sources, with that of the call after a `header`."""
-        manifest = self.manifest
+        manifest, translator = self.manifest, self.translator
         # A header that is one of the sources is built as part of the wrapper, not twice.
         sources = [
             s for s in manifest.sources_in("c", "c++", "assembly") if s != manifest.header_path
@@ -193,7 +187,7 @@ class _Recipe:
         if manifest.firmware:
             return callees_in(manifest, self.platform, self.platform.elf_machine)
         entry = harness.WRAPPER if manifest.header else self._symbol(manifest.function)
-        prepares_here = manifest.prepare_on != "host" or self._is_native
+        prepares_here = manifest.prepare_on != "host" or self.translator.is_native
         return Callees(
             entry, self._symbol(manifest.prepare) if manifest.prepare and prepares_here else None
         )
@@ -205,7 +199,8 @@ class _Recipe:
         )
         if "::" in symbol:
             raise BuildError(
-                f"{self.manifest.path.name}: no source defines {name}. Check its name and `sources`; "
+                f"{self.manifest.path.name}: no source defines {name}. Check its name and "
+                "`sources`; "
                 "if it is inline or a template, name the file that defines it as `header`."
             )
         return symbol
@@ -242,42 +237,6 @@ class _Recipe:
         made = [(source.parent == LIBC_DIR, compiled(source)) for source in sources]
         return [each for libc, each in made if not libc], [each for libc, each in made if libc]
 
-    def _link(self, objects: list[Path], libc: list[Path]) -> Path:
-        manifest, translator = self.manifest, self.translator
-        how = self.platform.link(translator.compiler, manifest.fpu)
-        script = how.script.read_text(encoding="utf-8") if how.script else None
-        if manifest.firmware and script:
-            inputs, script = objects + libc, relocated_script(script)
-        else:
-            # Archives come before our C library, so that their own memcmp wins; and twice, since
-            # each gives only the symbols that are undefined so far.
-            archives = [path for path in manifest.prebuilt if path.suffix == ".a"]
-            loose = [path for path in manifest.prebuilt if path not in archives]
-            archives += self._rust_libraries()
-            inputs = [*objects, *loose, *archives, *archives, *libc]
-        given = expand_response_files(manifest.ldflags, manifest.directory, "ldflags")
-        ldflags = anchored(given, manifest.directory)
-        folders = [flag[2:] for flag in ldflags if flag.startswith("-L") and flag[2:]]
-        ldflags += [f"-Wl,-rpath,{folder}" for folder in folders if self._is_native]
-        optimising = link_time_flags(translator.cflags)
-        wraps = [f"-Wl,-wrap,{name}" for name in supplied_names(manifest)]
-        how = replace(
-            how, flags=[*how.flags, *optimising, *wraps], libraries=[*ldflags, *how.libraries]
-        )
-        while True:
-            try:
-                return link(
-                    how, inputs, script, translator.opt if optimising else "O2", not ldflags
-                )
-            except ToolError as error:
-                undefined = "\n".join(undefined_symbols(error))
-                needed = (
-                    library for names, library in how.on_demand if re.search(names, undefined)
-                )
-                if not (more := [library for library in needed if library not in how.libraries]):
-                    raise explained_link(error, manifest, self.platform.name) from None
-                how = replace(how, libraries=[*how.libraries, *more])
-
 
 def _check_build(built: Build, callees: Callees, objects: list[Path]) -> None:
     """Raise BuildError unless the linked functions and their prototypes fit the manifest."""
@@ -289,7 +248,8 @@ def _check_build(built: Build, callees: Callees, objects: list[Path]) -> None:
         check_prepare(manifest, program.function(callees.prepare), word)
     if built.window and built.platform.simulated and not program.always_called(built.window):
         raise BuildError(
-            f"{manifest.path.name}: `window`: {readable(built.window)} is not linked, or the compiler has "
+            f"{manifest.path.name}: `window`: {readable(built.window)} is not linked, or the "
+            "compiler has "
             "inlined or copied it. Check its name, and make it noinline and not static."
         )
     for name in (rng.name for rng in manifest.rngs if rng.function):
@@ -298,6 +258,7 @@ def _check_build(built: Build, callees: Callees, objects: list[Path]) -> None:
             name in program.symbols or program.inlined(name)
         ):
             raise BuildError(
-                f"{manifest.path.name}: {name} cannot be supplied, since it is called from the file "
+                f"{manifest.path.name}: {name} cannot be supplied, since it is called from "
+                "the file "
                 "that defines it. Take that file out of `sources`, or supply what it draws from"
             )

@@ -1,7 +1,8 @@
 """Builds a Rust file or crate into a static library, with the user's own toolchain.
 
-The user's code is built as an ordinary Rust library. rustc then bundles it, with all that it depends
-on, under targets/src/libc/runtime.rs, which adds what a crate without `std` leaves to its program.
+The user's code is built as an ordinary Rust library. rustc then bundles it, with all that it
+depends on, under targets/src/libc/runtime.rs, which adds what a crate without `std` leaves to its
+program.
 """
 
 import json
@@ -76,7 +77,7 @@ class RustBuild:
 
     @property
     def _code_flags(self) -> list[str]:
-        """Return the flags for all crates. The host's harness needs unwind tables for its stacks."""
+        """Return the flags for all crates. Stacks on the host need unwind tables."""
         options = [f"-Cllvm-args={option}" for option in out_of_line_options(self.out_of_line)]
         return [*([] if self.target else ["-Cforce-unwind-tables=yes"]), *options]
 
@@ -108,7 +109,7 @@ class RustBuild:
         return library
 
     def _crate(self) -> list[Path]:
-        """Build a crate in its release profile. Return its dependencies' files, and then its own."""
+        """Build a crate in its release profile. Return its dependencies' files, then its own."""
         profile = {"OPT_LEVEL": self.level[1:], "DEBUG": "2", "PANIC": "abort", "STRIP": "none"}
         profile |= {"SPLIT_DEBUGINFO": "off"} | ({"LTO": "fat"} if self.lto else {})
         folder = cache_directory() / f"cargo-{sha256(repr(self).encode())[:16]}"

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 
 from leakbench.errors import BuildError
 from leakbench.targets.manifests.arguments import MAX_ARGUMENT_BYTES, Argument, Span, dtype_of
+from leakbench.targets.manifests.held_files import check_file
 from leakbench.targets.manifests.manifest import Manifest
 from leakbench.tomlfile import BadKeyError
 
@@ -36,12 +37,12 @@ def _with_layout(argument: Argument, answers: list[int], pointer_size: int) -> A
     sized = argument.model_copy(update={"count": count, "secret_bytes": spans or None})
     sized.check_spans()
     if sized.file:
-        sized.check_file()
+        check_file(sized)
     return sized
 
 
 def _with_shares_inside(argument: Argument, size: int, ranges: list[Span]) -> Argument:
-    """Return an argument whose shares fill these ranges of as many structs of `size` as it takes."""
+    """Return an argument whose shares fill these ranges of enough structs of `size` bytes."""
     room, edges = sum(b - a for a, b in ranges), [edge for span in sorted(ranges) for edge in span]
     if edges != sorted(edges) or edges[-1] > size or room <= 0:
         raise BadKeyError(

@@ -65,7 +65,7 @@ class Translator:
         return for_language(flags, language)
 
     def _from_database(self, source: Path | None, language: Language | None) -> Sequence[str]:
-        """Return a file's flags in `compile_commands`, or those of the first source that is in it."""
+        """Return a file's flags in `compile_commands`, or those of the first source there."""
         manifest = self.manifest
         if not manifest.compile_commands:
             return []
@@ -77,10 +77,11 @@ class Translator:
             source = next((each for each in others if each and each in database), None)
         if not source:
             raise BuildError(
-                f"{manifest.path.name}: `compile_commands`: {path} has none of the `sources`. If the "
+                f"{manifest.path.name}: `compile_commands`: {path} has none of the "
+                "`sources`. If the "
                 "project has moved since its build, build it again"
             )
-        on_x86 = self._is_native and self.compiler.machine.startswith("x86_64")
+        on_x86 = self.is_native and self.compiler.machine.startswith("x86_64")
         return database.flags_of(source, manifest.defines, on_x86)
 
     @cached_property
@@ -88,7 +89,7 @@ class Translator:
         return {"c": self.manifest.sources_in("c"), "c++": self.manifest.sources_in("c++")}
 
     @property
-    def _is_native(self) -> bool:
+    def is_native(self) -> bool:
         return Capability.NATIVE_EXECUTION in self.platform.offers
 
     def _compile(self, source: Path, flags: list[str], what: str) -> Path:
@@ -113,7 +114,7 @@ class Translator:
     def object_of(self, source: Path) -> Path:
         what, gcc, language = source.name, self.platform.usual_gcc, language_of(source)
         flags = self.flags(source, language)
-        if language == "assembly" and self._is_native:
+        if language == "assembly" and self.is_native:
             what += " for the host (if it is for another machine, set `platforms`)"
         elif language == "assembly" and self.compiler.kind != "gcc":
             try:
@@ -130,7 +131,7 @@ class Translator:
         return self._compile(source, flags, what)
 
     def _after_header(self, text: str) -> tuple[Path, list[str]]:
-        """Return a file that holds `text`, and the flags that put the manifest's header before it."""
+        """Return a file that holds `text`, and the flags that put the `header` before it."""
         is_cxx = wrapper.is_cxx(self.manifest)
         flags = [*self.flags(None, "c++" if is_cxx else "c"), *self.compiler.keep_statics]
         source = stored(text.encode(), ".cpp" if is_cxx else ".c")

@@ -72,7 +72,7 @@ def _wrapper(symbol: str, hooks: list[Hook], number: int) -> Iterator[str]:
 
 
 def wrappers_source(hooks: list[Hook]) -> str:
-    """Return the assembly of all wrappers. The harness refers to `lb_wrappers`, which keeps them."""
+    """Return the assembly of all wrappers. The harness keeps them through `lb_wrappers`."""
     by_symbol: dict[str, dict[int, Hook]] = defaultdict(dict)
     for hook in hooks:
         by_symbol[hook.symbol][hook.entry] = hook

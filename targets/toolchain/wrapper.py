@@ -27,7 +27,7 @@ _C_DIAGNOSTICS = """\
 
 
 def is_cxx(manifest: Manifest) -> bool:
-    """Return whether a manifest's `header` is C++: by its suffix, the function's name or the sources."""
+    """Return whether the `header` is C++: by its suffix, the function's name or the sources."""
     header = manifest.header or ""
     if header.endswith(CXX_HEADERS) or language_of(header) == "c++" or "::" in manifest.function:
         return True
@@ -71,7 +71,10 @@ def in_cxx(manifest: Manifest, adapting: bool) -> str:
     arguments = (_cxx_argument(i, argument, adapting) for i, argument in enumerate(manifest.args))
     call = f"{manifest.function}({', '.join(arguments)})"
     body = f"return {call};" if manifest.returns else f"(void)({call}, lb::keep_result());"
-    return f'#include <lb_wrapper.hpp>\n\nextern "C" {signature(manifest, WRAPPER)}\n{{\n    {body}\n}}\n'
+    return (
+        f'#include <lb_wrapper.hpp>\n\nextern "C" {signature(manifest, WRAPPER)}\n{{\n    '
+        f"{body}\n}}\n"
+    )
 
 
 def name_probe(manifest: Manifest) -> str:

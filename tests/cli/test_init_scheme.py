@@ -80,7 +80,9 @@ def project(shop):
         "kem/ref/api.h": KEM_API,
         "kem/ref/kem.c": KEM,
         "kem/ref/test.c": "int\nmain(void)\n{\n    return undeclared;\n}",
-        "kem/ref/rng.c": "#include <absent.h>\nint randombytes(unsigned char *x, unsigned long long n) {\n}",
+        "kem/ref/rng.c": (
+            "#include <absent.h>\nint randombytes(unsigned char *x, unsigned long long n) {\n}"
+        ),
         "sign/ref/api.h": SIGN_API,
         "sign/ref/sign.c": SIGN,
         "common/sizes.h": "#define N 16",

@@ -61,7 +61,8 @@ def test_a_result_is_public_though_its_function_would_be_inlined(shop, platform,
 
 
 BYTES = """
-__attribute__((noinline)) void hash(int a, int b, int c, int d, int e, int g, int h, int i, uint8_t *to, const uint32_t *key)
+__attribute__((noinline)) void hash(int a, int b, int c, int d, int e, int g, int h, int i,
+                                    uint8_t *to, const uint32_t *key)
 {
     for (int k = 0; k < 8; k++) { to[k] = (uint8_t)((*key >> k) + a + b + c + d + e + g + h + i); }
     table[to[0]] = 0;
@@ -144,7 +145,10 @@ def test_an_entry_that_matches_nothing_is_reported(shop, platform):
 
 
 ALTERED = """
-__attribute__((noinline)) static void touch(uint32_t *unused, uint32_t *p) { table[0] = p[table[1]]; }
+__attribute__((noinline)) static void touch(uint32_t *unused, uint32_t *p)
+{
+    table[0] = p[table[1]];
+}
 void f(uint32_t *key, uint32_t *out) { touch(out, key); *out = table[*key & 255]; }
 """
 

@@ -108,11 +108,13 @@ def test_an_overloaded_name_is_refused_and_a_header_or_a_symbol_chooses(shop):
 def test_c_and_cxx_share_a_build_with_a_standard_for_each(shop):
     shop.write(
         "use.c",
-        "int g(unsigned *);\nvoid f(unsigned *key, unsigned *out) { int new = g(key); *out = new; }",
+        "int g(unsigned *);\nvoid f(unsigned *key, unsigned *out) { int new = g(key); *out "
+        "= new; }",
     )
     shop.write(
         "g.cc",
-        '#include <leakbench.h>\nextern "C" int g(unsigned *key) { auto [a] = *(unsigned (*)[1])key;\n'
+        '#include <leakbench.h>\nextern "C" int g(unsigned *key) { auto [a] = *(unsigned '
+        "(*)[1])key;\n"
         'LB_DECLASSIFY(a, "published"); return 1000 / (a | 1); }',
     )
     target = shop.target("", sources=["use.c", "g.cc"], cflags=["-std=c11", "-std=c++17"])

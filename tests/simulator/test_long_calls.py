@@ -44,7 +44,10 @@ def test_max_instructions_is_the_limit_and_the_error_names_it(shop):
 
 @pytest.mark.parametrize("engine", ["auto", "unicorn"])
 def test_a_loop_that_changes_nothing_is_stopped_long_before_the_limit(shop, engine):
-    code = "void f(uint32_t *key, volatile uint32_t *out) { while (*out != 2) { *out ^= 1; *out ^= 1; } }"
+    code = (
+        "void f(uint32_t *key, volatile uint32_t *out) { while (*out != 2) { *out ^= 1; *out ^= "
+        "1; } }"
+    )
     made = runner(shop.target(code), "cortex-m4")
     emulator = Emulator(made.build, made.inputs, engine=engine)
     with pytest.raises(KernelError, match="never will"):
@@ -58,7 +61,10 @@ def test_a_loop_that_changes_only_memory_is_no_hang(shop):
 
 
 def test_a_public_value_that_makes_a_call_hang_does_not_take_the_whole_limit(shop):
-    code = "void f(uint32_t *key, uint8_t n, volatile uint32_t *out) { *out = *key; while (n == 3) { ++*out; } }"
+    code = (
+        "void f(uint32_t *key, uint8_t n, volatile uint32_t *out) { *out = *key; while (n == 3) "
+        "{ ++*out; } }"
+    )
     target = shop.target(code, [KEY, arg("n", "public", "u8", range=[0, 3], vary="never"), OUT])
     result = shop.one("taint", target)
     assert "did not return within 30,000,000 instructions" in result.text

@@ -1,4 +1,4 @@
-"""What masked firmware is given: random numbers by function or register, and shares in its layouts."""
+"""What masked code is given: random numbers by function or register, and shares in its layouts."""
 
 import numpy as np
 import pytest
@@ -28,7 +28,8 @@ SHAPES = {
 
 def drawing(shop, body, *rngs, **keys):
     code = (
-        "#include <stddef.h>\n#define OK(x) if (!(x)) __builtin_trap()\nvolatile uint32_t table[256];\n"
+        "#include <stddef.h>\n#define OK(x) if (!(x)) __builtin_trap()\nvolatile uint32_t "
+        "table[256];\n"
         f"void f(uint32_t *key, uint32_t *out)\n{{\n{body}\nout[3] = *key;\n}}"
     )
     return shop.target(code, rng=list(rngs), **keys)
@@ -52,7 +53,10 @@ def test_each_usual_shape_of_function_gives_the_same_fresh_numbers_everywhere(sh
 
 @pytest.mark.parametrize(("check", "platform"), [("ctgrind", "host"), ("taint", "cortex-m4")])
 def test_each_function_has_its_own_role(shop, check, platform):
-    body = "uint32_t mask(void), nonce(void);\nout[0] = table[mask() & 255];\nout[1] = table[nonce() & 255];"
+    body = (
+        "uint32_t mask(void), nonce(void);\nout[0] = table[mask() & 255];\nout[1] = "
+        "table[nonce() & 255];"
+    )
     rngs = (
         {"function": name, "returns": "u32", "role": role}
         for name, role in (("mask", "random"), ("nonce", "secret"))
@@ -185,7 +189,8 @@ extern volatile uint32_t table[256];
 def shared(shop, keys, ctype, body, out="u64"):
     shop.write(
         "f.h",
-        f"{STRUCTS}static void f({ctype} *k, uint64_t *out) {{ for (int i = 0; i < 4; i++) out[i] = {body}; }}",
+        f"{STRUCTS}static void f({ctype} *k, uint64_t *out) {{ for (int i = 0; i < 4; i++) "
+        f"out[i] = {body}; }}",
     )
     key = arg("key", "secret", "u16", 4, shares=2) | keys
     return shop.target("volatile uint32_t table[256];", [key, OUT | {"type": out}], header="f.h")

@@ -1,4 +1,4 @@
-"""Inputs that must be valid: held in a file, or made by a `prepare` that runs on the host or once."""
+"""Inputs that must be valid: held in a file, or made by a `prepare` on the host or only once."""
 
 import numpy as np
 import pytest
@@ -112,7 +112,10 @@ def test_a_board_is_sent_inputs_that_the_host_has_prepared(shop):
 
 def test_the_host_prepares_the_fixed_class_once(shop):
     log = shop.path / "log"
-    extra = f'void *fopen(), *file = fopen("{log}", "a"); int fputc(), fclose(); fputc(48 + is_random, file); fclose(file);'
+    extra = (
+        f'void *fopen(), *file = fopen("{log}", "a"); int fputc(), fclose(); fputc(48 + '
+        "is_random, file); fclose(file);"
+    )
     target = prepared(
         shop,
         f"\n#ifdef LEAKBENCH_HOST\n{extra}\n#endif\n",
