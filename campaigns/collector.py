@@ -167,6 +167,12 @@ class Collector:
             for sentence in result.metrics.get("unmatched_declassify", "").splitlines()
         }
         idle = [RunWarning(kind="declassify", text=t, target=name) for t, name in unmatched.items()]
+        notes = {
+            f"{build.target}: {note}": build.target
+            for build in self._provenance.builds
+            for note in build.notes
+        }
+        idle += [RunWarning(kind="build", text=text, target=name) for text, name in notes.items()]
         return [*filter(None, found), *idle, *self._campaign.warnings]
 
 

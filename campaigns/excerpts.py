@@ -68,7 +68,7 @@ class _Disassembly:
         """Return where the instruction at `address` begins, and it with its neighbours."""
         starts, symbol_at = self._starts(address), self.build.program.symbol_at
         first, end = bisect.bisect(starts, address - _LOOK_BACK) - 1, bisect.bisect(starts, address)
-        inside = (at for at in starts[first:end] if symbol_at(at) == symbol_at(address))
+        inside = (at for at in starts[max(first, 0) : end] if symbol_at(at) == symbol_at(address))
         # Data among the code can throw the decoder out of step, so later starts are tried too.
         for start in (*inside, address):
             code = [*_decoded(self.build, start, address)]

@@ -49,7 +49,10 @@ def init(
         written = draft_scheme(source, folder, include or (), define or ())
         print(f"Wrote {', '.join(path.name for path in written)} to {folder}. Read them, then run:")
         files = f"{shlex.quote(as_argument(folder))}/*.toml"
-        print(f"leakbench check {_tracking_options(load_target(written[0]).platforms)} {files}")
+        platforms = load_target(written[0]).platforms
+        print(f"leakbench check {_tracking_options(platforms)} {files}")
+        if platforms:
+            print(f"It builds only for {', '.join(platforms)}, and common/build.toml says why.")
         return
     text = draft_manifest(source, function, include or (), define or (), out.parent if out else ".")
     if out:

@@ -231,6 +231,9 @@ class BuildRecord(_BuildIdentity):
     directory: str = "."  # the manifest's directory, relative to where the command ran
     parameters: dict[str, int | float | str] = {}
     beside: dict[str, str] = {}  # hashes of the other inputs that decide a Verilog design's traces
+    notes: list[
+        str
+    ] = []  # sentences on where the build is not what its manifest may lead one to think
 
 
 class Stale(Location):
@@ -252,7 +255,7 @@ class Stale(Location):
 class RunWarning(Record):
     """Holds something that the reader of a run should know. It never changes the exit status."""
 
-    kind: Literal["other-level", "left-out", "baseline", "declassify"]
+    kind: Literal["other-level", "left-out", "baseline", "declassify", "build"]
     text: str
     target: str | None = None
     findings: list[Finding] = []

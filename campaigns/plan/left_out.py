@@ -99,6 +99,8 @@ def cells_left_out(
         by_reason: dict[str, list[str]] = {}
         for name in missing:
             reason = "its manifest does not allow that platform"
+            if manifest.uses_registers and manifest.allows(name):
+                reason = "only an emulated core can supply the register of its [[rng]] table"
             if PLATFORMS[name].runs(manifest):
                 reason = "none of the chosen compilers builds for it, or no chosen channel is there"
             by_reason.setdefault(reason, []).append(name)

@@ -153,7 +153,7 @@ def _completed(scheme: Scheme) -> Scheme:
         op: [*itertools.chain(*(_fitting(e, builds[op]) for e in known[op]))] for op in known
     }
     platforms = None if [*built] == _DEFAULT_PLATFORMS else [*built]
-    return replace(scheme, platforms=platforms, declassify=declassify)
+    return replace(scheme, platforms=platforms, declassify=declassify, failures=errors)
 
 
 def _building(scheme: Scheme, platform: str) -> tuple[Scheme, dict[str, Build]]:
@@ -178,7 +178,10 @@ def _building(scheme: Scheme, platform: str) -> tuple[Scheme, dict[str, Build]]:
                 folders = [each for each in error.include_dirs if each not in scheme.include_dirs]
                 if not (folders or error.sources):
                     raise
-                sources = [*scheme.sources, *map(str, error.sources)]
+                # A file that was left out for its randombytes() may define more than that.
+                needed = {f"!{path}": str(path) for path in error.sources}
+                sources = [each for each in scheme.sources if each not in needed]
+                sources += [path for left, path in needed.items() if left not in scheme.sources]
                 scheme = replace(
                     scheme, include_dirs=[*scheme.include_dirs, *folders], sources=sources
                 )

@@ -103,6 +103,7 @@ class Scheme:
     has_long_long_size: bool = False  # whether randombytes() takes NIST's type for its length
     fpu: bool = False
     platforms: list[str] | None = None
+    failures: list[str] = field(default_factory=list)  # why it builds for no other platforms
     declassify: dict[str, list[Declassify]] = field(default_factory=dict)
 
     @property
@@ -126,6 +127,9 @@ class Scheme:
         text = (
             f"# How {self.api.algorithm} is built. The manifests in the folder above extend this.\n"
         )
+        for failure in self.failures:
+            lines = ["A platform is left out, since its build failed.", *failure.splitlines()[:3]]
+            text += "".join(f"# {''.join(filter(str.isprintable, line))}\n" for line in lines)
         text += "sources = [\n" + "".join(f"    {toml_value(each)},\n" for each in sources) + "]\n"
         keys = {
             "header": relative(self.api.header),

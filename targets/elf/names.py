@@ -65,3 +65,8 @@ def is_named(symbol: str, name: str) -> bool:
     if "*" not in name:
         return name in spellings
     return any(fnmatch.fnmatchcase(each, name.replace("[", "[[]")) for each in spellings)
+
+
+def is_clone(symbol: str) -> bool:
+    """Return whether a symbol is a compiler's altered copy of a function, as f.constprop.0 is."""
+    return bool({"constprop", "isra", "part", "cold", "specialized"} & {*symbol.split(".")[1:]})

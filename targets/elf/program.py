@@ -15,7 +15,7 @@ from elftools.elf.elffile import ELFFile
 from elftools.elf.sections import SymbolTableSection
 
 from leakbench.targets.elf.dwarf import Unit, attribute, function_name, name_of, symbol_of
-from leakbench.targets.elf.names import is_named, readable
+from leakbench.targets.elf.names import is_clone, is_named, readable
 
 _LONGEST_TEXT = 1000
 
@@ -34,6 +34,11 @@ class Section:
     contents: bytes
     writable: bool
     executable: bool
+
+
+def _home_of(function: Any) -> str:
+    """Return the name of the compilation unit that defines a function."""
+    return name_of(attribute(function, "DW_AT_name")[1].cu.get_top_DIE()) or ""
 
 
 class Program:
@@ -96,6 +101,16 @@ class Program:
     def functions_named(self, name: str) -> list[tuple[str, int]]:
         """Return the symbol and the address of each function that a user means by `name`."""
         return [(symbol, at) for at, _, symbol in self._labels if is_named(symbol, name)]
+
+    def symbols_at(self, address: int) -> list[str]:
+        """Return the symbols of a function. It has several if a compiler has merged functions."""
+        labels = (symbol for at, _, symbol in self._labels if at == address)
+        return [symbol for symbol in labels if self.size_of(symbol)]
+
+    def undefined_named(self, name: str) -> list[str]:
+        """Return the symbols that an object file uses and lacks, and that `name` means."""
+        lacked = (symbol.name for symbol in self._symbols if symbol["st_shndx"] == "SHN_UNDEF")
+        return [symbol for symbol in lacked if is_named(symbol, name)]
 
     def is_static(self, symbol: str) -> bool:
         return bool(self._symbols_by_name[symbol]["st_info"]["bind"] == "STB_LOCAL")
@@ -175,13 +190,21 @@ class Program:
         for unit in self._units:
             for entry in unit.linked_scopes():
                 if entry.tag == "DW_TAG_inlined_subroutine" and (symbol := symbol_of(entry)):
-                    home = attribute(entry, "DW_AT_name")[1].cu.get_top_DIE()
-                    found[symbol, name_of(home) or ""] = None
+                    found[symbol, _home_of(entry)] = None
         return found
 
     def inlined(self, name: str) -> list[tuple[str, str]]:
         """Return the symbol and the unit's name of each inlined function that `name` means."""
         return [found for found in self._inlined if is_named(found[0], name)]
+
+    def cloned(self, name: str) -> list[tuple[str, str]]:
+        """Return the same for each function that `name` means, and that has an altered copy."""
+        clones = (
+            (symbol.partition(".")[0], self.function_at(at))
+            for at, _, symbol in self._labels
+            if is_clone(symbol) and is_named(symbol.partition(".")[0], name)
+        )
+        return [(symbol, _home_of(entry)) for symbol, entry in clones if entry]
 
     def always_called(self, symbol: str) -> bool:
         """Return whether exactly one function has this symbol, and is never inlined or cloned."""

@@ -220,7 +220,9 @@ class Argument(Table):
         if self.vary and self.role == "output":
             raise BadKeyError("vary", "an output starts as zeros: remove it, or change the role")
         if self.ctype and not re.fullmatch(
-            r"((struct|union|enum|unsigned|long) )*[A-Za-z_]\w*", self.ctype, re.ASCII
+            r"((struct|union|enum|unsigned|long) )*[A-Za-z_]\w*(::\w+|<[\w:<>, ]+>)*",
+            self.ctype,
+            re.ASCII,
         ):
             raise BadKeyError("ctype", f"{self.ctype!r} is no name of a type: give it with no `*`")
         if self.secret_bytes and (self.role != "secret" or not self.count):

@@ -46,7 +46,17 @@ MAX_SLOTS = MAX_ARGUMENTS + 3  # lb_plan.h has room for these and the return val
 PLATFORM_NAMES: list[str] = []
 PlatformName = Annotated[str, one_of(PLATFORM_NAMES)]
 _ONLY_FOR_C = {
-    *("header", "cflags", "ldflags", "compile_commands", "platform", "features", "stack", "fpu"),
+    *(
+        "header",
+        "cflags",
+        "ldflags",
+        "compile_commands",
+        "platform",
+        "features",
+        "default_features",
+        "stack",
+        "fpu",
+    ),
     *("returns", "prepare", "randombytes", "rng", "window", "declassify", "max_instructions"),
 }
 _QUALIFIED_NAME = f"(::)?{IDENTIFIER}(::{IDENTIFIER})*"
@@ -81,6 +91,7 @@ class Manifest(BuildKeys):
     header: str | None = None
     compile_commands: str | None = None
     features: Many[Annotated[str, Field(pattern=r"^\w[\w./+-]*$")]] = Field(default=[])
+    default_features: bool = True
     platform: dict[PlatformName, BuildKeys] = Field(default={})
     platforms: Choices[PlatformName] | None = None
     stack: Annotated[int, Field(ge=0, le=16 << 20)] = 256 << 10
@@ -322,8 +333,9 @@ class Manifest(BuildKeys):
                 )
             if each.sources_in("rust")[1:]:
                 raise BadKeyError("sources", "list one .rs file or Cargo.toml: it brings the rest")
-        if self.features and not every.sources_in("rust"):
-            raise BadKeyError("features", "they are a Rust crate's: list one, or use `defines`")
+        if (self.features or not self.default_features) and not every.sources_in("rust"):
+            key = "features" if self.features else "default_features"
+            raise BadKeyError(key, "they are a Rust crate's: list one, or use `defines`")
         if self.header and not every.header_path:
             raise BadKeyError(
                 "header", f"{self.header} is not beside the manifest: add its `include_dirs`"

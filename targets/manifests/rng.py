@@ -64,8 +64,8 @@ class Rng(Table):
         return self
 
     def _check_function(self, name: str) -> None:
-        if not re.fullmatch(IDENTIFIER, name):
-            raise BadKeyError("function", f"{name!r} is no C name: give the name alone")
+        if not re.fullmatch(f"{IDENTIFIER}(::{IDENTIFIER})*", name):
+            raise BadKeyError("function", f"{name!r} is no name of a function: give the name alone")
         buffers = self.args.count("buffer")
         if buffers > 1 or buffers != sum(each.startswith("length") for each in self.args):
             raise BadKeyError("args", "a `buffer` goes with one `length`")

@@ -109,10 +109,7 @@ class BareMetal(CompiledPlatform):
         library = ["-idirafter", str(LIBC_DIR / "include-c++")]
         if compiler.kind == "zig":
             headers = bundled_directory() / "lib" / "libcxx" / "include"
-            library = [
-                f"-I{headers}",
-                *(f"-D_LIBCPP_{each}" for each in _LIBCXX_SETTINGS),
-            ]
+            library += [f"-I{headers}", *(f"-D_LIBCPP_{each}" for each in _LIBCXX_SETTINGS)]
         return ["-fno-exceptions", "-fno-rtti", "-fno-threadsafe-statics", *library]
 
     def flags(self, compiler: Compiler, fpu: bool) -> list[str]:

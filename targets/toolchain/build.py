@@ -88,6 +88,7 @@ class Build:
     builder: "Builder"
     hooks: Hooks = field(default_factory=Hooks, kw_only=True)
     rust_version: str = field(default="", kw_only=True)
+    notes: Sequence[str] = field(default=(), kw_only=True)
     # Whether a call of this target is known to run out of `max_instructions` on this platform.
     hangs: bool = field(default=False, kw_only=True)
 
@@ -135,6 +136,7 @@ class Build:
             parameters=self.manifest.parameters,
             manifest_sha256=sha256(b"".join(map(Path.read_bytes, self.manifest.files))),
             beside=self.other_input_hashes,
+            notes=[*self.notes],
         )
 
     def for_platform(self, platform: Platform) -> "Build | None":

@@ -1,7 +1,7 @@
 """Reads the flags of each source from a project's compile_commands.json.
 
-The format is clang's "JSON Compilation Database". Only flags that say how a source is to be read
-are taken, since the compiler, the platform and the level are the run's to choose.
+The format is clang's "JSON Compilation Database". Only flags that mean the same to GCC and clang
+are taken. The compiler, the platform and the level are the run's to choose.
 """
 
 import itertools
@@ -19,8 +19,26 @@ from leakbench.targets.manifests.paths import anchored, located
 
 MAX_BYTES = 256 << 20
 _WITH_A_VALUE = "-I", "-D", "-U", "-isystem", "-iquote", "-idirafter", "-include", "-imacros"
-_DIALECT = re.compile(
-    r"-std=.*|-f(no-)?(wrapv|strict-aliasing|(un)?signed-char|short-enums|exceptions|rtti)"
+_LONG_SPELLINGS = {
+    "--include-directory": "-I",
+    "--define-macro": "-D",
+    "--undefine-macro": "-U",
+    "--include": "-include",
+    "--imacros": "-imacros",
+    "--std": "-std=",
+}
+_PORTABLE = re.compile(
+    r"-std=.*|-f(no-)?(wrapv|strict-(aliasing|overflow)|(un)?signed-char|short-enums|exceptions|rtti"
+    r"|unroll-loops|tree-(slp-)?vectorize|builtin(-.*)?|inline(-functions)?|jump-tables|fast-math)"
+    r"|-ftrapv|-ffp-contract=(on|off|fast)"
+)
+# Of the flags that are left out, these change no branch or address that depends on data.
+_HARMLESS = re.compile(
+    r"-f(no-)?(pi[ce]|visibility.*|(function|data)-sections|diagnostics.*|color.*|message-length.*"
+    r"|omit-frame-pointer|stack-(protector|clash).*|cf-protection.*|plt|common|.*unwind-tables"
+    r"|.*-prefix-map=.*|semantic-interposition|freestanding|fat-lto-objects|pch.*|lto)"
+    r"|-m(32|64|thumb|(no-)?omit-leaf-frame-pointer|(cpu|fpu|float-abi|abi|arch)=.*)",
+    re.IGNORECASE,
 )
 # These choose which of a library's back ends is compiled, so the host's build needs them too.
 X86_EXTENSION = re.compile(
@@ -71,19 +89,41 @@ class CompileCommands:
             "its macros in `defines`."
         )
 
+    def left_out(self, source: Path) -> Iterator[str]:
+        """Yield those of a source's flags that are never taken, and that may change its code."""
+        for entry in self._entries.get(source, ()):
+            for flag, *_ in self._options(*entry):
+                taken = _PORTABLE.fullmatch(flag) or X86_EXTENSION.fullmatch(flag)
+                if flag.startswith(("-f", "-m")) and not (taken or _HARMLESS.fullmatch(flag)):
+                    yield flag
+
     def _taken(self, directory: Path, command: Any, on_x86: bool) -> Iterator[str]:
-        words = self._words(directory, command)
+        for option in self._options(directory, command):
+            flag = option[0]
+            if flag.startswith(_WITH_A_VALUE) or _PORTABLE.fullmatch(flag):
+                yield from anchored(option, directory)
+            elif flag in ("-flto", "-fno-lto") or (on_x86 and X86_EXTENSION.fullmatch(flag)):
+                yield flag
+
+    def _options(self, directory: Path, command: Any) -> Iterator[list[str]]:
+        """Yield each option of a command in one spelling. Only a file's name is a second word."""
+        passed_on = (
+            word.split(",")[1:] if word.startswith("-Wp,") else [word]
+            for word in self._words(directory, command)
+            if word not in ("-Xclang", "-Xpreprocessor")
+        )
+        words = itertools.chain.from_iterable(passed_on)
         for word in words:
-            if word in _WITH_A_VALUE:
-                value = next(words, "")
-                is_file = word in ("-include", "-imacros")
-                yield from anchored([word, value] if is_file else [word + value], directory)
-            elif word == "-Xclang":
+            long, _, value = word.partition("=")
+            if word == "-include-pch":  # the header that it was made of is included too
                 next(words, "")
-            elif word.startswith(_WITH_A_VALUE) or _DIALECT.fullmatch(word):
-                yield from anchored([word], directory)
-            elif on_x86 and X86_EXTENSION.fullmatch(word):
-                yield word
+            elif word == "-mllvm":
+                yield [f"{word} {next(words, '')}"]
+            elif word in _WITH_A_VALUE or long in _LONG_SPELLINGS:
+                flag, value = _LONG_SPELLINGS.get(long, word), value or next(words, "")
+                yield [flag, value] if flag in ("-include", "-imacros") else [flag + value]
+            else:
+                yield ["-flto" if long == "-flto" else word]
 
     def _words(self, directory: Path, command: Any) -> Iterator[str]:
         """Return the words of a command, with those of its response files in their place."""

@@ -9,7 +9,7 @@ from typing import Any
 
 from leakbench.errors import BuildError
 from leakbench.targets.elf.dwarf import attribute, name_of
-from leakbench.targets.elf.names import readable
+from leakbench.targets.elf.names import is_clone, is_named, readable
 from leakbench.targets.elf.program import Program
 from leakbench.targets.manifests.declassify import Declassify
 from leakbench.targets.manifests.manifest import Manifest
@@ -18,6 +18,7 @@ from leakbench.tomlfile import BadKeyError, suggest
 
 _NO_CALL = 3  # DW_CC_nocall, with which clang marks a function whose parameters it has changed
 _LARGEST_IN_REGISTERS = 32  # bytes of a struct that some convention returns in registers
+_MOST_PADDING = 64  # bytes that a scalar, or the alignment of a struct, takes on the stack
 _ARGUMENT_REGISTERS = {"EM_ARM": 4, "EM_X86_64": 6}  # the other machines have 8
 
 
@@ -38,6 +39,7 @@ class Hook:
     ranges: list[tuple[int, int]]
     register: int | None
     stack_word: int
+    argument_bytes: int  # an upper bound on those that lie on the stack, or 0 if it is not known
 
 
 @dataclass
@@ -57,17 +59,21 @@ def find_hooks(manifest: Manifest, program: Program) -> Hooks:
     """Return the hooks of a program, or raise BuildError for an entry that fits no build."""
     hooks = Hooks()
     for i, entry in enumerate(manifest.declassify):
-        # GCC names its altered copies of a function as in f.constprop.0.
-        found = [each for each in program.functions_named(entry.function) if _is_whole(each[0])]
+        name = entry.function
+        found = [each for each in program.functions_named(name) if not is_clone(each[0])]
         try:
             if not found:
-                inlined = program.inlined(entry.function)
                 raise _UnappliedError(
-                    "the compiler has inlined that function, so name one that it calls or is "
-                    "called by"
-                    if inlined
+                    "the compiler has inlined or copied that function, so name one that it calls "
+                    "or is called by"
+                    if program.inlined(name) or program.cloned(name)
                     else "this build has no function of that name"
                 )
+            for other in (symbol for _, at in found for symbol in program.symbols_at(at)):
+                if not is_named(other.partition(".localalias")[0], name):
+                    raise _UnappliedError(
+                        f"its code is also that of {readable(other)}, which would become public too"
+                    )
             own = [_hook(i, entry, *each, program) for each in found]
             # Valgrind knows a function by its symbol alone.
             shapes = {(h.symbol, h.register, h.stack_word, h.result_words) for h in own}
@@ -81,10 +87,6 @@ def find_hooks(manifest: Manifest, program: Program) -> Hooks:
                 f"{manifest.path.name}: `declassify[{i}].{error.key}`: {error}"
             ) from None
     return hooks
-
-
-def _is_whole(symbol: str) -> bool:
-    return not {"constprop", "isra", "part", "cold", "specialized"} & {*symbol.split(".")}
 
 
 def _hook(index: int, entry: Declassify, symbol: str, address: int, program: Program) -> Hook:
@@ -110,6 +112,10 @@ def _hook(index: int, entry: Declassify, symbol: str, address: int, program: Pro
         ranges=[(start, end) for start, end in entry.bytes or ()],
         register=position if position < registers else None,
         stack_word=max(position - registers, 0),
+        argument_bytes=sum(
+            type_of(each).struct_size + _MOST_PADDING
+            for each in (parameters_of(function) if function else ())
+        ),
     )
 
 

@@ -62,3 +62,9 @@ def for_language(flags: Iterable[str], language: Language | None) -> list[str]:
     """Return the flags without a `-std=` that is for the other of C and C++."""
     is_cxx = language == "c++"
     return [flag for flag in flags if not flag.startswith("-std=") or ("++" in flag) == is_cxx]
+
+
+def in_zigs_spelling(flag: str) -> str:
+    """Return a flag as zig takes it. In the name of a processor, zig reads `-` as "without"."""
+    found = re.fullmatch(r"-march=(x86-64(-v\d)?|\w+lake-(avx512|client|server))", flag)
+    return f"-march={found[1].replace('-', '_')}" if found else flag

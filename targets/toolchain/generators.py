@@ -1,13 +1,16 @@
 """Generates the random-number functions that a manifest has leakbench supply.
 
 The linker's --wrap sends every call of such a function to ours, so a definition in the project's
-own sources is left unused.
+own sources is left unused. replaced.py checks that it does.
 """
+
+from collections.abc import Mapping
 
 from leakbench.targets.manifests.manifest import Manifest
 from leakbench.targets.manifests.rng import RANDOMBYTES, Parameter, Rng
 from leakbench.targets.toolchain.harness import RNG_STATES
 
+WRAPPED = "__wrap_"
 _PQCLEAN = Rng(role="public", function="PQCLEAN_randombytes", args=["buffer", "length"], returns=0)
 _TYPES: dict[Parameter, str] = {
     "buffer": "unsigned char *",
@@ -33,7 +36,7 @@ def supplied_names(manifest: Manifest) -> list[str]:
     return [rng.name for _, rng in _functions(manifest)]
 
 
-def _definition(generator: int, rng: Rng) -> str:
+def _definition(generator: int, rng: Rng, symbol: str) -> str:
     length = next((f"a{i}" for i, kind in enumerate(rng.args) if kind.startswith("length")), "")
     fills = {
         "buffer": f"lb_next_bytes({generator}, a{{}}, (size_t){length});",
@@ -47,11 +50,15 @@ def _definition(generator: int, rng: Rng) -> str:
         value = f"lb_next_word{'64' if rng.returns == 'u64' else ''}({generator})"
     parameters = ", ".join(f"{_TYPES[kind]}a{i}" for i, kind in enumerate(rng.args)) or "void"
     statements = "".join(f"    {each}\n" for each in [*body, f"return ({result}){value};"])
-    return f"{result} __wrap_{rng.function}({parameters})\n{{\n{statements}}}\n"
+    return f"{result} {WRAPPED}{symbol}({parameters})\n{{\n{statements}}}\n"
 
 
-def generators_source(manifest: Manifest) -> str | None:
-    """Return the C that defines the supplied functions, or None if there is none."""
-    definitions = "\n".join(_definition(*function) for function in _functions(manifest))
+def generators_source(manifest: Manifest, symbols: Mapping[str, str]) -> str | None:
+    """Return the C that defines the supplied functions, given the symbol of each by its name."""
+    definitions = "\n".join(
+        _definition(generator, rng, symbols[rng.name])
+        for generator, rng in _functions(manifest)
+        if rng.name in symbols
+    )
     head = f'#include "lb_generator.h"\n\nvoid *{RNG_STATES}[LB_RNG_STATES];\n\n'
     return head + definitions if definitions else None

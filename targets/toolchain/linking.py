@@ -1,6 +1,7 @@
 """Links a manifest's objects with its prebuilt code, its `ldflags` and the run-time libraries."""
 
 import re
+from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 
@@ -8,8 +9,7 @@ from leakbench.targets.manifests.manifest import Manifest
 from leakbench.targets.manifests.paths import anchored
 from leakbench.targets.toolchain.compilers import ToolError
 from leakbench.targets.toolchain.firmware import relocated_script
-from leakbench.targets.toolchain.flags import expand_response_files, link_time_flags
-from leakbench.targets.toolchain.generators import supplied_names
+from leakbench.targets.toolchain.flags import expand_response_files
 from leakbench.targets.toolchain.missing import explained_link, undefined_symbols
 from leakbench.targets.toolchain.objects import link
 from leakbench.targets.toolchain.translation import Translator
@@ -24,9 +24,16 @@ def _ldflags(manifest: Manifest, is_native: bool) -> list[str]:
 
 
 def link_program(
-    translator: Translator, objects: list[Path], rust: list[Path], libc: list[Path]
+    translator: Translator,
+    objects: list[Path],
+    rust: list[Path],
+    libc: list[Path],
+    wrapped: Iterable[str],
 ) -> Path:
-    """Return the program of these objects, Rust's static libraries, and our C library."""
+    """Return the program of these objects, Rust's static libraries, and our C library.
+
+    Calls of the `wrapped` symbols go to the harness.
+    """
     manifest, platform = translator.manifest, translator.platform
     how = platform.link(translator.compiler, manifest.fpu)
     script = how.script.read_text(encoding="utf-8") if how.script else None
@@ -38,11 +45,8 @@ def link_program(
         archives = [*(path for path in manifest.prebuilt if path.suffix == ".a"), *rust]
         loose = [path for path in manifest.prebuilt if path not in archives]
         inputs = [*objects, *loose, *archives, *archives, *libc]
-    ldflags, optimising = (
-        _ldflags(manifest, translator.is_native),
-        link_time_flags(translator.cflags),
-    )
-    wraps = [f"-Wl,-wrap,{name}" for name in supplied_names(manifest)]
+    ldflags, optimising = _ldflags(manifest, translator.is_native), translator.link_time_flags
+    wraps = [f"-Wl,-wrap,{name}" for name in wrapped]
     how = replace(
         how, flags=[*how.flags, *optimising, *wraps], libraries=[*ldflags, *how.libraries]
     )

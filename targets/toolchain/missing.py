@@ -136,6 +136,8 @@ def _definition(name: str, path: Path) -> str:
 
 def undefined_function_hint(manifest: Manifest) -> str:
     how = "if it is static or a macro, name the file that defines it as `header`"
+    if manifest.ldflags:
+        how += "; if it is in a shared library, name the `header` that declares it"
     if manifest.sources_in("rust"):
         how = 'in Rust it must be `#[no_mangle] pub extern "C"`'
     return (

@@ -3,6 +3,7 @@
 The linker checks no prototype, and a call with the wrong one would be tested on garbage.
 """
 
+import math
 from dataclasses import dataclass
 from typing import Any, Literal, NoReturn
 
@@ -32,6 +33,17 @@ class CType:
         return f"{8 * self.size}-bit {self.kind}" if self.size else self.kind
 
 
+def _size_of(aggregate: Any) -> int:
+    """Return the bytes of a struct or an array, or 0 if they are not known."""
+    size: int | None = attribute(aggregate, "DW_AT_byte_size")[0]
+    if size or aggregate.tag != "DW_TAG_array_type":
+        return size or 0
+    counts = [attribute(each, "DW_AT_count")[0] for each in aggregate.iter_children()]
+    element = type_of(aggregate, follow=False)
+    known = all(isinstance(count, int) for count in counts)
+    return math.prod(counts) * (element.size or element.struct_size) if known else 0
+
+
 def type_of(entry: Any, follow: bool = True) -> CType:
     """Return the type of a parameter, or that which a function returns."""
     while True:
@@ -44,7 +56,7 @@ def type_of(entry: Any, follow: bool = True) -> CType:
     if entry.tag in _POINTERS:
         return CType("pointer", target=type_of(entry, follow=False) if follow else None)
     if entry.tag not in ("DW_TAG_base_type", "DW_TAG_enumeration_type"):
-        return CType("struct", struct_size=attribute(entry, "DW_AT_byte_size")[0] or 0)
+        return CType("struct", struct_size=_size_of(entry))
     is_float = attribute(entry, "DW_AT_encoding")[0] == _FLOAT_ENCODING
     return CType("float" if is_float else "integer", attribute(entry, "DW_AT_byte_size")[0])
 

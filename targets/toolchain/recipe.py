@@ -1,5 +1,6 @@
 """Makes one build: it compiles a manifest's sources and harness, links them, and checks them."""
 
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -23,8 +24,8 @@ from leakbench.targets.toolchain.core_match import (
 )
 from leakbench.targets.toolchain.declassify import Hooks, find_hooks
 from leakbench.targets.toolchain.firmware import callees_in
-from leakbench.targets.toolchain.flags import expand_response_files, link_time_flags
-from leakbench.targets.toolchain.generators import generators_source
+from leakbench.targets.toolchain.flags import expand_response_files
+from leakbench.targets.toolchain.generators import generators_source, supplied_names
 from leakbench.targets.toolchain.harness import Callees
 from leakbench.targets.toolchain.linking import link_program
 from leakbench.targets.toolchain.missing import (
@@ -32,12 +33,14 @@ from leakbench.targets.toolchain.missing import (
 )
 from leakbench.targets.toolchain.objects import compile_harness_source, compile_source
 from leakbench.targets.toolchain.prototype import check_prepare, check_prototype
+from leakbench.targets.toolchain.replaced import Replaced
 from leakbench.targets.toolchain.rust import RustBuild, explained_rust
 from leakbench.targets.toolchain.structs import with_sizes
 from leakbench.targets.toolchain.symbols import mangled_part, objects_with, symbol_for
 from leakbench.targets.toolchain.translation import Translator
 from leakbench.targets.toolchain.valgrind_wrappers import wrappers_source
 
+_MUST_BE_INLINED = re.compile(r"inlining failed in call to \W*always_inline\W+(\w+)")  # GCC's error
 _HARD_FLOAT_FLAGS = "-mfloat-abi=hard", "-mabi=lp64d"
 
 
@@ -99,9 +102,13 @@ class _Recipe:
         if not entries:
             return built
         # A function that is inlined has no return at which its result could become public.
-        inlined = [found for entry in entries for found in built.program.inlined(entry.function)]
-        recipe = replace(self, translator=replace(self.translator, out_of_line=inlined))
-        built = recipe._linked() if inlined else built
+        program = built.program
+        inlined = [
+            found
+            for name in (entry.function for entry in entries)
+            for found in (*program.inlined(name), *program.cloned(name))
+        ]
+        recipe, built = self._with_out_of_line(inlined) if inlined else (self, built)
         hooks = find_hooks(self.manifest, built.program)
         if self.translator.is_native and built.program.header["e_machine"] != "EM_X86_64":
             why = "on the host, that needs x86-64"
@@ -113,16 +120,32 @@ class _Recipe:
         hooks.out_of_line = [readable(each) for each in symbols if not built.program.inlined(each)]
         return replace(built, hooks=hooks)
 
+    def _with_out_of_line(self, functions: list[tuple[str, str]]) -> tuple["_Recipe", Build]:
+        """Return the recipe that keeps those of some functions out of line that it can."""
+        recipe = replace(self, translator=replace(self.translator, out_of_line=functions))
+        try:
+            return recipe, recipe._linked()
+        except ToolError as error:
+            refused = _MUST_BE_INLINED.findall(error.output)
+            if (rest := [each for each in functions if each[0] not in refused]) == functions:
+                raise
+            return self._with_out_of_line(rest)
+
     def _linked(self, assembly: Sequence[str] = ()) -> Build:
         """Return the build, with the text of further assembly files in its harness."""
         manifest, translator = self.manifest, self.translator
-        objects = self._objects()
+        objects, replaced = self._objects(translator), self._replaced()
+        if translator.link_time_flags and replaced.symbols:
+            # The optimiser would inline a project's own generator before the linker replaces it.
+            pairs = zip(objects, replaced.files, strict=False)
+            objects = [plain if replaced.defines_one(plain) else each for each, plain in pairs]
         function, window = (
             translator.expanded_names() if manifest.header else (manifest.function, manifest.window)
         )
         callees = self._callees()
-        own, libc = self._harness(callees, assembly)
-        linked = link_program(translator, objects + own, self._rust_libraries(), libc)
+        own, libc = self._harness(callees, replaced, assembly)
+        libraries, wrapped = self._rust_libraries(), replaced.symbols.values()
+        linked = link_program(translator, objects + own, libraries, libc, wrapped)
         path = self.platform.finished(linked, manifest)
         language: Language = "c++" if manifest.sources_in("c++") else "c"
         rust = self._rust
@@ -142,17 +165,23 @@ class _Recipe:
         built = replace(
             built, function=function, window=window and symbol_for(window, [program], manifest)
         )
-        _check_build(built, callees, [*objects, *manifest.prebuilt])
-        return built
+        _check_build(built, callees)
+        return replace(built, notes=[*translator.notes(), *replaced.notes(program)])
+
+    def _replaced(self) -> Replaced:
+        if not supplied_names(self.manifest):
+            return Replaced(self.manifest, [])
+        objects = self._objects(self.translator.without_lto())
+        return Replaced(self.manifest, [*objects, *self.manifest.prebuilt, *self._rust_libraries()])
 
     def _symbol_after_header(self, function: str, built: Build) -> str:
         """Return the function's symbol. The compiler has chosen among any overloads."""
         found = {symbol for symbol, _ in built.program.functions_named(function)}
         return found.pop() if len(found) == 1 else function.removeprefix("::")
 
-    def _objects(self) -> list[Path]:
+    def _objects(self, translator: Translator) -> list[Path]:
         """Return the objects of the user's sources, with that of the call after a `header`."""
-        manifest, translator = self.manifest, self.translator
+        manifest = self.manifest
         # A header that is one of the sources is built as part of the wrapper, not twice.
         sources = [
             s for s in manifest.sources_in("c", "c++", "assembly") if s != manifest.header_path
@@ -169,9 +198,18 @@ class _Recipe:
     def _rust(self) -> RustBuild | None:
         manifest, translator = self.manifest, self.translator
         for source in manifest.sources_in("rust"):
-            target, lto = self.platform.rust_target(), bool(link_time_flags(translator.cflags))
+            target, lto = self.platform.rust_target(), bool(translator.link_time_flags)
             kept = tuple(symbol for symbol, _ in translator.out_of_line)
-            return RustBuild(source, tuple(manifest.features), translator.opt, target, lto, kept)
+            return RustBuild(
+                source=source,
+                features=tuple(manifest.features),
+                default_features=manifest.default_features,
+                level=translator.opt,
+                target=target,
+                lto=lto,
+                merges_functions=not manifest.declassify,
+                out_of_line=kept,
+            )
         return None
 
     def _rust_libraries(self) -> list[Path]:
@@ -207,18 +245,20 @@ class _Recipe:
 
     def _cxx_objects(self) -> Iterator[Path]:
         """Yield the files that may hold C++, as machine code, whose symbols can be read."""
-        translator = self.translator
-        if link_time_flags(translator.cflags):
-            translator = replace(translator, cflags=[*translator.cflags, "-fno-lto"])
-        yield from map(translator.object_of, self.manifest.sources_in("c++"))
+        yield from map(self.translator.without_lto().object_of, self.manifest.sources_in("c++"))
         yield from self.manifest.prebuilt
 
-    def _harness(self, callees: Callees, assembly: Sequence[str]) -> tuple[list[Path], list[Path]]:
+    def _harness(
+        self, callees: Callees, replaced: Replaced, assembly: Sequence[str]
+    ) -> tuple[list[Path], list[Path]]:
         """Return the objects of the harness, and those of the C library."""
         manifest, compiler = self.manifest, self.translator.compiler
         sources, flags = self.platform.runtime()
         flags = [*compiler.level_flags("O2"), *self.translator.common_flags, *flags]
-        texts = [*self.platform.generated_sources(manifest, callees), generators_source(manifest)]
+        texts = [
+            *self.platform.generated_sources(manifest, callees),
+            generators_source(manifest, replaced.symbols),
+        ]
         sources = [
             stored(harness.invoker(manifest, callees).encode(), ".c"),
             *sources,
@@ -238,7 +278,7 @@ class _Recipe:
         return [each for libc, each in made if not libc], [each for libc, each in made if libc]
 
 
-def _check_build(built: Build, callees: Callees, objects: list[Path]) -> None:
+def _check_build(built: Build, callees: Callees) -> None:
     """Raise BuildError unless the linked functions and their prototypes fit the manifest."""
     manifest, program, word = built.manifest, built.program, built.platform.pointer_size
     # After a C++ header, the compiler has checked the call, and converted what it had to.
@@ -249,16 +289,6 @@ def _check_build(built: Build, callees: Callees, objects: list[Path]) -> None:
     if built.window and built.platform.simulated and not program.always_called(built.window):
         raise BuildError(
             f"{manifest.path.name}: `window`: {readable(built.window)} is not linked, or the "
-            "compiler has "
-            "inlined or copied it. Check its name, and make it noinline and not static."
+            "compiler has inlined or copied it. Check its name, and make it noinline and not "
+            "static. With -flto, GCC needs noipa."
         )
-    for name in (rng.name for rng in manifest.rngs if rng.function):
-        defined = (name in each.symbols for each in objects_with(f"{name}\0", objects))
-        if (name in program.symbols or link_time_flags(built.flags) or any(defined)) and (
-            name in program.symbols or program.inlined(name)
-        ):
-            raise BuildError(
-                f"{manifest.path.name}: {name} cannot be supplied, since it is called from "
-                "the file "
-                "that defines it. Take that file out of `sources`, or supply what it draws from"
-            )

@@ -6,6 +6,7 @@ program.
 """
 
 import json
+import os
 import re
 import shutil
 import tempfile
@@ -14,7 +15,7 @@ from functools import cached_property
 from pathlib import Path
 
 from leakbench.errors import BuildError, MissingToolError
-from leakbench.targets.cache import cache_directory, cached, sha256
+from leakbench.targets.cache import cache_directory, cached, sha256, stored
 from leakbench.targets.elf.archives import members_of
 from leakbench.targets.manifests.languages import CRATE
 from leakbench.targets.sources import LIBC_DIR
@@ -24,6 +25,14 @@ from leakbench.targets.toolchain.flags import out_of_line_options
 INSTALL_ADVICE = "install Rust, as with rustup"
 _RUNTIME = LIBC_DIR / "runtime.rs"
 _BITCODE = b"BC\xc0\xde"
+# Adds our flags for each crate of the target. Cargo's own ways to give flags replace one another,
+# so with those either ours or the project's would be lost.
+_RUSTC_WRAPPER = b"""#!/bin/sh
+case "$*" in
+*" --emit=dep-info"*" --target "*) RUSTC_BOOTSTRAP=$LB_UNSTABLE exec "$@" "@$LB_FLAGS_FILE" ;;
+esac
+exec "$@"
+"""
 # What the run-time leaves out if rustc says that the user's code has its own.
 _CLASHES = {
     "own_panic_handler": re.compile(r"duplicate lang item.*panic_impl"),
@@ -54,9 +63,11 @@ class RustBuild:
 
     source: Path
     features: tuple[str, ...]
+    default_features: bool
     level: str
     target: str | None
     lto: bool
+    merges_functions: bool  # whether functions with the same code may become one
     out_of_line: tuple[str, ...] = ()  # the symbols of functions that must not be inlined
 
     @cached_property
@@ -79,7 +90,13 @@ class RustBuild:
     def _code_flags(self) -> list[str]:
         """Return the flags for all crates. Stacks on the host need unwind tables."""
         options = [f"-Cllvm-args={option}" for option in out_of_line_options(self.out_of_line)]
+        options += [] if self.merges_functions else ["-Zmerge-functions=disabled"]
         return [*([] if self.target else ["-Cforce-unwind-tables=yes"]), *options]
+
+    @property
+    def _unstable(self) -> str:
+        """Return the value of RUSTC_BOOTSTRAP, with which a stable rustc takes a -Z flag."""
+        return os.environ.get("RUSTC_BOOTSTRAP", "") if self.merges_functions else "1"
 
     @property
     def flags(self) -> list[str]:
@@ -97,7 +114,8 @@ class RustBuild:
 
     def _rustc(self, arguments: list[str], doing: str) -> None:
         common = ["--edition=2021", "-Cdebug-assertions=off", "--cap-lints=allow", *self.flags]
-        run_tool(RUSTC, [RUSTC, *common, *arguments], self.source.parent, doing)
+        environment = {"RUSTC_BOOTSTRAP": self._unstable}
+        run_tool(RUSTC, [RUSTC, *common, *arguments], self.source.parent, doing, environment)
 
     def _file(self, scratch: Path) -> Path:
         """Compile a single file, and return its library."""
@@ -120,13 +138,22 @@ class RustBuild:
                 f"--target={self._triple}",
                 f"--target-dir={folder}",
             ),
-            f"--config=build.rustflags={json.dumps(self._code_flags)}",
+            *([] if self.default_features else ["--no-default-features"]),
             "--message-format=json-render-diagnostics",
             *(f"--features={feature}" for feature in self.features),
         ]
         if not shutil.which("cargo"):
             raise MissingToolError(f"cargo is not on PATH: {INSTALL_ADVICE}.")
         environment = {f"CARGO_PROFILE_RELEASE_{key}": value for key, value in profile.items()}
+        wrapper = stored(_RUSTC_WRAPPER, ".sh")
+        wrapper.chmod(0o755)
+        environment |= {
+            "RUSTC_WRAPPER": str(wrapper),
+            "LB_FLAGS_FILE": str(
+                stored("".join(f"{f}\n" for f in self._code_flags).encode(), ".txt")
+            ),
+            "LB_UNSTABLE": self._unstable,
+        }
         output = run_tool("cargo", command, self.source.parent, f"build {self.source}", environment)
         messages = (json.loads(line) for line in output.splitlines() if line.startswith(b"{"))
         # Cargo reports a crate after all that it depends on.
@@ -157,6 +184,7 @@ def explained_rust(error: ToolError, platform: str) -> BuildError:
     if "can't find crate for `std`" not in error.output:
         return error
     return BuildError(
-        f"The code uses `std`, which {platform} lacks: build it as `#![no_std]`, or set "
+        f"The code uses `std`, which {platform} lacks: build it as `#![no_std]`, as "
+        "default_features = false may do, or set "
         f'platforms = ["host"].\n{error}'
     )

@@ -15,7 +15,7 @@ def _layout_expressions(argument: Argument) -> list[str]:
     asked = [f"sizeof({argument.ctype})"]
     for member in members:
         asked += [
-            f"offsetof({argument.ctype}, {member})",
+            f"__builtin_offsetof({argument.ctype}, {member})",
             f"sizeof((({argument.ctype} *)0)->{member})",
         ]
     return asked

@@ -18,7 +18,13 @@ from leakbench.targets.toolchain.build import Builder, Capability
 from leakbench.targets.toolchain.compile_commands import CompileCommands
 from leakbench.targets.toolchain.compiled import CompiledPlatform
 from leakbench.targets.toolchain.compilers import Compiler, ToolError, find_compiler
-from leakbench.targets.toolchain.flags import are_self_contained, for_language, out_of_line_options
+from leakbench.targets.toolchain.flags import (
+    are_self_contained,
+    for_language,
+    in_zigs_spelling,
+    link_time_flags,
+    out_of_line_options,
+)
 from leakbench.targets.toolchain.missing import explained_compile
 from leakbench.targets.toolchain.objects import compile_source
 
@@ -59,27 +65,62 @@ class Translator:
             *(flag for header in tables for flag in ("-include", str(header))),
             *self.cflags,
         ]
+        if self.compiler.kind == "zig":
+            flags = [*map(in_zigs_spelling, flags)]
+        # A function that is merged with a declassified one would be declassified too.
+        if self.compiler.kind == "gcc" and manifest.declassify:
+            flags.append("-fno-ipa-icf")
         if self.compiler.kind != "gcc" and language != "assembly":
             options = out_of_line_options(symbol for symbol, _ in self.out_of_line)
             flags += [word for option in options for word in ("-mllvm", option)]
         return for_language(flags, language)
+
+    @cached_property
+    def link_time_flags(self) -> list[str]:
+        """Return the flag that has the link optimised, if the flags of any source ask for that."""
+        own = [self._from_database(source, language_of(source)) for source in self._in_database]
+        asked = (link_time_flags([*flags, *self.cflags]) for flags in [[], *own])
+        return next(filter(None, asked), [])
+
+    def without_lto(self) -> "Translator":
+        """Return a translator whose objects are machine code, so that their symbols can be read."""
+        return replace(self, cflags=[*self.cflags, "-fno-lto"]) if self.link_time_flags else self
+
+    def notes(self) -> list[str]:
+        """Return a sentence on the flags in `compile_commands` that the build lacks, if any."""
+        if not (name := self.manifest.compile_commands):
+            return []
+        flags = (flag for each in self._in_database for flag in self._database(name).left_out(each))
+        given = " ".join(self.cflags)
+        lacked = " ".join(dict.fromkeys(flag for flag in flags if flag not in given))
+        note = f"The build lacks these flags of {name}, which may change the code: {lacked}."
+        return [f"{note} Add those that matter to `cflags`."] if lacked else []
+
+    def _database(self, name: str) -> CompileCommands:
+        path = self.manifest.resolve(name)
+        return self.builder.once(path, lambda: CompileCommands(path))
+
+    @cached_property
+    def _in_database(self) -> list[Path]:
+        """Return the sources that `compile_commands` has."""
+        manifest, name = self.manifest, self.manifest.compile_commands
+        files = [manifest.header_path, *manifest.sources_in("c", "c++")]
+        return [each for each in files if name and each and each in self._database(name)]
 
     def _from_database(self, source: Path | None, language: Language | None) -> Sequence[str]:
         """Return a file's flags in `compile_commands`, or those of the first source there."""
         manifest = self.manifest
         if not manifest.compile_commands:
             return []
-        path = manifest.resolve(manifest.compile_commands)
-        database = self.builder.once(path, lambda: CompileCommands(path))
+        database = self._database(manifest.compile_commands)
         if not (source and source in database):
             like = self._sources_by_language.get(language, [])
             others = [manifest.header_path, *like, *manifest.sources_in("c", "c++", "assembly")]
             source = next((each for each in others if each and each in database), None)
         if not source:
             raise BuildError(
-                f"{manifest.path.name}: `compile_commands`: {path} has none of the "
-                "`sources`. If the "
-                "project has moved since its build, build it again"
+                f"{manifest.path.name}: `compile_commands`: {manifest.compile_commands} has none "
+                "of the `sources`. If the project has moved since its build, build it again"
             )
         on_x86 = self.is_native and self.compiler.machine.startswith("x86_64")
         return database.flags_of(source, manifest.defines, on_x86)

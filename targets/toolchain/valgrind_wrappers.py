@@ -16,7 +16,7 @@ _SPECIAL = "rol $3, %rdi; rol $13, %rdi; rol $61, %rdi; rol $51, %rdi; xchg %{0}
 _REQUEST, _GET_ORIGINAL, _CALL_ORIGINAL = map(_SPECIAL.format, ("rbx", "rcx", "rdx"))
 _MAKE_DEFINED_IF_ADDRESSABLE = 0x4D43000B
 _ARGUMENTS = "rdi", "rsi", "rdx", "rcx", "r8", "r9"
-_STACK_WORDS = 32  # of arguments, which are copied for the function
+_LEAST_STACK_WORDS = 32  # of arguments, which are copied for the function
 
 # The wrapper's variables. A client request has six words, and each hook has its pointer below them.
 _RDX, _RAX, _ORIGINAL, _ACTIVE, _BLOCK = -8, -16, -24, -32, -80
@@ -43,10 +43,11 @@ def _applying(hooks: list[Hook], at_call: bool) -> Iterator[str]:
 
 def _wrapper(symbol: str, hooks: list[Hook], number: int) -> Iterator[str]:
     name, back = f'"{PREFIX}{symbol}"', f".Llb_back{number}"
-    frame = (8 * (len(hooks) + _STACK_WORDS) - _BLOCK + 15) // 16 * 16
+    words = _LEAST_STACK_WORDS + max(hook.argument_bytes for hook in hooks) // 8
+    frame = 8 * (len(hooks) + words) - _BLOCK
     yield from (f".type {name}, @function", f"{name}:", ".cfi_startproc", "push %rbp")
     yield from (".cfi_def_cfa_offset 16", ".cfi_offset %rbp, -16", "mov %rsp, %rbp")
-    yield from (".cfi_def_cfa_register %rbp", f"sub ${frame}, %rsp")
+    yield from (".cfi_def_cfa_register %rbp", f"sub ${frame}, %rsp", "and $-64, %rsp")
     yield from (f"mov %rax, {_RAX}(%rbp)", f"mov %rdx, {_RDX}(%rbp)")
     yield from (_GET_ORIGINAL, f"mov %rax, {_ORIGINAL}(%rbp)")
     # A loop that jumps back to the function's first instruction comes here too, and is no call.
@@ -56,7 +57,7 @@ def _wrapper(symbol: str, hooks: list[Hook], number: int) -> Iterator[str]:
         on_stack = f"{16 + 8 * hook.stack_word}(%rbp)"
         pointer = on_stack if hook.register is None else f"%{_ARGUMENTS[hook.register]}"
         yield from (f"mov {pointer}, %rax", f"mov %rax, {_BLOCK - 8 * k}(%rbp)")
-    for word in range(_STACK_WORDS):
+    for word in range(words):
         yield from (f"mov {16 + 8 * word}(%rbp), %rax", f"mov %rax, {8 * word}(%rsp)")
     yield from _applying(hooks, at_call=True)
     yield from (

@@ -68,8 +68,11 @@ def in_cxx(manifest: Manifest, adapting: bool) -> str:
     With `adapting`, a buffer also becomes a reference or a span, as lb_wrapper.hpp says. Without,
     it is a plain pointer, from which templates and overloads are resolved.
     """
-    arguments = (_cxx_argument(i, argument, adapting) for i, argument in enumerate(manifest.args))
-    call = f"{manifest.function}({', '.join(arguments)})"
+    arguments = [_cxx_argument(i, argument, adapting) for i, argument in enumerate(manifest.args)]
+    callee, owner = manifest.function, manifest.function.rpartition("::")[0]
+    if owner and manifest.args and manifest.args[0].name == "this":
+        callee, arguments = f"(({owner} *)lb_arg0)->{callee}", arguments[1:]
+    call = f"{callee}({', '.join(arguments)})"
     body = f"return {call};" if manifest.returns else f"(void)({call}, lb::keep_result());"
     return (
         f'#include <lb_wrapper.hpp>\n\nextern "C" {signature(manifest, WRAPPER)}\n{{\n    '

@@ -209,3 +209,63 @@ def test_the_hidden_pointer_to_a_large_result_is_not_taken_for_an_argument(shop,
     entry = {"function": "expand", "arg": "seed", "bytes": 4, "at": "call"}
     result = tracked(shop, RETURNS_STRUCT, [entry], platform, cc)
     assert sources(result) == {"made.words[1] = table[*other & 255];"}
+
+
+TWINS = """
+#define BODY(name) __attribute__((noinline)) static int name(const uint32_t *p) { return *p > 200; }
+BODY(accepts)
+SECOND
+void f(uint32_t *key, uint32_t *out)
+{
+    if (accepts(key)) { table[0] = 1; }
+    if (is_weak(key + 1)) { table[1] = 1; }
+}
+"""
+
+
+@pytest.mark.parametrize(("platform", "cc"), [("host", "gcc"), ("cortex-m4", ARM_GCC)])
+def test_a_function_with_the_same_code_is_not_declassified_too(shop, platform, cc):
+    result = tracked(shop, TWINS.replace("SECOND", "BODY(is_weak)"), [ACCEPTS], platform, cc)
+    assert sources(result) == {"if (is_weak(key + 1)) { table[1] = 1; }"}
+
+
+def test_an_entry_is_not_applied_to_code_that_has_two_names(shop):
+    alias = 'int is_weak(const uint32_t *) __attribute__((alias("accepts")));'
+    code = TWINS.replace("static ", "").replace("SECOND", alias)
+    result = tracked(shop, code, [ACCEPTS], "cortex-m4")
+    assert (result.verdict, result.declassified) == ("leak", [])
+    assert "its code is also that of is_weak" in result.metrics["unmatched_declassify"]
+
+
+BY_VALUE = """
+typedef struct { uint32_t c[256]; } poly;
+__attribute__((noinline)) int accepts(poly p) { return p.c[200] == 7; }
+void f(uint32_t *key, uint32_t *out)
+{
+    poly z = {0};
+    z.c[200] = 7 + table[0];
+    out[1] = *key;
+    if (accepts(z)) { *out = table[*key & 255]; }
+}
+"""
+
+
+def test_a_declassified_function_gets_all_of_a_large_argument(shop):
+    assert tracked(shop, BY_VALUE, [ACCEPTS]).verdict == "leak"
+
+
+CLONED = """
+__attribute__((noinline)) static int accepts(const uint32_t *p, int unused) { return *p > 200; }
+static inline __attribute__((always_inline)) int always(uint32_t x) { return x > table[9]; }
+void f(uint32_t *key, uint32_t *out)
+{
+    if (accepts(key, 1)) { table[0] = 1; }
+    if (always(key[1])) { table[1] = 1; }
+}
+"""
+
+
+def test_gcc_keeps_a_function_that_it_would_clone_and_reports_one_that_it_must_inline(shop):
+    result = tracked(shop, CLONED, [ACCEPTS, ACCEPTS | {"function": "always"}], cc="gcc")
+    assert sources(result) == {"if (always(key[1])) { table[1] = 1; }"}
+    assert "always matched nothing: the compiler has inl" in result.metrics["unmatched_declassify"]

@@ -316,3 +316,53 @@ def test_a_rust_function_that_llvm_would_inline_can_be_declassified(shop):
     assert tracked(shop, rust(shop, "f", code)).verdict == "leak"
     result = tracked(shop, rust(shop, "f", code, declassify=[entry]))
     assert (result.verdict, [each.line for each in result.declassified]) == (CLEAN, [1])
+
+
+RUST_TWINS = """#![no_std]
+#[inline(never)]
+fn accepts(x: &u8) -> bool { *x < 200 }
+#[inline(never)]
+fn is_weak(x: &u8) -> bool { *x < 200 }
+#[no_mangle]
+pub extern "C" fn f(key: &[u8; 16], out: &mut [u8; 16]) {
+    if accepts(&key[0]) { out[0] = core::hint::black_box(1); }
+    if is_weak(&key[1]) { out[1] = core::hint::black_box(1); }
+}
+#[cfg(any(feature = "usual", not(ours)))]
+compile_error!("the crate has its default features, or lacks its own flags");
+"""
+
+
+@slow
+@pytest.mark.parametrize(("function", "line"), [("accepts", 9), ("is_weak", 8)])
+def test_a_crate_keeps_its_own_flags_and_its_functions_apart(shop, function, line):
+    shop.write("src/lib.rs", RUST_TWINS)
+    shop.write(".cargo/config.toml", '[build]\nrustflags = "--cfg ours"')
+    package = '[package]\nname = "top"\nversion = "0.1.0"\nedition = "2021"\n'
+    shop.write("Cargo.toml", package + '[features]\ndefault = ["usual"]\nusual = []')
+    entry = {"function": f"top::{function}", "returns": True, "reason": "a rejection"}
+    keys = {"sources": "Cargo.toml", "default_features": False, "declassify": [entry]}
+    assert places(tracked(shop, shop.target("", BYTES, **keys))) == {("f", "src/lib.rs", line)}
+
+
+MEMBER = """#include <array>
+#include <algorithm>
+namespace kem {
+template <int N, class T> struct Key {
+    std::array<T, N> seed, hash;
+    volatile T table[256];
+    T pick(int which) { return table[(which ? seed : hash)[0]] ^ seed[1]; }
+};
+using Small = Key<4, unsigned char>;
+}
+"""
+
+
+@slow
+@pytest.mark.parametrize(("which", "verdict"), [(1, "leak"), (0, CLEAN)])
+def test_an_inline_member_is_called_on_an_object_of_a_qualified_type(shop, which, verdict):
+    shop.write("key.hpp", MEMBER)
+    this = {"name": "this", "role": "secret", "ctype": "kem::Key<4, unsigned char>"}
+    args = [this | {"secret_bytes": ["seed"]}, arg("which", "public", "i32", fixed=which)]
+    target = shop.target("", args, function="kem::Small::pick", header="key.hpp")
+    assert tracked(shop, target, "cortex-m4").verdict == verdict

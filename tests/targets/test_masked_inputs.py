@@ -134,7 +134,7 @@ def test_a_register_cannot_lie_in_the_programs_memory(shop):
     [
         ({}, "either a `function` or"),
         ({"function": "rng"}, "say how it gives its numbers"),
-        ({"function": "rng()", "returns": "u32"}, "no C name"),
+        ({"function": "rng()", "returns": "u32"}, "no name of a function"),
         ({"function": "rng", "args": "buffer"}, "goes with one `length`"),
         ({"function": "rng", "returns": "int"}, "status of success"),
         ({"function": "randombytes", "returns": "u8"}, "supplied twice"),
@@ -247,3 +247,50 @@ def test_a_malformed_sharing_is_refused(shop, keys, message):
 def test_members_that_cannot_hold_the_shares_are_refused(shop, members, message):
     with pytest.raises(BuildError, match=message):
         built(shared(shop, {"ctype": "two", "secret_bytes": members}, "two", "0"), "host")
+
+
+# It leaks only if a number is odd, which one of the project's own generator never is.
+DRAWS = """#include <stdint.h>
+volatile uint32_t table[256];
+void f(uint32_t *key, uint32_t *out) { *out = *key; if (NAME() & 1) { *out = table[*key & 255]; } }
+"""
+
+
+def with_own_generator(shop, function, suffix, before, definition, **keys):
+    shop.write(f"use{suffix}", f"{before}\n{DRAWS.replace('NAME', function)}")
+    shop.write(f"own{suffix}", definition)
+    rng = [{"function": keys.pop("named", function), "returns": "u32", "role": "random"}]
+    return shop.target("", sources=f"*{suffix}", rng=rng, **keys)
+
+
+@pytest.mark.parametrize(
+    ("platform", "cc"),
+    [
+        ("host", "gcc"),
+        *(
+            pytest.param(*case, marks=pytest.mark.slow)
+            for case in [("host", "clang"), ("cortex-m4", "zig"), ("cortex-m4", ARM_GCC)]
+        ),
+    ],
+)
+def test_a_generator_is_replaced_under_link_time_optimisation(shop, platform, cc):
+    own = "unsigned draw(void) { return 4; }"
+    target = with_own_generator(shop, "draw", ".c", "unsigned draw(void);", own, cflags="-flto")
+    check = "ctgrind" if platform == "host" else "taint"
+    assert shop.one(check, target, platforms=[platform], compilers=[cc]).verdict == "leak"
+
+
+def test_a_generator_in_cxx_is_replaced(shop):
+    texts = (f"namespace rng {{ unsigned draw(){body} }}" for body in (";", "{ return 4; }"))
+    target = with_own_generator(shop, "rng::draw", ".cpp", *texts)
+    assert shop.one("taint", target, platforms=["cortex-m4"]).verdict == "leak"
+
+
+def test_a_generator_that_is_inline_is_refused_and_one_that_is_misspelt_is_reported(shop):
+    inline = "volatile unsigned state; static inline unsigned draw(void) { return 2 * state; }"
+    with pytest.raises(BuildError, match="draw cannot be supplied"):
+        built(with_own_generator(shop, "draw", ".c", inline, ""), "cortex-m4")
+    for platform, check in (("host", "ctgrind"), ("cortex-m4", "taint")):
+        target = with_own_generator(shop, "draw", ".c", inline, "", named="drwa")
+        (warning,) = shop.run(target, checks=[check], platforms=[platform], opts=["O2"]).warnings
+        assert "[[rng]] table of drwa matched nothing" in warning.text

@@ -255,3 +255,44 @@ def test_a_missing_header_or_symbol_is_named_with_the_key_that_supplies_it(shop,
     assert 'Add "common/sponge.c" to `sources`' in lines["Nothing defines squeeze"]
     assert "[[rng]]" in lines["Nothing defines rng_word"]
     assert "`ldflags`" in lines["Nothing defines absent"]
+
+
+@pytest.mark.parametrize(
+    "way",
+    [
+        "-Wp,-U,LEVEL,-DLEVEL=200",
+        "--define-macro LEVEL=200 -march=x86-64-v2",
+        "--include=../level.h",
+        "-Xclang -include-pch -Xclang a.pch -Xclang -include -Xclang ../level.h",
+    ],
+)
+def test_every_spelling_of_a_macro_or_a_header_is_taken_from_the_database(shop, way):
+    shop.write("level.h", "#define LEVEL 200")
+    assert first_output(whole(shop, **database(shop, way))) == 1211
+
+
+def test_a_database_can_ask_for_link_time_optimisation(shop):
+    keys = database(shop, "-DLEVEL=200 -flto=auto")
+    text = (shop.path / "build/compile_commands.json").read_text()
+    shop.write("build/compile_commands.json", text.replace('"-mthumb"', '"-flto"'))
+    assert "g" not in built(whole(shop, **keys), "cortex-m4").program.symbols
+    assert "g" in built(whole(shop, **keys, cflags="-fno-lto"), "cortex-m4").program.symbols
+
+
+def test_flags_of_the_database_that_the_build_lacks_are_a_warning(shop):
+    way = "-DLEVEL=200 -fPIC -funroll-loops -fno-if-conversion -mllvm -x86-cmov-converter=0"
+    run = shop.run(whole(shop, **database(shop, way)), checks=["taint"], platforms=["cortex-m4"])
+    (warning,) = run.warnings
+    assert "the code: -fno-if-conversion -mllvm -x86-cmov-converter=0. Add" in warning.text
+    assert "-funroll-loops" in run.provenance.builds[0].flags
+
+
+def test_a_finding_in_a_shared_library_shows_the_call_that_led_there(shop):
+    shop.write("g.c", "volatile char t[256]; int g(unsigned *key) { return t[*key & 255]; }")
+    subprocess.run(["cc", "-fPIC", "-shared", "g.c", "-olibg1.so"], cwd=shop.path, check=True)
+    code = "int g(uint32_t *); void f(uint32_t *key, uint32_t *out) { g(key); }"
+    result = shop.one("ctgrind", shop.target(code, ldflags=["-L.", "-lg1"]))
+    assert [each.instruction.split()[0] for each in result.findings] == ["call"]
+    shop.write("g.h", "int g(unsigned *);")
+    direct = shop.target("", [KEY], function="g", header="g.h", ldflags=["-L.", "-lg1"])
+    assert shop.one("ctgrind", direct).verdict == "leak"

@@ -157,7 +157,8 @@ void lb_guard_start(void)
 void lb_watchdog(unsigned slowdown)
 {
     /* Processor time, so that a busy machine raises no alarm; real time for a call that sleeps. */
-    struct itimerval limit = {.it_value = {.tv_sec = (time_t)lb_the_settings.call_seconds * slowdown}};
+    struct itimerval limit = {
+        .it_value = {.tv_sec = (time_t)lb_the_settings.call_seconds * slowdown}};
     setitimer(ITIMER_PROF, &limit, NULL);
     limit.it_value.tv_sec *= 5;
     setitimer(ITIMER_REAL, &limit, NULL);

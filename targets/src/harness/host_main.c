@@ -1,4 +1,5 @@
-/* The host harness's command line, and the modes that only call: "run", "prepare", "touch" and "explore". */
+/* The host harness's command line, and the modes that only call: "run", "prepare", "touch" and
+ * "explore". */
 #include <fcntl.h>
 #include <stdarg.h>
 #include <stdio.h>

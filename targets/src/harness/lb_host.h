@@ -22,7 +22,7 @@ void lb_invoke(void *const *slot);
 void lb_prepare(void *const *slot);
 /* Also from the manifest. */
 typedef struct {
-    unsigned call_seconds; /* the processor time after which a call counts as never returning */
+    unsigned call_seconds;     /* the processor time after which a call counts as never returning */
     int prepares_frames_alone; /* `prepare` keeps nothing outside the arguments */
 } lb_settings;
 extern const lb_settings lb_the_settings;

@@ -30,14 +30,14 @@ typedef struct {
     uint64_t shares, modulus;     /* modulus 0: shared by XOR */
     uint32_t zero_masks;
     uint32_t sharing; /* where its lb_sharing starts, in words from the plan's start; or 0 */
-    uint64_t held; /* where the held elements start, in words from the plan's start; or 0 */
+    uint64_t held;    /* where the held elements start, in words from the plan's start; or 0 */
     uint64_t secrecy;
     uint64_t spans,
         span_count; /* likewise: pairs of bytes, if only those between them are secret */
 } lb_slot;
 
-/* Describes shares that `modulus` cannot, or that do not lie one array after another. It is followed
- * by the position of each element of the first share, then of the second, and so on. */
+/* Describes shares that `modulus` cannot, or that do not lie one array after another. It is
+ * followed by the position of each element of the first share, then of the second, and so on. */
 typedef struct {
     uint64_t adds, most; /* shares are in [0, most], and add up modulo most + 1, or else by XOR */
 } lb_sharing;
@@ -112,7 +112,9 @@ static inline void lb_split(const lb_plan *plan, const lb_slot *slot, lb_random 
     /* A negative value is sign-extended, and the manifest's range keeps it above -q. */
     value += how.adds && value > how.most ? q : 0;
     for (uint64_t left = slot->shares; left--; i += slot->count) {
-        const uint64_t share = !left ? value : slot->zero_masks ? 0 : lb_random_upto(masks, how.most);
+        const uint64_t share = !left              ? value
+                               : slot->zero_masks ? 0
+                                                  : lb_random_upto(masks, how.most);
         lb_store(to + (slot->sharing ? positions[i] : i) * slot->size, share, slot->size);
         value = how.adds ? value - share + (value < share ? q : 0) : value ^ share;
     }

@@ -46,17 +46,18 @@ void lb_declassify(const void *pointer, size_t size, const char *reason);
     ((void)sizeof(pointer), (void)sizeof(size), (void)sizeof("" reason))
 #endif
 
-/* In `prepare`, make randombytes() and each [[rng]] function fresh in both classes from here on, for a library's own sharing
- * routine. The first 16 bytes of `masks` become its state, so `prepare_masks` must be at least 16.
+/* In `prepare`, make randombytes() and each [[rng]] function fresh in both classes from here on,
+ * for a library's own sharing routine. The first 16 bytes of `masks` become its state, so
+ * `prepare_masks` must be at least 16.
  */
 #ifdef LEAKBENCH
 #define LB_RNG_STATES 9 /* one for randombytes(), and one for each [[rng]] function */
 extern void *lb_randombytes_state[LB_RNG_STATES];
 #define LB_FRESH_RANDOMBYTES(masks)                                                                \
     do {                                                                                           \
-        for (int lb_i = 0; lb_i < LB_RNG_STATES; lb_i++) { \
-            lb_randombytes_state[lb_i] = (masks); \
-        } \
+        for (int lb_i = 0; lb_i < LB_RNG_STATES; lb_i++) {                                         \
+            lb_randombytes_state[lb_i] = (masks);                                                  \
+        }                                                                                          \
     } while (0)
 #else
 #define LB_FRESH_RANDOMBYTES(masks) ((void)sizeof(masks))

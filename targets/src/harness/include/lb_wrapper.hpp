@@ -7,8 +7,7 @@
 namespace lb
 {
 
-template <bool> struct only_if {
-};
+template <bool> struct only_if {};
 template <> struct only_if<true> {
     typedef int type;
 };
@@ -19,8 +18,8 @@ template <class T> long span_test(...);
 // Says what a parameter of type T makes of a buffer of `Bytes` bytes.
 template <class T, size_t Bytes> struct kind {
     static constexpr bool is_span = sizeof(span_test<T>(nullptr, nullptr)) == 1;
-    static constexpr bool is_contents =
-        !is_span && (__is_class(T) || __is_union(T)) && __is_trivially_copyable(T) && sizeof(T) == Bytes;
+    static constexpr bool is_contents = !is_span && (__is_class(T) || __is_union(T)) &&
+                                        __is_trivially_copyable(T) && sizeof(T) == Bytes;
 };
 template <class T, size_t N, size_t Bytes> struct kind<T[N], Bytes> {
     static constexpr bool is_span = false, is_contents = sizeof(T[N]) == Bytes;
@@ -52,8 +51,7 @@ template <class To, class From> To same_bits(From from)
 }
 
 // `f(), keep_result()` keeps the code behind f's result, if it has one, from being dropped.
-struct keep_result {
-};
+struct keep_result {};
 template <class T> void operator,(const T &result, keep_result)
 {
     __asm__ volatile("" : : "r"(&result) : "memory");

@@ -19,7 +19,9 @@ int fputs(const char *text, FILE *file);
 size_t fwrite(const void *items, size_t size, size_t count, FILE *file);
 int fflush(FILE *file);
 
-#ifdef __cplusplus
+#ifdef __cplusplus /* libc++'s headers need these declared. Nothing defines the function. */
+#define EOF (-1)
+int remove(const char *path);
 }
 #endif
 

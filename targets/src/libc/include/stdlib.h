@@ -16,6 +16,17 @@ int abs(int x);
 long labs(long x);
 long long llabs(long long x);
 
+#ifdef __cplusplus /* libc++'s headers need these declared. Nothing defines the functions. */
+typedef struct {
+    long quot, rem;
+} ldiv_t;
+typedef struct {
+    long long quot, rem;
+} lldiv_t;
+ldiv_t ldiv(long numerator, long denominator);
+lldiv_t lldiv(long long numerator, long long denominator);
+#endif
+
 void *malloc(size_t size);
 void *calloc(size_t count, size_t size);
 void *realloc(void *pointer, size_t size);
