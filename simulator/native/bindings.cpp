@@ -77,7 +77,8 @@ std::optional<Fault> tally(Machine &self, Frames frames, Array<std::uint64_t, 2>
 
 // Make one call, and count its instructions. Return its fault, if any, and its tally.
 std::pair<std::optional<Fault>, Tally> attempt(Machine &self, Frames frame, bool keep_static_data,
-                                               Tracker *tracker, bool in_unicorn, std::uint64_t most)
+                                               Tracker *tracker, bool in_unicorn,
+                                               std::uint64_t most)
 {
     CallOptions options;
     options.max_instructions = most;

@@ -181,7 +181,10 @@ Layout to_layout(nb::handle l)
             field<std::uint32_t>(l, "halt"),
             field<std::uint32_t>(l, "stack_limit"),
             field<std::uint64_t>(l, "max_instructions"),
- field<std::uint32_t>(l, "class_at"), std::move(hooks), std::move(registers), field<Pairs>(l, "transient")};
+            field<std::uint32_t>(l, "class_at"),
+            std::move(hooks),
+            std::move(registers),
+            field<Pairs>(l, "transient")};
 }
 
 Segment to_segment(nb::handle s)

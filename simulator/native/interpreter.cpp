@@ -93,7 +93,8 @@ inline std::uint32_t Machine::run_plainly(std::uint32_t pc)
     for (const Instruction *from = current_; left && from->goes_on_plainly(); left--) {
         const Instruction *&successor = from->successors[pc != next_];
         if (!successor) {
-            const bool is_watched = pc == layout_.classify || pc == layout_.declassify || has_hook(pc);
+            const bool is_watched =
+                pc == layout_.classify || pc == layout_.declassify || has_hook(pc);
             successor = is_watched ? nullptr : code_.find(pc);
             if (!successor || !successor->exact || successor->thumb != thumb_) {
                 successor = nullptr;

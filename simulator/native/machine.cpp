@@ -48,11 +48,13 @@ bool Machine::changed_static_data()
     return std::any_of(layout_.regions.begin(), layout_.regions.end(), [&](const Region &region) {
         const Window &window = windows_[region.start >> window_bits];
         for (const auto &[start, size] : layout_.transient) {
-            if (const std::uint32_t offset = start - region.start; offset < region.contents.size()) {
+            if (const std::uint32_t offset = start - region.start;
+                offset < region.contents.size()) {
                 std::memcpy(window.bytes + offset, region.contents.data() + offset, size);
             }
         }
-        return region.is_static_data() && std::memcmp(window.bytes, region.contents.data(), window.size);
+        return region.is_static_data() &&
+               std::memcmp(window.bytes, region.contents.data(), window.size);
     });
 }
 
@@ -69,7 +71,7 @@ void Machine::run(std::uint32_t function, Phase phase)
     if (Tracker *tracker = options_.tracker) {
         tracker->memory.fill(lowest_, top - lowest_, 0);
         tracker->start(phase == Phase::before ? tracker->before_call : tracker->before_prepare,
-                       *this, core_.word);
+                       *this, core_);
     }
     lowest_ = top;
     halted_ = in_it_ = auditing_ = timing_ = counting_ = tracing_ = traced_ = false;
@@ -100,15 +102,18 @@ void Machine::run(std::uint32_t function, Phase phase)
     longest_run_ = std::max(longest_run_, fault_ ? 0 : executed_);
 }
 
-// Run `prepare`. If the arguments are those of the last call of the fixed class, copy the memory that
-// it left then. A tracker has to see it run, and Unicorn is there to check the interpreter.
+// Run `prepare`. If the arguments are those of the last call of the fixed class, copy the memory
+// that it left then. A tracker has to see it run, and Unicorn is there to check the interpreter.
 void Machine::prepare()
 {
     auto arguments = [](const Region &region) { return region.use == Use::argument; };
-    auto written = [](const Region &region) { return region.use == Use::argument || region.is_static_data(); };
+    auto written = [](const Region &region) {
+        return region.use == Use::argument || region.is_static_data();
+    };
     const bool reusable = interpreting_ && !options_.tracker && !options_.keep_static_data &&
                           !load_bytes(bytes_at(layout_.class_at, 4, false), 4);
-    std::vector<std::uint8_t> given = reusable ? copy_of_memory(arguments) : std::vector<std::uint8_t>();
+    std::vector<std::uint8_t> given =
+        reusable ? copy_of_memory(arguments) : std::vector<std::uint8_t>();
     if (reusable && given == prepared_.arguments) {
         const std::uint8_t *from = prepared_.memory.data();
         for (const Region &region : layout_.regions) {
@@ -278,8 +283,8 @@ std::vector<std::uint8_t> Machine::copy_of_memory(bool (*wanted)(const Region &)
     return bytes;
 }
 
-// Stop a call that has used up its instructions, or that has come back to the very same state and so
-// never returns. It looks for that for a short while, each time that the count has doubled.
+// Stop a call that has used up its instructions, or that has come back to the very same state and
+// so never returns. It looks for that for a short while, each time that the count has doubled.
 LB_COLD bool Machine::may_go_on(std::uint32_t pc)
 {
     const std::uint64_t most = std::min(layout_.max_instructions, options_.max_instructions);
@@ -316,7 +321,8 @@ LB_COLD bool Machine::may_go_on(std::uint32_t pc)
 LB_COLD void Machine::refill_registers()
 {
     for (std::size_t i = 0; i < layout_.random_registers.size(); i++) {
-        if (const RandomRegister &each = layout_.random_registers[i]; accessed_registers_ >> i & 1) {
+        if (const RandomRegister &each = layout_.random_registers[i];
+            accessed_registers_ >> i & 1) {
             lb_random state;
             std::uint8_t *kept = bytes_at(each.state, sizeof state, true);
             std::memcpy(&state, kept, sizeof state);

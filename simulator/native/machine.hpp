@@ -25,7 +25,8 @@ namespace leakbench
 {
 
 struct Fault {
-    // read, write, unaligned, fetch, refused, stopped, unmodelled, long, endless, repeats or untraced
+    // read, write, unaligned, fetch, refused, stopped, unmodelled, long, endless, repeats or
+    // untraced
     std::string kind;
     std::uint32_t pc;
     std::uint64_t number; // the address; the samples of a long trace; or the instructions run

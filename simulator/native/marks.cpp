@@ -1,5 +1,5 @@
-// Makes bytes and results secret or public for a Machine's tracker: where the code asks for that, and
-// where the manifest has a hook on a function.
+// Makes bytes and results secret or public for a Machine's tracker: where the code asks for that,
+// and where the manifest has a hook on a function.
 #include "machine_step.hpp"
 
 namespace leakbench
@@ -44,7 +44,8 @@ LB_NOINLINE void Machine::apply_hooks(std::uint32_t pc)
             continue;
         }
         HookedCall call = {&hook, std::uint32_t(word_of(core_.link)) & ~1u, stack_pointer(), 0};
-        // A loop that jumps back to the function's first instruction comes here too, and is no call.
+        // A loop that jumps back to the function's first instruction comes here too, and is no
+        // call.
         if (std::any_of(hooked_calls_.begin(), hooked_calls_.end(), [&](const HookedCall &open) {
                 return open.hook == &hook && open.stack_pointer == call.stack_pointer;
             })) {
@@ -52,7 +53,8 @@ LB_NOINLINE void Machine::apply_hooks(std::uint32_t pc)
         }
         if (hook.pointer_register >= 0) {
             call.pointer = std::uint32_t(word_of(core_.first_argument + hook.pointer_register));
-        } else if (const auto *at = bytes_at(call.stack_pointer + hook.stack_word * core_.word, 4, false)) {
+        } else if (const auto *at =
+                       bytes_at(call.stack_pointer + hook.stack_word * core_.word, 4, false)) {
             call.pointer = std::uint32_t(load_bytes(at, 4));
         }
         hooked_calls_.push_back(call);
@@ -62,7 +64,8 @@ LB_NOINLINE void Machine::apply_hooks(std::uint32_t pc)
     }
 }
 
-// Make public what a hook names. Bytes outside the pointer's region, as of a null one, are left out.
+// Make public what a hook names. Bytes outside the pointer's region, as of a null one, are left
+// out.
 void Machine::apply(const HookedCall &call)
 {
     Tracker &tracker = *options_.tracker;

@@ -9,11 +9,12 @@ using Word = std::uint64_t;
 
 constexpr std::size_t most_findings = 1 << 14;
 
-void Tracker::start(const std::vector<Secret> &secrets, const CallStack &calls, unsigned word)
+void Tracker::start(const std::vector<Secret> &secrets, const CallStack &calls, const Core &core)
 {
     std::fill_n(slots_.begin(), first_temporary, Taint{});
     calls_ = &calls;
-    word_ones_ = ones(8 * word);
+    word_ones_ = ones(8 * core.word);
+    stack_pointer_ = Slot(core.stack_pointer);
     reporting = false;
     for (const Secret &secret : secrets) {
         memory.fill(secret.start, secret.size, secret.origins);

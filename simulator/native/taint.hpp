@@ -54,8 +54,8 @@ public:
 
     Shadow memory;
 
-    // Begin a function of the harness, on a core whose words have `word` bytes.
-    void start(const std::vector<Secret> &secrets, const CallStack &calls, unsigned word);
+    // Begin a function of the harness.
+    void start(const std::vector<Secret> &secrets, const CallStack &calls, const Core &core);
 
     void make_public(Slot slot) { slots_[slot] = {}; }
 
@@ -79,6 +79,7 @@ private:
     std::array<Taint, max_slots> slots_ = {};
     const CallStack *calls_ = nullptr;
     std::uint64_t word_ones_ = 0;
+    Slot stack_pointer_ = 0;
 };
 
 // The rest is here so that the loops of a machine can inline it.
@@ -151,6 +152,13 @@ inline void Tracker::follow(std::uint32_t pc, const Instruction &instruction,
         const Taint from = slots_[write.from.slot];
         Taint &to = slots_[write.to];
         read |= from.origins;
+        if (condition && write.to == stack_pointer_) {
+            // This is half of a conditional return. A secret stack pointer would make a finding of
+            // every later access.
+            report(pc, Leak::branch, true, condition);
+            to = runs ? from : to;
+            continue;
+        }
         to = condition ? Taint{word_ones_, to.origins | from.origins | condition} : from;
     }
     origins_read |= reporting ? read : 0;

@@ -1,7 +1,7 @@
 """The taint check, on leaky code and its clean twins."""
 
 import pytest
-from support import ARM_GCC, CLEAN, CORES, KEY, OUT, arg, assembly, gcc_for, sources
+from support import ARM_GCC, CLEAN, CORES, KEY, OUT, arg, assembly, gcc_for, sources, thumb
 
 M4, M3, A9 = "cortex-m4", "cortex-m3", "cortex-a9"
 HEAD = "void f(const uint32_t *key, volatile uint32_t *out)"
@@ -225,3 +225,13 @@ def test_gnus_assembler_takes_over_from_clangs(shop, monkeypatch):
     assert taint(shop, target).verdict == CLEAN
     monkeypatch.setenv("PATH", "")
     assert f"is used if {ARM_GCC} is on PATH" in taint(shop, target).reason
+
+
+def test_a_conditional_return_is_a_finding_and_later_uses_of_the_stack_are_none(shop):
+    inner = (
+        "push {r4, lr}; sub sp, #8; ldr r2, [r0]; cmp r2, #0; itt pl; addpl sp, #8; poppl {r4, pc}"
+    )
+    outer = "push {r4, lr}; bl 1f; str r1, [sp]; pop {r4, pc}"
+    body = f"{outer}; 1: {inner}; add sp, #8; pop {{r4, pc}}"
+    result = shop.one("taint", shop.target(thumb(body.replace("; ", "\n")), suffix=".S"))
+    assert sources(result) == {"addpl sp, #8", "poppl {r4, pc}"}
