@@ -7,7 +7,6 @@ from typing import Annotated
 import typer
 
 from leakbench.cli.options import Listed
-from leakbench.repository import as_argument
 
 app = typer.Typer()
 _FOLDER = Path("leakbench-manifests")
@@ -42,6 +41,7 @@ def init(
     ] = None,
 ) -> None:
     """Draft a manifest from a function's prototype, or one for each operation of a scheme."""
+    from leakbench.repository import as_argument
     from leakbench.targets import draft_manifest, draft_scheme, load_target
 
     if function is None:

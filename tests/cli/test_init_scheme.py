@@ -10,6 +10,8 @@ from leakbench.targets import draft_scheme
 from leakbench.targets.drafts.known_schemes import knowledge_of
 from leakbench.targets.drafts.scheme_api import Api
 
+pytestmark = pytest.mark.slow
+
 KEM_API = """#include <stdint.h>
 #include "sizes.h"
 #define TOY_CRYPTO_ALGNAME "Toy KEM"
@@ -117,7 +119,6 @@ def test_a_kem_gets_its_verdicts_from_the_two_commands_that_init_names(shop, pro
     assert len({secret.tobytes() for secret in after["ss"]}) == 20
 
 
-@pytest.mark.slow
 def test_dudect_tells_a_rejection_that_takes_longer(shop, project):
     for defines, verdict in ((["LEAKY"], "leak"), ([], CLEAN)):
         *_, valid, rejected = draft_scheme(
@@ -127,13 +128,11 @@ def test_dudect_tells_a_rejection_that_takes_longer(shop, project):
         assert [each.verdict for each in run.results] == [CLEAN, verdict]
 
 
-@pytest.mark.slow
 def test_signing_gets_a_valid_key_and_nists_lengths(shop, project):
     run = shop.run(*draft_scheme(project / "sign", shop.path / "made"), checks=["ctgrind", "taint"])
     assert [each.verdict for each in run.results] == [CLEAN] * 4, run.results[-1].text
 
 
-@pytest.mark.slow
 def test_a_scheme_with_assembly_is_for_the_core_that_it_builds_for(shop, project):
     mix = ".syntax unified\n.thumb\n.global mix\n.type mix, %function\nmix: vmov s0, r0\nbx lr\n"
     shop.write("project/kem/ref/mix.S", mix)

@@ -6,22 +6,18 @@ from support import ARM_GCC, CLEAN, KEY, OUT, built, sources
 from leakbench.errors import BuildError, InputError
 from leakbench.targets import load_target
 
-slow = pytest.mark.slow
-QUICK = [("host", "zig"), ("cortex-m4", "zig")]
+pytestmark = pytest.mark.slow
+
 BUILDS = pytest.mark.parametrize(
     ("platform", "cc"),
     [
-        *QUICK,
-        *(
-            pytest.param(*case, marks=slow)
-            for case in [
-                ("host", "gcc"),
-                ("host", "clang"),
-                ("cortex-m4", ARM_GCC),
-                ("aarch64", "zig"),
-                ("rv32", "zig"),
-            ]
-        ),
+        ("host", "zig"),
+        ("cortex-m4", "zig"),
+        ("host", "gcc"),
+        ("host", "clang"),
+        ("cortex-m4", ARM_GCC),
+        ("aarch64", "zig"),
+        ("rv32", "zig"),
     ],
 )
 TABLE = "volatile uint32_t table[256];\n"
@@ -114,7 +110,6 @@ def test_bytes_can_be_public_from_the_call_on_and_a_loop_is_no_further_call(shop
     assert sources(result) == {lookup}
 
 
-@slow
 def test_unicorn_applies_the_same_hooks(shop):
     entry = {"function": "hash", "arg": 8, "bytes": [[2, 3], [3, 4]]}
     ours, theirs = (
@@ -153,7 +148,7 @@ void f(uint32_t *key, uint32_t *out) { touch(out, key); *out = table[*key & 255]
 """
 
 
-@pytest.mark.parametrize("cc", ["zig", "gcc", pytest.param("clang", marks=slow)])
+@pytest.mark.parametrize("cc", ["zig", "gcc", "clang"])
 def test_a_parameter_that_the_compiler_has_dropped_declassifies_no_other(shop, cc):
     result = tracked(shop, ALTERED, [{"function": "touch", "arg": "unused", "bytes": 4}], cc=cc)
     assert result.verdict == "leak"

@@ -10,7 +10,8 @@ from leakbench.errors import BuildError, KernelError
 from leakbench.targets.elf.names import is_named, readable
 from leakbench.targets.toolchain.rust import has_target
 
-slow = pytest.mark.slow
+pytestmark = pytest.mark.slow
+
 EVERYWHERE = {"platforms": ["host", "cortex-m4"]}
 M4_TARGET = "thumbv7em-none-eabi"
 
@@ -66,16 +67,11 @@ void twice(const std::uint8_t *key, std::uint8_t *out) { *out = *key; }
         ("host", "zig"),
         ("cortex-m4", "zig"),
         ("host", "g++"),
-        *(
-            pytest.param(*case, marks=slow)
-            for case in [
-                ("host", "gcc"),
-                ("host", "clang++"),
-                ("cortex-m4", ARM_GCC),
-                ("cortex-m4", "clang++"),
-                ("rv64", "zig"),
-            ]
-        ),
+        ("host", "gcc"),
+        ("host", "clang++"),
+        ("cortex-m4", ARM_GCC),
+        ("cortex-m4", "clang++"),
+        ("rv64", "zig"),
     ],
 )
 def test_a_qualified_function_is_found_and_its_finding_has_its_name_and_line(shop, platform, cc):
@@ -126,7 +122,7 @@ def test_c_and_cxx_share_a_build_with_a_standard_for_each(shop):
         )
 
 
-@pytest.mark.parametrize("cc", [pytest.param("zig", marks=slow), "g++"])
+@pytest.mark.parametrize("cc", ["zig", "g++"])
 def test_the_cxx_example_passes_buffers_as_a_reference_and_a_span(shop, cc):
     manifests = sorted((ROOT / "examples/cpp").glob("*.toml"))
     platforms = ["host", "cortex-m4"] if cc == "zig" else ["host"]
@@ -154,7 +150,6 @@ void f(const std::uint32_t *key, std::uint32_t *out)
 """
 
 
-@slow
 @pytest.mark.parametrize(
     ("platform", "cc"),
     [("host", "g++"), ("cortex-m4", "zig"), pytest.param("host", "zig", marks=pytest.mark.long)],
@@ -201,9 +196,7 @@ def rust(shop, function, code=RUST, **keys):
     return shop.target("", BYTES, function=function, sources="my-lib.rs", **keys)
 
 
-@pytest.mark.parametrize(
-    "opt", ["O2", pytest.param("O0", marks=slow), pytest.param("Oz", marks=slow)]
-)
+@pytest.mark.parametrize("opt", ["O2", "O0", "Oz"])
 def test_a_finding_in_rusts_own_library_is_pinned_on_the_users_line(shop, opt):
     result = tracked(shop, rust(shop, "leaky"), opts=[opt])
     assert (result.compiler, result.opt) == ("rustc", opt)
@@ -247,7 +240,6 @@ pub extern "C" fn f(key: &[u8; 16], out: &mut [u8; 16]) {
 """
 
 
-@slow
 def test_code_with_its_own_panic_handler_gets_a_heap_and_its_features(shop):
     platforms = ["host", *(["cortex-m4"] if has_target(M4_TARGET, shop.path) else [])]
     for platform in platforms:
@@ -255,7 +247,6 @@ def test_code_with_its_own_panic_handler_gets_a_heap_and_its_features(shop):
         assert program.call(program.inputs.sample(1))["out"][0, 0] == 17
 
 
-@slow
 @pytest.mark.parametrize("profile", ["", "lto = true\nstrip = true\ncodegen-units = 1"])
 def test_a_crate_is_built_with_its_dependencies_features_and_profile(shop, profile):
     package = '[package]\nname = "{}"\nversion = "0.1.0"\nedition = "2021"\n'
@@ -290,7 +281,6 @@ def test_a_rust_function_that_is_not_exported_is_explained(shop):
         program.call(program.inputs.sample(1))
 
 
-@slow
 def test_the_rust_example_meets_its_expectations_and_its_command_runs(shop):
     manifests = [ROOT / f"examples/rust/{name}.toml" for name in ("lookup", "scan")]
     run = shop.run(*manifests, checks=["ctgrind"], platforms=["host"])
@@ -305,7 +295,6 @@ def test_the_rust_example_meets_its_expectations_and_its_command_runs(shop):
     )
 
 
-@slow
 def test_a_rust_function_that_llvm_would_inline_can_be_declassified(shop):
     code = """fn accepts(key: &[u8; 16]) -> bool { key.iter().fold(0, |sum, x| sum ^ x) < 200 }
     #[no_mangle]
@@ -333,7 +322,6 @@ compile_error!("the crate has its default features, or lacks its own flags");
 """
 
 
-@slow
 @pytest.mark.parametrize(("function", "line"), [("accepts", 9), ("is_weak", 8)])
 def test_a_crate_keeps_its_own_flags_and_its_functions_apart(shop, function, line):
     shop.write("src/lib.rs", RUST_TWINS)
@@ -358,7 +346,6 @@ using Small = Key<4, unsigned char>;
 """
 
 
-@slow
 @pytest.mark.parametrize(("which", "verdict"), [(1, "leak"), (0, CLEAN)])
 def test_an_inline_member_is_called_on_an_object_of_a_qualified_type(shop, which, verdict):
     shop.write("key.hpp", MEMBER)

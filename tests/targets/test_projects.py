@@ -9,6 +9,8 @@ from support import ARM_GCC, CLEAN, KEY, OUT, RISCV_GCC, arg, built, runner, tom
 from leakbench.errors import BuildError, InputError
 from leakbench.targets import load_target
 
+pytestmark = pytest.mark.slow
+
 GIVES = (
     "#include <stdint.h>\nvoid f(uint32_t *key, uint32_t *out) {{ out[0] = {}; out[1] = *key; }}"
 )
@@ -176,7 +178,6 @@ void f(uint32_t *key, uint32_t *out)
 """
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
     ("platform", "cc"),
     [
@@ -208,15 +209,10 @@ HARD = {
     ("platform", "cc", "suffix"),
     [
         ("cortex-m4", "zig", "o"),
-        *(
-            pytest.param(*case, marks=pytest.mark.slow)
-            for case in [
-                ("cortex-m4", ARM_GCC, "o"),
-                ("cortex-m4", "zig", "elf"),
-                ("rv64", "zig", "o"),
-                ("rv64", RISCV_GCC, "o"),
-            ]
-        ),
+        ("cortex-m4", ARM_GCC, "o"),
+        ("cortex-m4", "zig", "elf"),
+        ("rv64", "zig", "o"),
+        ("rv64", RISCV_GCC, "o"),
     ],
 )
 def test_prebuilt_hard_float_code_gets_its_floats_in_the_right_registers(
