@@ -46,12 +46,13 @@ void lb_declassify(const void *pointer, size_t size, const char *reason);
     ((void)sizeof(pointer), (void)sizeof(size), (void)sizeof("" reason))
 #endif
 
+#define LB_RNG_STATES 9 /* one for randombytes(), and one for each [[rng]] function */
+
 /* In `prepare`, make randombytes() and each [[rng]] function fresh in both classes from here on,
  * for a library's own sharing routine. The first 16 bytes of `masks` become its state, so
  * `prepare_masks` must be at least 16.
  */
 #ifdef LEAKBENCH
-#define LB_RNG_STATES 9 /* one for randombytes(), and one for each [[rng]] function */
 extern void *lb_randombytes_state[LB_RNG_STATES];
 #define LB_FRESH_RANDOMBYTES(masks)                                                                \
     do {                                                                                           \
