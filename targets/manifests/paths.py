@@ -51,7 +51,7 @@ def expanded_sources(names: Iterable[str], directory: Path) -> list[str]:
             raise BadKeyError(
                 i,
                 f"{name} cannot be built: list .c, .cpp, .cc, .cxx, .S, .s or .rs files, a "
-                "Cargo.toml, or prebuilt .a, .o or .elf",
+                "Cargo.toml, prebuilt .a, .o or .elf files, or the .v or .sv files of a design",
             )
         for each in found:
             if leaves_out:

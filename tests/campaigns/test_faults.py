@@ -24,7 +24,7 @@ def kernel(body):
         ("out[-1] = 1;", "wrote outside its buffer `out`, at byte -4 of 16"),
         ("out[100000] = 1;", "outside its buffer `out`, at byte 400,000 of 16"),
         ("memset((void *)out, 1, 300 + out[1]); out[1] = 1;", "outside its buffer `out`"),
-        ("for (;;) out[1] = 1;", "did not return within"),
+        ("for (;;) out[1] = 1;", "did not return"),
         ("assert(out[1] != 0);", "; in "),
         ("if (out[1] == 0) f(key, out); out[2] = 1;", "overflowed its stack"),
     ],

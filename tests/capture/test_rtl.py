@@ -176,7 +176,7 @@ def test_what_was_not_tested_is_not_clean(shop, changes, verdict, words):
     ("keys", "words"),
     [
         ({"cflags": ["-g"]}, "it is for C"),
-        ({"sources": ["twins.v", "plain.toml"]}, "list .v or .sv files"),
+        ({"sources": ["twins.v", "plain.toml"]}, "cannot be built: .* .v or .sv files"),
         ({"rtl": {"data": []}}, "name some signals"),
         ({"rtl": {"start": "clk"}}, "four ports"),
         ({"rtl": {"control": ["a b"]}}, "without spaces"),
