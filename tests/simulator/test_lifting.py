@@ -75,6 +75,7 @@ def wrongly_lifted(platform, thumb, seed, tries):
     return wrong, exact
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("platform", "thumb"), SETS)
 def test_random_encodings(platform, thumb):
     wrong, exact = wrongly_lifted(platform, thumb, 0, 12_000)
