@@ -247,6 +247,7 @@ void f(uint32_t *key, uint32_t *out)
 
 def test_a_declassified_function_gets_all_of_a_large_argument(shop):
     assert tracked(shop, BY_VALUE, [ACCEPTS]).verdict == "leak"
+    assert tracked(shop, BY_VALUE.replace("7 + table", "6 + table"), [ACCEPTS]).verdict == CLEAN
 
 
 CLONED = """

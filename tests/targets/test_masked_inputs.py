@@ -278,12 +278,16 @@ def test_a_generator_is_replaced_under_link_time_optimisation(shop, platform, cc
     target = with_own_generator(shop, "draw", ".c", "unsigned draw(void);", own, cflags="-flto")
     check = "ctgrind" if platform == "host" else "taint"
     assert shop.one(check, target, platforms=[platform], compilers=[cc]).verdict == "leak"
+    shop.write("use.c", (shop.path / "use.c").read_text().replace("*key & 255", "7"))
+    assert shop.one(check, target, platforms=[platform], compilers=[cc]).verdict == CLEAN
 
 
 def test_a_generator_in_cxx_is_replaced(shop):
     texts = (f"namespace rng {{ unsigned draw(){body} }}" for body in (";", "{ return 4; }"))
     target = with_own_generator(shop, "rng::draw", ".cpp", *texts)
     assert shop.one("taint", target, platforms=["cortex-m4"]).verdict == "leak"
+    shop.write("use.cpp", (shop.path / "use.cpp").read_text().replace("*key & 255", "7"))
+    assert shop.one("taint", target, platforms=["cortex-m4"]).verdict == CLEAN
 
 
 def test_a_generator_that_is_inline_is_refused_and_one_that_is_misspelt_is_reported(shop):
