@@ -160,20 +160,19 @@ class Collector:
             if job in self._results
             if (twin := own[job.cell.model_copy(update={"opt": job.selection.opts[0]})])
         )
-        unmatched = {
-            f"{result.target}: {sentence}": result.target
+        unmatched = (
+            RunWarning(kind="declassify", text=f"{result.target}: {line}", target=result.target)
             for job in self._campaign.jobs
             for result in self._results.get(job, ())
-            for sentence in result.metrics.get("unmatched_declassify", "").splitlines()
-        }
-        idle = [RunWarning(kind="declassify", text=t, target=name) for t, name in unmatched.items()]
-        notes = {
-            f"{build.target}: {note}": build.target
+            for line in result.metrics.get("unmatched_declassify", "").splitlines()
+        )
+        notes = (
+            RunWarning(kind="build", text=f"{build.target}: {note}", target=build.target)
             for build in self._provenance.builds
             for note in build.notes
-        }
-        idle += [RunWarning(kind="build", text=text, target=name) for text, name in notes.items()]
-        return [*filter(None, found), *idle, *self._campaign.warnings]
+        )
+        distinct = {warning.text: warning for warning in (*unmatched, *notes)}
+        return [*filter(None, found), *distinct.values(), *self._campaign.warnings]
 
 
 def _against_baseline(job: Job, results: list[Result]) -> list[Result]:

@@ -8,7 +8,8 @@ from pydantic import BeforeValidator, Field, PlainValidator, model_validator
 from leakbench.targets.manifests.build_keys import IDENTIFIER
 from leakbench.tomlfile import BadKeyError, Many, Table
 
-RANDOMBYTES = "randombytes"
+RANDOMBYTES, PQCLEAN_RANDOMBYTES = "randombytes", "PQCLEAN_randombytes"
+RANDOMBYTES_NAMES = RANDOMBYTES, PQCLEAN_RANDOMBYTES
 MAX_RNGS = 8
 Role = Literal["secret", "public", "random"]
 Parameter = Literal["buffer", "length", "length32", "length64", "word", "word64", "unused"]

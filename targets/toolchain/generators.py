@@ -7,11 +7,11 @@ own sources is left unused. replaced.py checks that it does.
 from collections.abc import Mapping
 
 from leakbench.targets.manifests.manifest import Manifest
-from leakbench.targets.manifests.rng import RANDOMBYTES, Parameter, Rng
+from leakbench.targets.manifests.rng import PQCLEAN_RANDOMBYTES, RANDOMBYTES, Parameter, Rng
 from leakbench.targets.toolchain.harness import RNG_STATES
 
 WRAPPED = "__wrap_"
-_PQCLEAN = Rng(role="public", function="PQCLEAN_randombytes", args=["buffer", "length"], returns=0)
+_PQCLEAN = Rng(role="public", function=PQCLEAN_RANDOMBYTES, args=["buffer", "length"], returns=0)
 _TYPES: dict[Parameter, str] = {
     "buffer": "unsigned char *",
     "length": "size_t ",

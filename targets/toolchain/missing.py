@@ -10,6 +10,7 @@ from pathlib import Path
 from leakbench.errors import BuildError
 from leakbench.targets.manifests.languages import language_of
 from leakbench.targets.manifests.manifest import Manifest
+from leakbench.targets.manifests.rng import RANDOMBYTES_NAMES
 from leakbench.targets.toolchain.compilers import ToolError
 
 _MOST_FILES, _LARGEST_SOURCE, _LEVELS_UP, _MOST_HINTS = 50_000, 4 << 20, 3, 8
@@ -18,7 +19,6 @@ _HEADER = re.compile(r"error: '(.+)' file not found|fatal error: (.+): No such f
 _UNDEFINED = re.compile(r"undefined (?:hidden )?symbol: (.+)|undefined reference to [`'](.+)'")
 _DUPLICATE = re.compile(r"duplicate symbol: (.+)|multiple definition of [`'](.+?)'")
 _RANDOM = re.compile(r"rand|rng|entropy", re.IGNORECASE)
-RANDOMBYTES_NAMES = "randombytes", "PQCLEAN_randombytes"
 
 
 class MissingError(BuildError):

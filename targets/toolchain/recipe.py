@@ -134,7 +134,8 @@ class _Recipe:
     def _linked(self, assembly: Sequence[str] = ()) -> Build:
         """Return the build, with the text of further assembly files in its harness."""
         manifest, translator = self.manifest, self.translator
-        objects, replaced = self._objects(translator), self._replaced()
+        objects = self._objects(translator)
+        replaced = self._replaced(objects)
         if translator.link_time_flags and replaced.symbols:
             # The optimiser would inline a project's own generator before the linker replaces it.
             pairs = zip(objects, replaced.files, strict=False)
@@ -168,10 +169,11 @@ class _Recipe:
         _check_build(built, callees)
         return replace(built, notes=[*translator.notes(), *replaced.notes(program)])
 
-    def _replaced(self) -> Replaced:
+    def _replaced(self, objects: list[Path]) -> Replaced:
         if not supplied_names(self.manifest):
             return Replaced(self.manifest, [])
-        objects = self._objects(self.translator.without_lto())
+        if self.translator.link_time_flags:
+            objects = self._objects(self.translator.without_lto())
         return Replaced(self.manifest, [*objects, *self.manifest.prebuilt, *self._rust_libraries()])
 
     def _symbol_after_header(self, function: str, built: Build) -> str:

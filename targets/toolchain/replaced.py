@@ -9,13 +9,12 @@ from functools import cached_property
 from pathlib import Path
 
 from leakbench.errors import BuildError
-from leakbench.targets.elf.names import signature_of
 from leakbench.targets.elf.program import Program
 from leakbench.targets.manifests.manifest import Manifest
+from leakbench.targets.manifests.rng import RANDOMBYTES_NAMES
 from leakbench.targets.sources import HARNESS_DIR
 from leakbench.targets.toolchain.generators import WRAPPED, supplied_names
-from leakbench.targets.toolchain.missing import RANDOMBYTES_NAMES
-from leakbench.targets.toolchain.symbols import objects_with
+from leakbench.targets.toolchain.symbols import listed_overloads, objects_with
 
 
 @dataclass(frozen=True)
@@ -41,8 +40,7 @@ class Replaced:
         if len(used) > 1:
             raise BuildError(
                 f"{self.manifest.path.name}: {name} is overloaded, so give one symbol as the "
-                "`function` of each [[rng]] table:\n"
-                + "\n".join(f"{symbol}: {signature_of(symbol)}"[:300] for symbol in sorted(used))
+                "`function` of each [[rng]] table:\n" + listed_overloads(sorted(used))
             )
         return used.pop()
 

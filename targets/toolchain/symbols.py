@@ -22,6 +22,11 @@ def mangled_part(name: str) -> str:
     return f"{len(last)}{last}"
 
 
+def listed_overloads(symbols: Iterable[str]) -> str:
+    """Return a line for each symbol, with its signature."""
+    return "\n".join(f"{symbol}: {signature_of(symbol)}"[:300] for symbol in symbols)
+
+
 def symbol_for(name: str, programs: Iterable[Program], manifest: Manifest) -> str:
     """Return the symbol of the one function of this name, or else the name as a C symbol."""
     plain = name.removeprefix("::")
@@ -33,6 +38,6 @@ def symbol_for(name: str, programs: Iterable[Program], manifest: Manifest) -> st
         raise BuildError(
             f"{manifest.path.name}: {name} is overloaded. Give the symbol of one in its place, or "
             "for `function` name the `header` that declares it, and the `args` will choose:\n"
-            + "\n".join(f"{symbol}: {signature_of(symbol)}"[:300] for symbol in symbols[:10])
+            + listed_overloads(symbols[:10])
         )
     return symbols[0]
