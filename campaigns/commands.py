@@ -7,6 +7,7 @@ from typing import Any, get_args
 from leakbench.campaigns.plan.campaign import Campaign
 from leakbench.campaigns.plan.job import Job, Selection
 from leakbench.campaigns.registry import CHECKS, keys_outside
+from leakbench.leakage import LEAKAGE_NAMES
 from leakbench.repository import PATH_OPTIONS, as_argument
 from leakbench.results import Level, Outcome
 from leakbench.targets.manifests.catalogue import is_built_in
@@ -18,6 +19,7 @@ _OPTIONS = (
     *("scope", "scope_model", "serial_number", "bitstream"),
     *("seed", "alpha", "channels", "orders", "traces", "noise"),
     *("measurements", "seconds", "dudect_header", "stop_early", "assume", "engine"),
+    *("leakage", "elements_off", "pair_window"),
 )
 _FLAGS = {"channels": "channel", "orders": "order"}
 
@@ -33,7 +35,8 @@ def options(settings: Mapping[str, object]) -> list[str]:
     for key, value in settings.items():
         flag = "--" + _FLAGS.get(key, key).replace("_", "-")
         text = ",".join(map(str, value)) if isinstance(value, list) else str(value)
-        if flag in PATH_OPTIONS and (key != "model" or ":" in text):
+        named = (key == "model" and ":" not in text) or (key == "leakage" and text in LEAKAGE_NAMES)
+        if flag in PATH_OPTIONS and not named:
             text = as_argument(text)
         words += (
             [flag] if value is True else [f"{flag}={text}"] if text[:1] == "-" else [flag, text]

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterable
 from typing import Any
 
+from leakbench.campaigns.probing.check import Probing
 from leakbench.campaigns.studies.bivariate import BivariateStudy
 from leakbench.campaigns.studies.chi2 import Chi2Study
 from leakbench.campaigns.studies.cpa import CpaStudy
@@ -59,6 +60,7 @@ for _check in (
     Dudect(),
     SimulatedDudect(),
     Tvla(),
+    Probing(),
     GroupedStudy(),
     Chi2Study(),
     BivariateStudy(),

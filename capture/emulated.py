@@ -2,19 +2,22 @@
 
 from collections.abc import Iterator, Sequence
 from copy import copy
+from dataclasses import replace
 from functools import cached_property
 from itertools import pairwise
+from pathlib import Path
 from typing import Self
 
 import numpy as np
 
 from leakbench.capture.batch import CallBatch
-from leakbench.capture.checkpoint import Acquisition
+from leakbench.capture.checkpoint import Acquisition, StoreLocation
 from leakbench.capture.engines import checked_choice, lane_sums, reference_frame
 from leakbench.capture.generated import BATCH_FRAME_BYTES
-from leakbench.capture.reference import OpenCalls
+from leakbench.capture.reference import FIRST_REFERENCE, OpenCalls, Reference
 from leakbench.capture.simulated import SimulatedSource, SimulationFactory
 from leakbench.capture.source import Facts, Segments, TraceSource
+from leakbench.errors import InputError
 from leakbench.metrics import TvlaMetrics
 from leakbench.results import Channel
 from leakbench.simulator.emulator import BATCH_SAMPLES, Emulator
@@ -39,9 +42,8 @@ class EmulatedSource(SimulatedSource[EmulatorSettings]):
         """Refuse traces of over `most` samples. `whose` says in the message whose limit it is."""
         super().__init__(acquisition)
         self._noise, self.window = acquisition.platform_settings.noise, self.build.manifest.window
-        self.emulator = Emulator(
-            self.build, self.inputs, engine=acquisition.platform_settings.engine
-        )
+        own = acquisition.platform_settings
+        self.emulator = Emulator(self.build, self.inputs, engine=own.engine, leakage=own.weights)
         self.length = self.emulator.length_of(reference_frame(self.inputs))
         if self.length > most:
             raise too_long(self.build, self.length, most, whose)
@@ -52,6 +54,27 @@ class EmulatedSource(SimulatedSource[EmulatorSettings]):
         self._choice = checked_choice(
             self.emulator, noise_table(self._noise), self.channels, max(acquisition.settings.orders)
         )
+        if own.weights:
+            self._refuse_saturation()
+
+    def _refuse_saturation(self) -> None:
+        """Raise an InputError if the weights drive a sample past 12 bits, which would hide it."""
+        calls = np.arange(MIN_LANES, dtype=np.int64) + FIRST_REFERENCE
+        for batch in self.generate(calls, calls):
+            if any(batch.channels[each].max() >= (1 << self.bits) - 1 for each in self.channels):
+                raise InputError(
+                    "the weights of `leakage` drive a sample past 12 bits: lower them, or test "
+                    "only the channel `data`, which has more room than `power`"
+                )
+
+    @property
+    def in_lock_step(self) -> bool:
+        return self._choice.engine == "lock-step"
+
+    def whole_reference(self) -> Reference:
+        """Return one call with the fixed secrets, whatever segment this source has."""
+        whole = self.cut_to(Segment(0, self.segment.most, self.segment.most))
+        return Reference(whole.generate, self.build.places, 1)
 
     def segments(self, samples: int) -> Segments:
         count = -(-self.length // samples)
@@ -84,7 +107,7 @@ class EmulatedSource(SimulatedSource[EmulatorSettings]):
 
     @cached_property
     def _lane_sums(self) -> LaneSums | None:
-        if self._choice.engine != "lock-step":
+        if not self.in_lock_step:
             return None
         return lane_sums(self.emulator, self.segment, noise_table(self._noise))
 
@@ -93,10 +116,10 @@ class EmulatedSource(SimulatedSource[EmulatorSettings]):
 
     @property
     def paths_part(self) -> bool:
-        return self._choice.engine == "lock-step" and not self._lane_sums
+        return self.in_lock_step and not self._lane_sums
 
     def calls_at_once(self, summed: bool) -> int:
-        if self._choice.engine != "lock-step":
+        if not self.in_lock_step:
             return self.batch_size
         # Where only the secret varies, the fixed class shares a lane. Its size varies by chance.
         calls = LANES if summed or self.lengths_may_vary else 15 * LANES // 8
@@ -137,7 +160,9 @@ class EmulatedSource(SimulatedSource[EmulatorSettings]):
         return self.emulator.unread_secrets()
 
     def metrics(self) -> TvlaMetrics:
-        return {
+        own = self.acquisition.platform_settings
+        weighted: TvlaMetrics = {"leakage": Path(own.leakage).name} if own.weights else {}
+        return weighted | {
             "noise": self._noise,
             "engine": self._choice.engine,
             "unicorn_because": self._choice.because,
@@ -160,6 +185,12 @@ class EmulatedSource(SimulatedSource[EmulatorSettings]):
 
 
 class EmulatorFactory(SimulationFactory[EmulatorSettings]):
+    def store_of(self, acquisition: Acquisition[EmulatorSettings]) -> StoreLocation | None:
+        location, weights = super().store_of(acquisition), acquisition.platform_settings.weights
+        if location and weights:
+            return replace(location, identity=location.identity | {"leakage": weights.model_dump()})
+        return location
+
     def source(self, acquisition: Acquisition[EmulatorSettings]) -> EmulatedSource:
         if acquisition.settings.store:
             return EmulatedSource(acquisition, _MOST_STORED, " for a store")

@@ -85,6 +85,11 @@ class Reference:
         address, caller = self._addresses[site].tolist()
         return int(caller or address)
 
+    def instruction_at(self, site: int) -> tuple[int, int]:
+        """Return the address of a site's instruction, and how many earlier sites have it."""
+        addresses = self._addresses[: site + 1, 0]
+        return int(addresses[site]), int(np.count_nonzero(addresses == addresses[site])) - 1
+
     def stack_at(self, site: int) -> list[Location]:
         """Return the source lines of a site."""
         address, caller = self._addresses[site].tolist()

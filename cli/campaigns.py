@@ -48,8 +48,8 @@ def check(
     checks: Annotated[
         Listed,
         _list_option(
-            "ctgrind, taint, dudect, tvla; the studies grouped, chi2, bivariate, snr, "
-            "information, cpa, template.",
+            "ctgrind, taint, dudect, tvla, probing; the studies grouped, chi2, bivariate, "
+            "snr, information, cpa, template.",
             "ctgrind,taint,dudect",
         ),
     ] = None,
@@ -69,15 +69,30 @@ def check(
         ),
     ] = None,
     channel: Annotated[Listed, _list_option("tvla: control, address, data, power.", "all")] = None,
-    order: Annotated[Listed, _list_option("tvla: 1, 2, 3.", "1")] = None,
+    order: Annotated[Listed, _list_option("tvla: 1, 2, 3; probing: 1, 2.", "1")] = None,
     traces: Annotated[
         int | None,
         typer.Option(
-            help="tvla, and emulated dudect: calls, of both classes.", show_default="2000"
+            help="tvla, probing and emulated dudect: calls, of both classes.", show_default="2000"
         ),
     ] = None,
     noise: Annotated[
         float | None, typer.Option(help="tvla: deviation of the noise, in bits.", show_default="4")
+    ] = None,
+    leakage: Annotated[
+        str | None,
+        typer.Option(
+            help="Simulated traces: positional, elements, or a file of weights.",
+            show_default="positional",
+        ),
+    ] = None,
+    elements_off: Annotated[
+        Listed,
+        _list_option("probing: the elements that your chip is known not to leak by.", "none"),
+    ] = None,
+    pair_window: Annotated[
+        int | None,
+        typer.Option(help="probing at order 2: instructions between a pair.", show_default="16"),
     ] = None,
     alpha: Annotated[
         float | None, typer.Option(help="Chance of a false alarm, per result.", show_default="1e-5")
@@ -135,6 +150,9 @@ def check(
         "orders": None if order is None else orders,
         "traces": traces,
         "noise": noise,
+        "leakage": leakage,
+        "elements_off": split(elements_off),
+        "pair_window": pair_window,
         "alpha": alpha,
         "measurements": measurements,
         "seconds": seconds,

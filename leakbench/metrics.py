@@ -89,6 +89,7 @@ class _OnTraces(OutlierMetrics, RecordingMetrics, _Statistical, total=False):
 
 class _OfEmulator(TypedDict, total=False):
     unicorn_because: str | None
+    leakage: str
     passes: int
     stack_bytes: int
     window: str
@@ -148,6 +149,17 @@ class TvlaMetrics(_TwoClasses, _OnTraces, _OfEmulator, _OfDesign, _OfBoard, tota
     balanced_max_t: float
     balanced_threshold: float | None
     drift_t: float
+
+
+class ProbingMetrics(_TwoClasses, _OfEmulator, total=False):
+    calls: int
+    engine: str
+    samples: int
+    tests: int
+    leaking_probes: int
+    thin_share: float
+    pair_window: int
+    elements_off: str
 
 
 class StudyMetrics(_OnTraces, total=False):
@@ -214,6 +226,7 @@ class Metrics(
     TaintMetrics,
     DudectMetrics,
     TvlaMetrics,
+    ProbingMetrics,
     GroupedMetrics,
     Chi2Metrics,
     BivariateMetrics,
@@ -232,6 +245,7 @@ METRICS_OF_CHECK: dict[str, type] = {
     "taint": TaintMetrics,
     "dudect": DudectMetrics,
     "tvla": TvlaMetrics,
+    "probing": ProbingMetrics,
     "grouped": GroupedMetrics,
     "chi2": Chi2Metrics,
     "bivariate": BivariateMetrics,

@@ -8,7 +8,7 @@ from pathlib import Path
 from leakbench.record import Record
 
 # The options whose value may be a file. It is one if `as_argument` wrote it.
-PATH_OPTIONS = "--labels", "--model", "--bitstream", "--dudect-header"
+PATH_OPTIONS = "--labels", "--model", "--leakage", "--bitstream", "--dudect-header"
 
 
 def as_argument(path: str | Path) -> str:

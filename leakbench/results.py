@@ -49,7 +49,10 @@ class Finding(Location):
     address: int | None = None  # the instruction's address; also its key in the run's `excerpts`
     line_hash: str | None = None  # how GitHub's code scanning knows the line
     cycle: int | None = None  # the clock cycle of a Verilog design, from the start of a call
-    partner: "Finding | None" = None  # the other line of a pair that leaks together
+    # The other line of a pair that leaks together. Of a transition, it is the earlier one.
+    partner: "Finding | None" = None
+    element: str | None = None  # the part of the core that leaks, from leakbench/elements.py
+    remedy: str | None = None  # for this very cause, if the check knows it
 
     @classmethod
     def at(cls, place: Location, kind: Kind, **more: Any) -> "Finding":

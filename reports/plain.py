@@ -56,8 +56,11 @@ def finding_lines(finding: Finding) -> list[str]:
     lines = [f"  {finding.kind:8}{finding}  {finding.source or ''}"]
     if finding.partner:
         lines.append(f"  {'with':8}{finding.partner}  {finding.partner.source or ''}")
+    # A finding with a remedy has a detail that names its cause, with the instruction.
+    lines += [" " * 10 + text for text in (finding.detail, finding.remedy) if finding.remedy]
     facts = [
-        f"`{finding.instruction}`" if finding.instruction else "",
+        f"`{finding.instruction}`" if finding.instruction and not finding.remedy else "",
+        f"in {finding.element}" if finding.element and not finding.remedy else "",
         f"secret from {', '.join(finding.secrets)}" if finding.secrets else "",
         how_reached(finding),
         f"accepted: {finding.accepted}" if finding.accepted else "",

@@ -12,11 +12,12 @@ from leakbench.simulator.memory import Layout, Segment
 
 _Array = NDArray[Any]
 _Decode = Callable[[int, bool, int], Instruction]
+_Wiring = Callable[[int], object]  # returns an InstructionWiring
 
 CODES_PER_BIT: int
 WINDOW: int
 LANES: int
-VECTORS: str
+NO_PARTNER: int
 
 def draw_noise(table: _Array, seed: int, traces: _Array, starts: _Array, to: _Array, /) -> None: ...
 def evaluate(op: int, bits: int, word: int, a: int, b: int, c: int, /) -> int: ...
@@ -55,6 +56,13 @@ class Tracker:
     def secret_bits(self, address: int, /) -> int: ...
     def __init__(self, before_prepare: _Secrets, before_call: _Secrets, marked: int, /) -> None: ...
 
+class Probes:
+    is_full: bool
+    def __init__(self, choice: object, /) -> None: ...
+    def scores(self) -> bytes: ...
+    def words(self) -> bytes: ...
+    def reached(self) -> NDArray[np.uint32]: ...
+
 class Machine:
     followed: list[int]
     stack_used: int
@@ -70,8 +78,12 @@ class Machine:
         core: Core,
         layout: Layout,
         decode: _Decode,
+        wiring: _Wiring | None = None,
         /,
     ) -> None: ...
+    def observe(
+        self, frames: _Array, probes: Probes, label: bool, first: int, in_unicorn: bool, /
+    ) -> Fault | None: ...
     def record(
         self, frames: _Array, into: Recording, segment: Segment, samples: int, in_unicorn: bool, /
     ) -> Fault | None: ...
@@ -117,6 +129,7 @@ class LockStep:
         core: Core,
         layout: Layout,
         decode: _Decode,
+        wiring: _Wiring | None,
         initial_slots: list[int],
         portable: bool,
         /,
@@ -129,5 +142,6 @@ class LockStep:
     def start_sums(
         self, frames: _Array, segment: Segment, sums: LaneSums, traces: _Array, labels: _Array, /
     ) -> None: ...
+    def observe(self, frames: _Array, probes: Probes, label: bool, first: int, /) -> bool: ...
     def resume(self) -> None: ...
     def finish(self) -> bool: ...

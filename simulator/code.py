@@ -4,6 +4,7 @@ Thumb code sets the flags in most instructions, and reads few of them. Computing
 several times as long as the instructions' own results.
 """
 
+from collections.abc import Iterator
 from dataclasses import replace
 
 from leakbench.simulator.isa.effect import ZERO, Z
@@ -22,26 +23,39 @@ class Code:
     def __init__(self, decode: Decode, layout: Layout, features: Features, thumb: bool) -> None:
         self._decode, self._layout, self._features, self._thumb = decode, layout, features, thumb
         self._whole: dict[_Place, Instruction] = {}
-        self._lifted: dict[_Place, Instruction] = {}
-        self._by_address: dict[int, Instruction] = {}
+        self._lifted: dict[tuple[_Place, bool], Instruction] = {}
+        self._places: dict[int, _Place] = {}  # where an engine has come to each address
 
-    def __call__(self, address: int, thumb: bool, it: int) -> Instruction:
-        """Return an instruction for an engine, without the flags that no later one reads."""
-        place = address, thumb, it
-        if place not in self._lifted:
+    def __call__(self, address: int, thumb: bool, it: int, all_flags: bool = False) -> Instruction:
+        """Return an instruction for an engine. It lacks the flags that no later one reads.
+
+        A wiring needs `all_flags`.
+        """
+        place = self._places[address] = address, thumb, it
+        if (place, all_flags) not in self._lifted:
             instruction = self._decoded(place)
             written = frozenset(instruction.effect.flags_written)
-            live = self._live_after(place, written, _LOOK_AHEAD)
-            effect = instruction.effect.without(written - live)
+            live = written if all_flags else self._live_after(place, written, _LOOK_AHEAD)
+            effect = replace(instruction.effect, taps=[]).without(written - live)
             region = self._layout.region_at(address)
             if not region or region.use != Use.CODE:  # it may change
                 effect = replace(effect, exact=False)
-            self._by_address[address] = self._lifted[place] = replace(instruction, effect=effect)
-        return self._lifted[place]
+            self._lifted[place, all_flags] = replace(instruction, effect=effect)
+        return self._lifted[place, all_flags]
 
     def __getitem__(self, address: int) -> Instruction:
-        """Return the instruction at an address, as it ran if an engine has come to it."""
-        return self._by_address.get(address) or self._decoded((address, self._thumb, 0))
+        """Return the whole instruction at an address, as it ran if an engine has come to it."""
+        return self._decoded(self._places.get(address, (address, self._thumb, 0)))
+
+    def following(self, address: int, count: int) -> Iterator[tuple[int, Instruction]]:
+        """Yield the next instructions in memory, up to the first that the core lacks."""
+        instruction = self[address]
+        for _ in range(count):
+            address += instruction.size
+            instruction = self._decoded((address, instruction.thumb, instruction.it))
+            if not (instruction.beats and self._layout.region_at(address)):
+                return
+            yield address, instruction
 
     def _decoded(self, place: _Place) -> Instruction:
         if place not in self._whole:

@@ -6,22 +6,26 @@ makes one, and Unicorn makes any that those two decline. With `engine="unicorn"`
 
 import threading
 from collections.abc import Collection, Hashable, Iterator
+from copy import copy
 from dataclasses import dataclass, replace
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, partial
 from pathlib import Path
-from typing import cast
+from typing import Self, cast
 
 import numpy as np
 import unicorn
 from numpy.typing import NDArray
 
+from leakbench.analysis.grouping import Mask
 from leakbench.errors import BuildError, KernelError, LeakbenchError
+from leakbench.leakage import Leakage
 from leakbench.settings import Assumed
 from leakbench.simulator import _emulator
 from leakbench.simulator.code import Code
 from leakbench.simulator.cores import CORES
 from leakbench.simulator.cores.core import Core
 from leakbench.simulator.cross_check import agrees_with_host
+from leakbench.simulator.elements import conservative
 from leakbench.simulator.faults import disagreement, explained, too_long
 from leakbench.simulator.isa.instruction import Features
 from leakbench.simulator.lockstep import (
@@ -29,7 +33,6 @@ from leakbench.simulator.lockstep import (
     MIN_LANES,
     MOST_FRAME_BYTES,
     LockStep,
-    Mask,
     even_slices,
     runs_of_lanes,
 )
@@ -42,6 +45,7 @@ from leakbench.simulator.memory import (
     Use,
     lay_out,
 )
+from leakbench.simulator.wiring import Wiring
 from leakbench.targets.faults import without_prepares_randombytes
 from leakbench.targets.host.preparer import HostPreparer
 from leakbench.targets.inputs import Frames, Inputs, Numbers, as_bytes
@@ -105,10 +109,12 @@ class Emulator:
         inputs: Inputs,
         assume: Collection[Assumed] = (),
         engine: Engine = "auto",
+        leakage: Leakage | None = None,
     ) -> None:
         """Set up the build's core. `assume` names more instructions to treat as variable-time.
 
-        A taint tracker then reports their secret operands too.
+        A taint tracker then reports their secret operands too. With `leakage`, the channel `data` is
+        that weighted sum of the core's elements.
         """
         if not (core := CORES.get(build.platform.core or "")):
             raise BuildError(f"{build.platform.name} is not emulated")
@@ -124,11 +130,19 @@ class Emulator:
         self.changed_static_data = False  # by any call of `attempt` that returned
         features = Features(build.manifest.fpu, build.platform.extensions, frozenset(assume))
         self.code = _shared_code(build, core, layout, features)
+        self.wiring = leakage and Wiring(core, self.code, conservative, leakage)
         self._length = 0  # the samples of a trace, once one has been measured
         self._longest_run = 0  # in instructions, of the calls that were made one at a time
         self._preparer = (
             HostPreparer(build, inputs) if build.manifest.prepare_on == "host" else None
         )
+
+    def wired(self, wiring: Wiring) -> Self:
+        """Return an emulator of the same calls that follows a wiring, with engines of its own."""
+        other = copy(self)
+        other.wiring, other._threads = wiring, threading.local()
+        vars(other).pop("lanes", None)
+        return other
 
     def ready(self, frames: Frames) -> Frames:
         """Run on `frames`, in place, a `prepare` that is for the host. Return them."""
@@ -146,7 +160,7 @@ class Emulator:
         """Return the lock-step engine, unless it is turned off or the arguments are too large."""
         if self.in_unicorn or self.inputs.dtype.itemsize > MOST_FRAME_BYTES:
             return None
-        return LockStep(self.core, self.layout, self.code, self._machine.initial_slots)
+        return LockStep(self.core, self.layout, self.code, self.wiring, self._machine.initial_slots)
 
     def _lanes_for(self, frames: Frames) -> LockStep | None:
         lanes = self.lanes if len(frames) >= MIN_LANES else None
@@ -164,7 +178,10 @@ class Emulator:
     def _machine(self) -> _emulator.Machine:
         local = self._threads
         if not hasattr(local, "machine"):
-            local.machine = _emulator.Machine(unicorn_library(), self.core, self.layout, self.code)
+            decode = partial(self.code, all_flags=self.wiring is not None)
+            local.machine = _emulator.Machine(
+                unicorn_library(), self.core, self.layout, decode, self.wiring
+            )
         return cast(_emulator.Machine, local.machine)
 
     @property
@@ -253,6 +270,27 @@ class Emulator:
             part = slice(done, done := done + recording.traces)
             self.inputs.check_returns(frames[part])
             yield part, recording
+
+    def observe(
+        self, frames: Frames, probes: _emulator.Probes, label: bool, first: int, in_lanes: bool
+    ) -> bool:
+        """Make calls of one class, numbered from `first`, and add them to the wiring's probes.
+
+        Return false if they were to be made `in_lanes`, and cannot be. That spoils the probes.
+        """
+        rows = as_bytes(self.ready(frames))
+        if not in_lanes:
+            self._check_fault(self._machine.observe(rows, probes, label, first, self.in_unicorn))
+            self.inputs.check_returns(frames)
+            return True
+        if not (lanes := self.lanes):
+            return False
+        lanes.max_instructions = self.patience
+        if not lanes.engine.observe(rows, probes, label, first):
+            return False
+        lanes.engine.finish()
+        self.note_calls(frames, lanes.engine.stack_used)
+        return True
 
     def _tally(
         self, frames: Frames, whole: bool, digest: bool, in_unicorn: bool = False

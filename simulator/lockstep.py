@@ -7,19 +7,19 @@ one at a time.
 import os
 import threading
 from collections.abc import Iterator
+from functools import partial
 from itertools import pairwise
 from typing import cast
 
 import numpy as np
-from numpy.typing import NDArray
 
+from leakbench.analysis.grouping import Mask
 from leakbench.simulator import _emulator
 from leakbench.simulator.code import Code
 from leakbench.simulator.cores.core import Core
 from leakbench.simulator.memory import PATIENCE, Layout, Segment
+from leakbench.simulator.wiring import Wiring
 from leakbench.targets.inputs import Frames, Numbers, as_bytes
-
-Mask = NDArray[np.bool_]
 
 LANES = _emulator.LANES
 MIN_LANES = 4  # calls; fewer are quicker one at a time
@@ -57,8 +57,16 @@ class Attempts:
 class LockStep:
     """Runs the calls of one program in lock step. Threads may share it."""
 
-    def __init__(self, core: Core, layout: Layout, code: Code, initial_slots: list[int]) -> None:
-        self._set_up, self._code = (core, layout, code, initial_slots), code
+    def __init__(
+        self,
+        core: Core,
+        layout: Layout,
+        code: Code,
+        wiring: Wiring | None,
+        initial_slots: list[int],
+    ) -> None:
+        decode = partial(code, all_flags=wiring is not None)
+        self._set_up, self._code = (core, layout, decode, wiring, initial_slots), code
         self._threads = threading.local()
         self.attempts = Attempts()
         # A call that hangs is far quicker to stop alone, so long calls are declined.

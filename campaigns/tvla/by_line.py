@@ -1,13 +1,15 @@
 """Attributes leaking samples to source lines, and never to a line that they may not belong to."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 
 import numpy as np
 
 from leakbench.analysis.moments import Counts
 from leakbench.analysis.paths import PathTally
 from leakbench.analysis.ttest import Assessment
+from leakbench.campaigns.probing.samples import SampleCauses
 from leakbench.campaigns.tvla.accumulator import Accumulator
 from leakbench.campaigns.tvla.assessment import Assessed
 from leakbench.campaigns.tvla.attribution import KINDS, VALUES, Attribution
@@ -25,6 +27,9 @@ _DETAILS: dict[Kind, str] = {
     "address": "The address that is accessed here depends on the secret.",
     "power": "The values that are handled here, or that they replace, depend on the secret.",
 }
+
+# Returns findings, which it is given by their strongest samples, with their causes.
+_Explain = Callable[[Mapping[int, Finding]], list[Finding]]
 
 
 class ByPath(Attribution):
@@ -53,6 +58,7 @@ class ByLine(ByPath):
     """Names the source lines of a processor's leaks."""
 
     _visits: Mapping[Channel, Assessment] = {}
+    sample_causes: SampleCauses | None = None  # without it, findings name no element
 
     def align_by_visit(self, channels: Sequence[Channel], alpha: float) -> None:
         """If paths diverge, compare like instructions. That may take the same traces again."""
@@ -83,8 +89,10 @@ class ByLine(ByPath):
         channel = assessed.channel
         visits = self.by_visit(channel) if assessed.order == 1 else None
         reference = self.calls.reference
+        causes = self.sample_causes
+        explain = causes and partial(causes.explained, order=assessed.order)
         return _lines_of(
-            self.paths, reference, channel, assessed.whole, self.divergence, visits
+            self.paths, reference, channel, assessed.whole, self.divergence, visits, explain
         ), None
 
 
@@ -95,17 +103,18 @@ def _lines_of(
     assessment: Assessment,
     divergence: Divergence,
     visits: Assessment | None,
+    explain: _Explain | None,
 ) -> list[Finding]:
     """Return the lines behind a leak on one channel. `visits` are by site, not by sample."""
     if visits and visits.leaking.size:
-        lines = _by_line(reference, "power", visits.leaking, visits, len(visits.t))
+        lines = _by_line(reference, "power", visits.leaking, visits, len(visits.t), explain)
         return lines + _by_line(reference, "branch", divergence.branches, None, 0)
     aligned, leaking = paths.aligned, assessment.leaking
     # Once paths have diverged, a sample is a different instruction in different traces.
     placed, unplaced = leaking[leaking < aligned], int((leaking >= aligned).sum())
     findings = []
     if channel in VALUES:
-        findings += _by_line(reference, "power", placed, assessment, aligned)
+        findings += _by_line(reference, "power", placed, assessment, aligned, explain)
     elif channel == "address":
         # The bus also toggles on the access after a secret one, which is not to blame.
         varying = placed[paths.other_address[:, placed].any(axis=0)]
@@ -129,14 +138,19 @@ def _lines_of(
 
 
 def _by_line(
-    reference: Reference, kind: Kind, samples: Counts, assessment: Assessment | None, aligned: int
+    reference: Reference,
+    kind: Kind,
+    samples: Counts,
+    assessment: Assessment | None,
+    aligned: int,
+    explain: _Explain | None = None,
 ) -> list[Finding]:
     """Return a finding for each line: the strongest first if there is a t, else the earliest."""
     stack_at = reference.branch_at if kind == "branch" else reference.stack_at
     lines: dict[Location, list[int]] = defaultdict(list)
     for sample in samples.tolist():
         lines[blamed(stack_at(sample))].append(sample)
-    findings = []
+    findings = {}
     for place, group in lines.items():
         comparable = [sample for sample in group if sample < aligned] if assessment else []
         sizes = np.abs(assessment.t[comparable]) if assessment else np.zeros(0)
@@ -144,16 +158,17 @@ def _by_line(
         # Each stack is made once, so its identity stands for it.
         stacks = {id(each): each for each in map(reference.whole_stack_at, group)}
         callers = dict.fromkeys(call for each in stacks.values() for call in callers_in(each))
-        findings.append(
-            Finding.at(
-                place,
-                kind,
-                detail=_DETAILS[kind],
-                stack=stack_at(peak),
-                callers=[*callers],
-                address=reference.address_at(peak),
-                samples=len(group),
-                max_t=min(float(sizes.max()), T_CAP) if comparable else None,
-            )
+        findings[peak] = Finding.at(
+            place,
+            kind,
+            detail=_DETAILS[kind],
+            stack=stack_at(peak),
+            callers=[*callers],
+            address=reference.address_at(peak),
+            samples=len(group),
+            max_t=min(float(sizes.max()), T_CAP) if comparable else None,
         )
-    return sorted(findings, key=lambda finding: -(finding.max_t or 0))
+    return sorted(
+        explain(findings) if explain else findings.values(),
+        key=lambda finding: -(finding.max_t or 0),
+    )

@@ -99,7 +99,19 @@ class Tvla(Check[TvlaSettings]):
             unread = []
         except KernelError as failure:
             return cut_short(by_case, failure)
-        return [unless_unread(_worst(each), unread, reader) for each in zip(*by_case, strict=True)]
+        outcomes = (_worst(each) for each in zip(*by_case, strict=True))
+        return [
+            _with_advice(unless_unread(each, unread, reader), build.manifest) for each in outcomes
+        ]
+
+
+def _with_advice(outcome: Outcome, manifest: Manifest) -> Outcome:
+    """Point a clean verdict on masked code to the stricter test."""
+    masked = not manifest.rtl and any(secret.shares > 1 for secret in manifest.secrets)
+    if not (masked and outcome.verdict == "no-leak-found"):
+        return outcome
+    advice = "For masked code, the check probing is the stricter test."
+    return outcome.model_copy(update={"summary": f"{outcome.summary} {advice}"})
 
 
 def _factory(build: Build, settings: TvlaSettings, context: JobContext) -> SourceFactory[Any]:

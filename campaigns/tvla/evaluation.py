@@ -6,6 +6,7 @@ from functools import partial
 
 from leakbench.analysis.grouping import Mask
 from leakbench.analysis.ttest import Assessment
+from leakbench.campaigns.probing.samples import SampleCauses
 from leakbench.campaigns.tvla.accumulator import Accumulator
 from leakbench.campaigns.tvla.assessment import assess
 from leakbench.campaigns.tvla.attribution import Attribution
@@ -16,6 +17,7 @@ from leakbench.campaigns.tvla.convergence import Convergence
 from leakbench.campaigns.tvla.judge import Judge
 from leakbench.campaigns.tvla.outliers import judged_with_and_without
 from leakbench.capture.checkpoint import CaptureSettings
+from leakbench.capture.emulated import EmulatedSource
 from leakbench.capture.source import Monitor, TraceSource
 from leakbench.errors import InputError
 from leakbench.results import Outcome
@@ -54,7 +56,7 @@ class Evaluation:
         source, convergence = self._source, self._convergence
         look = partial(convergence.look, self._accumulator)
         convergence.stopped = source.feed(self._accumulator, replace(monitor, look=look))
-        attribution = self._attribution()
+        attribution = self._attribution(with_causes=True)
         controls = self._controls(control) if (control := source.control) else {}
 
         def judged(kept: Mask | None, share: float) -> list[Outcome]:
@@ -79,7 +81,7 @@ class Evaluation:
         copy = self._accumulator.copy()
         return self._judged(self._source, copy, self._convergence, 1, self._attribution(), {})
 
-    def _attribution(self) -> Attribution:
+    def _attribution(self, with_causes: bool = False) -> Attribution:
         source, accumulator, settings = self._source, self._accumulator, self._settings
         calls = source.known_paths
         if not calls:
@@ -88,6 +90,8 @@ class Evaluation:
         if calls.design:
             return BySignal(calls, accumulator, alpha, settings.alpha)
         by_line = ByLine(calls, accumulator, alpha)
+        if with_causes and isinstance(calls, EmulatedSource):
+            by_line.sample_causes = SampleCauses(calls)
         if 1 in settings.orders:
             by_line.align_by_visit(source.channels, self._convergence.alpha / 2)
         return by_line

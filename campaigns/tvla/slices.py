@@ -2,7 +2,7 @@
 
 import threading
 import uuid
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from functools import lru_cache
@@ -16,6 +16,7 @@ from leakbench.capture.generated import halves_of
 from leakbench.capture.reference import Reference
 from leakbench.ctcheck.check import Workers
 from leakbench.metrics import TvlaMetrics
+from leakbench.simulator.lockstep import even_slices
 from leakbench.simulator.memory import Segment
 from leakbench.targets.inputs import Case, Inputs
 from leakbench.targets.platforms.bare_metal import EmulatorSettings
@@ -62,9 +63,9 @@ class SlicedSource(EmulatedSource):
         for traces in stages:
             size = self._size(traces)
             parts = [
-                (group, part)
+                (group, half[part])
                 for group, half in halves_of(traces).items()
-                for part in _cut(half, size)
+                for part in even_slices(len(half), size)
             ]
             calls = ((self._set_up, self.segment, sink.blank, group, part) for group, part in parts)
             answers = self._workers.each(_slice, calls)
@@ -79,13 +80,6 @@ class SlicedSource(EmulatedSource):
     def _size(self, traces: range) -> int:
         fewest = min(_FEWEST, 1 + _ENOUGH_SAMPLES // self.usual_length)
         return min(max(-(-len(traces) // max(self._workers.threads, 2)), fewest), _MOST)
-
-
-def _cut(traces: range, most: int) -> Iterator[range]:
-    """Yield parts of nearly one size."""
-    count = -(-len(traces) // most)
-    for i in range(count):
-        yield traces[len(traces) * i // count : len(traces) * (i + 1) // count]
 
 
 @lru_cache(maxsize=2)

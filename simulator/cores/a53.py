@@ -66,4 +66,5 @@ AARCH64 = Core(
     trap=0xD4000001,  # svc 0
     aligned_only=False,
     decode=Aarch64Decoder(_timing),
+    general=len(_GENERAL),
 )

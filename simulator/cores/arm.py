@@ -5,10 +5,12 @@ from unicorn import arm_const as uc
 
 from leakbench.simulator.cores import arm_timing
 from leakbench.simulator.cores.core import Core
+from leakbench.simulator.cores.ports import cortex_m_ports, ports_by_position
 from leakbench.simulator.isa.arm.decoder import AFTER_THE_A9, DSP_AND_FPU, ArmDecoder
 from leakbench.simulator.isa.arm.syntax import LR, SP
 
 _GENERAL = [*range(uc.UC_ARM_REG_R0, uc.UC_ARM_REG_R12 + 1), uc.UC_ARM_REG_SP, uc.UC_ARM_REG_LR]
+_MEASURED = {"M0": "an STM32F0", "M3": "an LPC1313", "M4": "an STM32F303"}
 
 
 def _core(model: str, decoder: ArmDecoder, doubles: int) -> Core:
@@ -33,6 +35,9 @@ def _core(model: str, decoder: ArmDecoder, doubles: int) -> Core:
         trap=0xDF00 if is_m else 0xEF000000,  # svc 0
         aligned_only=model == "M0",
         decode=decoder,
+        general=len(_GENERAL),
+        ports=cortex_m_ports if is_m else ports_by_position,
+        measured_on=_MEASURED.get(model, ""),
     )
 
 

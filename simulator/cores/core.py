@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+from leakbench.simulator.cores.ports import Ports, ports_by_position
 from leakbench.simulator.isa.instruction import Decode
 
 
@@ -28,6 +29,9 @@ class Core:
     trap: int
     aligned_only: bool
     decode: Decode
+    general: int  # the registers before this one are general, and the others are a vector unit's
 
+    ports: Ports = ports_by_position
+    measured_on: str = ""  # the chips from whose measurements its elements are modelled, if any
     # The registers that start-up code sets, by the symbol that gives each its value.
     symbol_registers: Mapping[str, int] = field(default_factory=dict)

@@ -30,5 +30,6 @@ def riscv_core(decoder: RiscvDecoder, mode: int, model: int) -> Core:
         trap=0x73,  # ecall
         aligned_only=True,
         decode=decoder,
+        general=31,
         symbol_registers={"__global_pointer$": uc.UC_RISCV_REG_GP},
     )

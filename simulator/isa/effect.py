@@ -101,6 +101,8 @@ class Effect:
     jump: Jump | None = None
     exact: bool = False  # false if only Unicorn can compute its results
     understood: bool = False  # false if the steps may also miss a way in which secrets flow
+    # Values within the instruction that no register gets, by name. Only a wiring reads them.
+    taps: list[tuple[str, Source]] = field(default_factory=list)
 
     def _needed(self, sources: Collection[Source], effects: bool) -> tuple[list[Step], set[int]]:
         """Return the steps behind some sources, and every slot that they and the sources read.
@@ -118,8 +120,12 @@ class Effect:
     def without(self, flags: Collection[int] = ()) -> "Effect":
         """Return the effect without its writes of some flags, and without any unused step."""
         writes = [write for write in self.writes if write[0] not in flags]
-        steps, _ = self._needed([source for _, source in writes], effects=True)
+        steps, _ = self._needed([source for _, source in (*writes, *self.taps)], effects=True)
         return replace(self, steps=steps, writes=writes)
+
+    def registers_behind(self, slot: int) -> set[int]:
+        """Return the registers from which a slot is computed."""
+        return {each for each in self._needed([Source(slot, 0)], effects=False)[1] if each < Z}
 
     @property
     def inputs(self) -> list[int]:

@@ -8,7 +8,7 @@ from enum import IntEnum
 import capstone
 
 from leakbench.settings import Assumed
-from leakbench.simulator.isa.effect import Effect, Leak, Op
+from leakbench.simulator.isa.effect import Effect, Leak, Op, Step
 from leakbench.simulator.isa.steps import Steps
 
 # A beat is the part of an instruction that gives one sample. It lists the registers that it reads
@@ -77,6 +77,15 @@ class Instruction:
     calls: bool = False
     unicorn_lacks: bool = False  # its steps run in Unicorn's place; they only write registers
     refusal: str = ""
+
+    @property
+    def mnemonic(self) -> str:
+        return self.text.partition(" ")[0]
+
+    @property
+    def accesses(self) -> list[Step]:
+        """Return the steps that load or store."""
+        return [step for step in self.effect.steps if step.op in (Op.LOAD, Op.STORE)]
 
     @property
     def if_conditional(self) -> Leak:

@@ -148,6 +148,7 @@ class Steps:
         self._known: dict[tuple[Op, int, Source, Source, Source], Source] = {}
         self._writes: dict[int, Source] = {}
         self._jump: Jump | None = None
+        self._taps: list[tuple[str, Source]] = []
 
     def blank(self) -> "Steps":
         """Return an empty collection for the same core, with which a lifter can start again."""
@@ -162,7 +163,7 @@ class Steps:
             writes.append((slot, source))
             written.add(slot)
         exact = self.exact and self.understood
-        return Effect(self._steps, writes, self._jump, exact, self.understood).without()
+        return Effect(self._steps, writes, self._jump, exact, self.understood, self._taps).without()
 
     def _append(self, op: Op, bits: int, a: Source, b: Source, c: Source = _NOTHING) -> Source:
         first, third = (self.compute(Op.COPY, 0, _NOTHING, s) if s.constant else s for s in (a, c))
@@ -230,6 +231,11 @@ class Steps:
 
     def store(self, address: Value, size: int, value: Value) -> None:
         self._append(Op.STORE, 8 * size, self.word(address).source, self.word(value).source)
+
+    def tap(self, name: str, word: Word) -> Word:
+        """Keep a value for the leakage model, even if nothing else reads it. Return it."""
+        self._taps.append((name, word.source))
+        return word
 
     def observe(self, leak: Leak, words: Iterable[Word]) -> None:
         """Note that the instruction reveals these words, otherwise than by an access or a jump."""

@@ -33,10 +33,10 @@ void construct_tracker(Tracker *self, const Secrets &before_prepare, const Secre
 }
 
 void construct(Machine *self, const std::string &library, nb::handle core, nb::handle layout,
-               nb::callable decode)
+               nb::callable decode, nb::handle wiring)
 {
     const Core described = to_core(core);
-    new (self) Machine(library, described, to_layout(layout), to_decoder(decode, described));
+    new (self) Machine(library, described, to_layout(layout), to_decoder(decode, described), to_wiring_decoder(wiring, described));
 }
 
 // Record a call for each frame, until all are done, one faults, or there are `samples` in all.
@@ -71,6 +71,20 @@ std::optional<Fault> tally(Machine &self, Frames frames, Array<std::uint64_t, 2>
         rows(i, 0) = self.tally().digest;
         rows(i, 1) = self.tally().cycles;
         rows(i, 2) = self.tally().instructions;
+    }
+    return std::nullopt;
+}
+
+// Make calls of one class until one faults, and add their values and transitions to `probes`.
+std::optional<Fault> observe(Machine &self, Frames frames, Probes &probes, bool label,
+                             std::uint32_t first, bool in_unicorn)
+{
+    nb::gil_scoped_release unlocked;
+    for (std::size_t i = 0; i < frames.shape(0); i++) {
+        if (auto fault = self.observe(frames.data() + i * frames.shape(1), frames.shape(1), probes,
+                                      label, first + std::uint32_t(i), in_unicorn)) {
+            return fault;
+        }
     }
     return std::nullopt;
 }
@@ -189,7 +203,8 @@ NB_MODULE(_emulator, m)
         .def_ro("origins_read", &Tracker::origins_read);
 
     nb::class_<Machine>(m, "Machine")
-        .def("__init__", &construct)
+        .def("__init__", &construct, nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg().none() = nb::none())
+        .def("observe", &observe)
         .def("record", &record)
         .def("tally", &tally)
         .def("attempt", &attempt, nb::arg(), nb::arg(), nb::arg().none(), nb::arg(), nb::arg())
@@ -214,5 +229,6 @@ NB_MODULE(_emulator, m)
         .def("pause", &Machine::pause)
         .def_prop_ro("cycles", &Machine::cycles);
 
+    bind_probes(m);
     bind_lockstep(m);
 }

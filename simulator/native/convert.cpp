@@ -11,11 +11,6 @@ namespace
 
 using Registers = std::vector<std::uint8_t>;
 
-template <class T> T field(nb::handle record, const char *name)
-{
-    return nb::cast<T>(record.attr(name));
-}
-
 std::uint8_t copy_registers(const Registers &from, std::uint8_t (&to)[max_ports])
 {
     if (from.size() > max_ports) {
@@ -53,17 +48,28 @@ Timing to_timing(nb::handle t)
              field<unsigned>(o, "bits"), field<bool>(o, "signed")}};
 }
 
-// Throw unless every slot and size of an instruction is in range. The lifters are not trusted to.
+// Return a record's `steps`, or throw if a slot or a size is out of range.
+std::vector<Step> to_steps(nb::handle record, const Core &core)
+{
+    using Given = std::tuple<int, std::uint8_t, Slot, Slot, Slot, Slot, std::uint64_t>;
+    std::vector<Step> steps;
+    for (auto [op, bits, to, a, b, c, constant] : field<std::vector<Given>>(record, "steps")) {
+        if (Op(op) > Op::observe || to < first_temporary || bits < 8 || bits > 8 * core.word ||
+            bits & (bits - 1) || std::max({to, a, b, c}) >= max_slots) {
+            throw std::invalid_argument("it names a register that the core lacks");
+        }
+        steps.push_back({Op(op), bits, to, a, b, c, constant, evaluator(Op(op), bits, core.word),
+                         propagator(Op(op), bits, core.word)});
+    }
+    return steps;
+}
+
+// Throw unless every other slot of an instruction is in range. The lifters are not trusted to.
 void validate(const Instruction &instruction, const Core &core)
 {
     auto is_register = [&](std::size_t slot) { return slot < core.registers.size(); };
     bool valid = instruction.condition <= always && instruction.beats.size() <= max_beats &&
                  std::max(instruction.target.slot, instruction.taken.slot) < max_slots;
-    for (const Step &s : instruction.steps) {
-        valid &= s.op <= Op::observe && s.to >= first_temporary && s.bits >= 8 &&
-                 s.bits <= 8 * core.word && !(s.bits & (s.bits - 1)) &&
-                 std::max({s.to, s.a, s.b, s.c}) < max_slots;
-    }
     for (const Write &write : instruction.writes) {
         valid &= (is_register(write.to) || (write.to >= first_flag && write.to < zero_slot)) &&
                  write.from.slot < max_slots;
@@ -98,13 +104,7 @@ Instruction to_instruction(nb::handle i, const Core &core)
     const nb::object effect = i.attr("effect");
     made.exact = field<bool>(effect, "exact") && !made.beats.empty();
     made.inputs = field<std::vector<Slot>>(effect, "inputs");
-    for (auto [op, bits, to, a, b, c, constant] :
-         field<std::vector<std::tuple<int, Byte, Slot, Slot, Slot, Slot, std::uint64_t>>>(
-             effect, "steps")) {
-        made.steps.push_back({Op(op), bits, to, a, b, c, constant,
-                              evaluator(Op(op), bits, core.word),
-                              propagator(Op(op), bits, core.word)});
-    }
+    made.steps = to_steps(effect, core);
     for (auto [to, from] : field<std::vector<std::pair<Slot, Pair>>>(effect, "writes")) {
         made.writes.push_back({to, {from.first, from.second}});
     }
@@ -114,6 +114,37 @@ Instruction to_instruction(nb::handle i, const Core &core)
         made.taken = {taken.first, taken.second};
     }
     validate(made, core);
+    return made;
+}
+
+Wiring to_wiring(nb::handle w, const Core &core)
+{
+    using Signals = std::vector<std::tuple<std::pair<Slot, std::uint64_t>, bool, std::uint32_t>>;
+    using Tests = std::vector<std::tuple<std::uint32_t, int, int, int, unsigned>>;
+    using Updates = std::vector<std::tuple<int, std::uint32_t, int>>;
+    Wiring made{to_steps(w, core), {}, {}};
+    bool valid = true;
+    for (auto [source, after, number] : field<Signals>(w, "signals")) {
+        made.signals.push_back({{source.first, source.second}, after, number});
+        valid &= source.first < (after ? core.registers.size() : max_slots);
+    }
+    auto is_signal = [&](int index) { return std::size_t(index) < made.signals.size(); };
+    for (nb::handle s : w.attr("stages")) {
+        Wiring::Stage &stage = made.stages.emplace_back();
+        stage.beat = field<std::size_t>(s, "beat"), stage.guard = field<int>(s, "guard");
+        valid &= is_signal(stage.guard);
+        for (auto [number, signal, old, wire, weight] : field<Tests>(s, "tests")) {
+            stage.tests.push_back({number, signal, old, wire, weight});
+            valid &= is_signal(signal) && (old == Wiring::none || is_signal(old));
+        }
+        for (auto [wire, form, signal] : field<Updates>(s, "updates")) {
+            stage.updates.push_back({wire, form, signal});
+            valid &= wire >= 0 && (signal == Wiring::none || is_signal(signal));
+        }
+    }
+    if (!valid) {
+        throw std::invalid_argument("its wiring names a signal that it lacks");
+    }
     return made;
 }
 
@@ -196,6 +227,17 @@ Segment to_segment(nb::handle s)
             "a segment begins at an even sample, and lies within the limit");
     }
     return segment;
+}
+
+WiringDecoder to_wiring_decoder(nb::handle wiring, const Core &core)
+{
+    if (wiring.is_none()) {
+        return {};
+    }
+    return [wiring = nb::borrow(wiring), core](std::uint32_t address) {
+        nb::gil_scoped_acquire locked;
+        return to_wiring(wiring(address), core);
+    };
 }
 
 Decoder to_decoder(nb::callable decode, const Core &core)

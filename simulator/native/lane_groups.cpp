@@ -49,6 +49,7 @@ LockStep::Group &LockStep::split(const LaneSet &lanes)
     group.at = from.at;
     group.history = from.history;
     group.deferred = false;
+    group.wires = from.wires;
     for (const Slot slot : used_slots_) {
         group.slots[slot] = from.slots[slot];
     }
@@ -64,6 +65,7 @@ void LockStep::recycle(Owned group)
     for (const Slot slot : used_slots_) {
         group->slots[slot] = Value();
     }
+    group->wires.reset();
     spare_.push_back(std::move(group));
 }
 
@@ -83,6 +85,9 @@ void LockStep::merge(Group &into, Group &other)
         if (!into.slots[slot].is(other.slots[slot])) {
             into.slots[slot] = rows_.select(mask_of(other), other.slots[slot], into.slots[slot]);
         }
+    }
+    if (into.wires && into.at.trace == Trace::under_way) {
+        into.wires->merge(rows_, *other.wires, mask_of(other));
     }
     if (mode_ == Mode::timing && into.at.phase == Phase::inside) {
         settle_time(other, into.clock, into.history.instructions);
@@ -152,7 +157,8 @@ void LockStep::fit_width()
     const std::size_t count = count_of(group_->lanes);
     rows_.n = width_of(group_->lanes);
     const std::size_t idle = (rows_.n - count) / lane_group * lane_group;
-    idle_lanes_ = mode_ == Mode::summing || 2 * idle < rows_.n ? 0 : std::int64_t(idle);
+    const bool keeps_lanes = mode_ == Mode::summing || mode_ == Mode::observing;
+    idle_lanes_ = keeps_lanes || 2 * idle < rows_.n ? 0 : std::int64_t(idle);
     compact_in_ = std::int64_t(rows_.size() * (count + 4));
 }
 

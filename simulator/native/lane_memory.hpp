@@ -123,6 +123,24 @@ public:
         }
     }
 
+    // Return the aligned word at each of some lanes' addresses, or zero if there is no memory.
+    Value peek(const Value &address, const LaneSet &lanes)
+    {
+        auto word_at = [&](std::uint64_t at) {
+            Area &area = areas_[std::uint32_t(at) >> window_bits];
+            return at - area.start < area.size ? read(area, std::uint32_t(at - area.region->start))
+                                               : Value();
+        };
+        if (const auto at = rows_.common(address, lanes)) {
+            return word_at(*at);
+        }
+        Value words = rows_.fresh();
+        each_lane(lanes, [&](std::size_t lane) {
+            rows_.set(words, lane, rows_.get(word_at(rows_.get(address, lane)), lane));
+        });
+        return words;
+    }
+
     // Copy each lane's arguments back to its frame.
     void copy_arguments() const
     {

@@ -9,15 +9,6 @@ namespace leakbench
 
 enum Channel { control_channel, address_channel, data_channel, power_channel };
 
-static LaneSet first_lanes(std::size_t count)
-{
-    LaneSet set = {};
-    for (std::size_t lane = 0; lane < count; lane++) {
-        insert(set, lane);
-    }
-    return set;
-}
-
 void LaneLevel::spread()
 {
     const auto more = std::uint16_t(common);
@@ -26,6 +17,17 @@ void LaneLevel::spread()
         own.at[lane] = from.at[lane] + more;
     }
     common = 0, varies = true;
+}
+
+void LaneLevel::saturate()
+{
+    common = std::min<unsigned>(common, power_max);
+    if (varies) {
+        spread();
+        for (std::size_t lane = 0, n = rows_.n; lane < n; lane++) {
+            own.at[lane] = std::min<std::uint16_t>(own.at[lane], power_max);
+        }
+    }
 }
 
 void LaneLevel::keep_only(const LaneSet &ran)

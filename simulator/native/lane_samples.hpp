@@ -52,6 +52,7 @@ public:
 
     const Samples &own_or_zeros() const { return varies ? own : no_samples; }
     void keep_only(const LaneSet &ran); // make the sample of every other lane zero
+    void saturate();                    // limit each sample to 12 bits
     void spread();                      // move `common` into each lane's own part
 
 private:

@@ -60,6 +60,15 @@ inline void insert(LaneSet &set, std::size_t lane)
     set.words[lane / 64] |= std::uint64_t(1) << lane % 64;
 }
 
+inline LaneSet first_lanes(std::size_t count)
+{
+    LaneSet set = {};
+    for (std::size_t lane = 0; lane < count; lane++) {
+        insert(set, lane);
+    }
+    return set;
+}
+
 // Return the lowest lane of a set that is not empty.
 inline std::size_t first_lane(const LaneSet &set)
 {
@@ -267,6 +276,15 @@ public:
         return step.op == Op::copy     ? b
                : step.op == Op::select ? select(c, a, b)
                                        : loop(step.op, step.bits, a, b, c);
+    }
+
+    // Return an operation on two whole words. With zero as the second, it must give the first.
+    Value combine(Op op, const Value &a, const Value &b)
+    {
+        if (a.is_uniform() && b.is_uniform()) {
+            return Value(evaluator(op, 8 * word, word)(a.number(), b.number(), 0));
+        }
+        return b.is(Value()) ? a : loop(op, 8 * word, a, b, Value());
     }
 
     // Return the bits of `a` where `mask` has ones, and elsewhere those of `b`.

@@ -307,6 +307,76 @@ void sum(std::size_t n, const std::uint16_t *samples, const std::uint16_t *membe
     }
 }
 
+// Exchange, in squares of bits, the blocks of `side` bits that lie off the diagonal.
+template <unsigned bits, unsigned side> void transpose_bits(BitPlanes &planes)
+{
+    constexpr std::uint64_t low = ~std::uint64_t(0) / ((std::uint64_t(1) << side) + 1);
+    for (unsigned first = 0; first < bits; first += 2 * side) {
+        Bits *__restrict upper = reinterpret_cast<Bits *>(planes.of[first]);
+        Bits *__restrict lower = reinterpret_cast<Bits *>(planes.of[first + side]);
+        for (std::size_t v = 0; v < side * sizeof planes.of[0] / vector_bytes; v++) {
+            const Bits swapped = (upper[v] >> side ^ lower[v]) & low;
+            lower[v] ^= swapped;
+            upper[v] ^= swapped << side;
+        }
+    }
+    if constexpr (side > 1) {
+        transpose_bits<bits, side / 2>(planes);
+    }
+}
+
+template <class Word> std::uint64_t bit_planes(std::size_t n, const void *row, BitPlanes &planes)
+{
+    const auto *from = static_cast<const Word *>(row);
+    auto *words = reinterpret_cast<Word *>(planes.of);
+    Word used = 0;
+    for (std::size_t i = 0, end = n / lane_group * lane_group; i < end; i++) {
+        used |= words[i] = from[i];
+    }
+    each(max_lanes - n, words + n, [](std::size_t) { return 0; });
+    if (used) {
+        transpose_bits<8 * sizeof(Word), 4 * sizeof(Word)>(planes);
+    }
+    return used;
+}
+
+void count_ones(const BitPlanes &planes, std::uint64_t used, unsigned reach, std::uint32_t *counts)
+{
+    for (unsigned bit = 0; bit < 64 && used >> bit; bit++) {
+        const unsigned lowest = bit > reach ? bit - reach : 0;
+        for (unsigned other = lowest; used >> bit & 1 && other <= bit; other++) {
+            unsigned both = 0;
+            for (std::size_t k = 0; k < max_lanes / 64; k++) {
+                both += __builtin_popcountll(planes.of[bit][k] & planes.of[other][k]);
+            }
+            counts[other - lowest] += both;
+        }
+        counts += bit - lowest + 1;
+    }
+}
+
+void weight_products(std::size_t n, const Samples &xs, const Samples *ys, std::uint64_t *sums)
+{
+    constexpr std::size_t at_once = 128; // so that a sum of 64^4 fits 32 bits
+    for (std::size_t first = 0; first < n; first += at_once) {
+        const std::size_t count = (n - first < at_once ? n - first : at_once) / lane_group * lane_group;
+        std::uint32_t own[weight_sums] = {};
+        for (std::size_t i = first; i < first + count; i++) {
+            const auto x = std::int16_t(xs.at[i]);
+            own[0] += x, own[1] += x * x;
+        }
+        for (std::size_t i = first; ys && i < first + count; i++) {
+            const auto x = std::int16_t(xs.at[i]), y = std::int16_t(ys->at[i]);
+            const auto xy = std::int16_t(x * y);
+            own[2] += y, own[3] += y * y, own[4] += x * y;
+            own[5] += xy * x, own[6] += xy * y, own[7] += xy * xy;
+        }
+        for (std::size_t k = 0; k < weight_sums; k++) {
+            sums[k] += own[k];
+        }
+    }
+}
+
 template <class Word>
 constexpr Lanes loops = {operation,
                          fill<Word>,
@@ -318,7 +388,10 @@ constexpr Lanes loops = {operation,
                          transpose,
                          draw,
                          power,
-                         sum};
+                         sum,
+                         bit_planes<Word>,
+                         count_ones,
+                         weight_products};
 
 } // namespace
 

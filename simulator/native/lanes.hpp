@@ -47,6 +47,14 @@ struct Powers {
     unsigned __int128 of[6];
 };
 
+// A row with each of its bits apart: plane b has bit b of every lane, in an order of its own.
+struct alignas(64) BitPlanes {
+    std::uint64_t of[64][max_lanes / 64];
+};
+// The sums of x and x^2 over some Hamming weights, and with other weights y, of y, y^2, xy, x^2 y,
+// x y^2 and x^2 y^2.
+constexpr std::size_t weight_sums = 8;
+
 // Applies an operation to rows of `bytes` bytes. If `b` is null, every element of that operand is
 // the lowest of `constant`.
 using Compute = void (*)(std::size_t bytes, void *to, const void *a, const void *b, const void *c,
@@ -77,6 +85,13 @@ struct Lanes {
     // Sum the powers of samples under 4096, over the lanes in which `members` is all ones.
     void (*sum)(std::size_t n, const std::uint16_t *samples, const std::uint16_t *members,
                 bool higher, Powers &);
+    // Split a row into planes, and return the bits that are set in any lane.
+    std::uint64_t (*bit_planes)(std::size_t n, const void *row, BitPlanes &);
+    // For each bit in turn, add to a count for each of the `reach` bits below it and for itself the
+    // lanes in which both are set. Only the `used` bits are set anywhere.
+    void (*count_ones)(const BitPlanes &, std::uint64_t used, unsigned reach, std::uint32_t *counts);
+    // Add to the `weight_sums`: without `y`, to the first two.
+    void (*weight_products)(std::size_t n, const Samples &x, const Samples *y, std::uint64_t *sums);
 };
 
 // For words of 32 bits, and of 64.

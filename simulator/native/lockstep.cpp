@@ -9,7 +9,7 @@ namespace leakbench
 
 constexpr std::uint64_t long_call = 1000; // instructions
 
-LockStep::LockStep(const Lanes &lanes, Core core, Layout layout, Decoder decoder,
+LockStep::LockStep(const Lanes &lanes, Core core, Layout layout, Decoder decoder, WiringDecoder wiring,
                    std::vector<std::uint64_t> initial_slots)
     : core_(std::move(core)), layout_(std::move(layout)), initial_slots_(std::move(initial_slots)),
       code_(layout_, std::move(decoder)), rows_(lanes, core_.word), memory_(layout_, rows_),
@@ -17,6 +17,9 @@ LockStep::LockStep(const Lanes &lanes, Core core, Layout layout, Decoder decoder
 {
     if (initial_slots_.size() != first_temporary) {
         throw std::invalid_argument("each register and flag needs an initial value");
+    }
+    if (wiring) {
+        datapath_.emplace(rows_, std::move(wiring));
     }
     for (Slot slot = 0; slot < group_slots; slot++) {
         const bool flag = core_.status && slot >= first_flag && slot <= greater_equal_bytes;
@@ -98,6 +101,19 @@ void LockStep::start_sums(Calls calls, Segment segment, LaneSums &sums, const st
     segment_ = segment;
     sums_ = &sums;
     sums.start(rows_, calls.count, numbers, labels);
+}
+
+bool LockStep::observe(Calls calls, Probes &probes, bool label, std::uint32_t first)
+{
+    if (!datapath_) {
+        throw std::invalid_argument("probes need a wiring");
+    }
+    start(calls, Mode::observing);
+    probes_ = &probes;
+    probes.start(rows_, calls.count, label, first);
+    resume();
+    probes.stop();
+    return refusal.empty();
 }
 
 bool LockStep::finish()
@@ -183,6 +199,9 @@ inline void LockStep::step()
     const Value partial = runs && any(running ^ group.lanes) ? wide_mask(running) : Value();
     const Value *pass = partial.is_uniform() ? nullptr : &partial;
     accesses_.clear();
+    if (traced && group.wires) {
+        begin_signals();
+    }
     if (runs) {
         execute(instruction, running, pass);
     }
@@ -209,7 +228,10 @@ inline void LockStep::step()
             }
         }
     }
-    if (traced) {
+    if (traced && group.wires) {
+        observe_signals(instruction);
+    }
+    if (traced && mode_ != Mode::observing) {
         retire(instruction, running, pass);
     }
     for (const Step &step : instruction.steps) {
@@ -219,6 +241,32 @@ inline void LockStep::step()
         throw Declined{"a call is too long"};
     }
     jump(instruction, jumping);
+}
+
+// Give the datapath the state before the current instruction.
+LB_NOINLINE void LockStep::begin_signals()
+{
+    Group &group = *group_;
+    try {
+        datapath_->before(
+            group.at.pc, [&](Slot slot) { return group.slots[slot]; },
+            [&](const Value &address) { return memory_.peek(address, group.lanes); });
+    } catch (const std::exception &) { // a Machine will fail in the same way, and say why
+        throw Declined{"an instruction has no wiring"};
+    }
+}
+
+// Give it the state after that instruction, and pass its readings to any probes.
+LB_NOINLINE void LockStep::observe_signals(const Instruction &instruction)
+{
+    Group &group = *group_;
+    datapath_->after([&](Slot slot) { return group.slots[slot]; });
+    if (mode_ == Mode::observing) {
+        probes_->arrive(group.at.pc, group.lanes, *group.wires);
+        for (std::size_t b = 0; b < instruction.beats.size(); b++) {
+            datapath_->drive(b, group.lanes, *group.wires, *probes_);
+        }
+    }
 }
 
 inline void LockStep::execute(const Instruction &instruction, const LaneSet &running,
@@ -410,6 +458,9 @@ LB_COLD void LockStep::cross_trace_boundary(Group &group)
         at.trace_boundary = common(group, core_.link) & ~1u;
         at.traced_sp = common(group, core_.stack_pointer);
         fetch_wires_ = at.pc;
+        if (datapath_) {
+            group.wires.emplace();
+        }
     }
 }
 
@@ -456,6 +507,9 @@ inline void LockStep::retire(const Instruction &instruction, const LaneSet &runn
         if (pass) {
             address_.keep_only(running), data_.keep_only(running);
             bus = rows_.select(*pass, bus, Value());
+        }
+        if (group.wires) {
+            datapath_->weigh(b, group.lanes, *group.wires, data_);
         }
         const LaneSample sample{group.at.pc, bus, address_, data_};
         if (mode_ == Mode::recording) {

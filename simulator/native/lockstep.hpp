@@ -16,6 +16,7 @@
 #include "lane_memory.hpp"
 #include "lane_samples.hpp"
 #include "lane_traces.hpp"
+#include "probes.hpp"
 
 namespace leakbench
 {
@@ -23,8 +24,9 @@ namespace leakbench
 class LockStep
 {
 public:
-    // `initial_slots` is what Machine::initial_slots() gives.
-    LockStep(const Lanes &lanes, Core core, Layout layout, Decoder decoder,
+    // `initial_slots` is what Machine::initial_slots() gives. With a `wiring`, the channel `data`
+    // is the weighted sum of its tests.
+    LockStep(const Lanes &lanes, Core core, Layout layout, Decoder decoder, WiringDecoder wiring,
              std::vector<std::uint64_t> initial_slots);
     LockStep(const LockStep &) = delete;
 
@@ -43,6 +45,9 @@ public:
     // not, and have no results.
     void start_sums(Calls calls, Segment segment, LaneSums &sums, const std::int64_t *traces,
                     const std::uint8_t *labels);
+    // Make calls of one class, and add their values and transitions to `probes`. `first` is the
+    // number of the first. If they are declined, return false; the probes are then of no use.
+    bool observe(Calls calls, Probes &probes, bool label, std::uint32_t first);
     // Run until the calls end, are declined, or have filled the tiles of those sums.
     void resume();
 
@@ -58,7 +63,7 @@ public:
     std::uint32_t refused_at = 0;
 
 private:
-    enum class Mode { timing, recording, summing };
+    enum class Mode { timing, recording, summing, observing };
     enum class Phase { preparing, before, inside, after, ended };
     enum class Trace { ahead, under_way, over };
 
@@ -97,6 +102,7 @@ private:
         bool deferred = false; // it has just made a call, and lets the calling function run first
         std::array<Value, group_slots> slots;
         Clock clock;
+        std::optional<WireState> wires; // while a wiring is followed
 
         // The least group runs first. Groups wait for each other at each end of the trace.
         auto order() const
@@ -124,6 +130,8 @@ private:
     void cross_phase_boundary(Group &group);
     void cross_trace_boundary(Group &group);
     void retire(const Instruction &instruction, const LaneSet &running, const Value *pass);
+    void begin_signals();
+    void observe_signals(const Instruction &instruction);
     std::uint32_t common(const Group &group, std::size_t slot);
     const Value &operator[](Slot slot) const;
     Value value_of(const Source &source) const;
@@ -152,6 +160,7 @@ private:
     std::array<Value, max_registers>
         old_; // the registers of the current instruction, before it ran
     LaneLevel address_{rows_}, data_{rows_};
+    std::optional<Datapath> datapath_;
     std::vector<Accessed> accesses_;
     Value target_; // of the current jump
 
@@ -160,6 +169,7 @@ private:
     Phase launched_ = Phase::before;
     Segment segment_;
     LaneSums *sums_ = nullptr;
+    Probes *probes_ = nullptr;
     LaneSet all_ = {};
     Owned group_;                // the one that runs
     std::vector<Owned> waiting_; // the next to run is the last

@@ -32,12 +32,12 @@ LockStep::Calls calls_of(Frames &frames)
     return {frames.data(), frames.shape(1), frames.shape(0)};
 }
 
-void construct(LockStep *self, nb::handle core, nb::handle layout, nb::callable decode,
+void construct(LockStep *self, nb::handle core, nb::handle layout, nb::callable decode, nb::handle wiring,
                std::vector<std::uint64_t> initial_slots, bool portable)
 {
     const Core described = to_core(core);
     const Lanes &lanes = (portable ? portable_lanes : fastest_lanes())[described.word == 8];
-    new (self) LockStep(lanes, described, to_layout(layout), to_decoder(decode, described),
+    new (self) LockStep(lanes, described, to_layout(layout), to_decoder(decode, described), to_wiring_decoder(wiring, described),
                         std::move(initial_slots));
 }
 
@@ -92,6 +92,12 @@ void start_sums(LockStep &self, Frames frames, nb::handle segment, LaneSums &sum
     self.start_sums(calls_of(frames), kept, sums, traces.data(), labels.data());
 }
 
+bool observe(LockStep &self, Frames frames, Probes &probes, bool label, std::uint32_t first)
+{
+    nb::gil_scoped_release unlocked;
+    return self.observe(calls_of(frames), probes, label, first);
+}
+
 void use_tiles(
     LaneSums &self,
     std::vector<std::tuple<unsigned, Array<std::int64_t, 3>, Array<std::uint64_t, 4>>> given)
@@ -118,7 +124,6 @@ template <class T> auto divergence(std::vector<T> Divergence::*member)
 void bind_lockstep(nb::module_ &m)
 {
     m.attr("LANES") = max_lanes;
-    m.attr("VECTORS") = fastest_lanes() == portable_lanes ? "portable" : "avx2";
     const auto unlocked = nb::call_guard<nb::gil_scoped_release>();
 
     nb::class_<LaneSums>(m, "LaneSums")
@@ -130,7 +135,8 @@ void bind_lockstep(nb::module_ &m)
         .def_prop_ro("witness", divergence(&Divergence::witness));
 
     nb::class_<LockStep>(m, "LockStep")
-        .def("__init__", &construct)
+        .def("__init__", &construct, nb::arg(), nb::arg(), nb::arg(), nb::arg().none(), nb::arg(), nb::arg())
+        .def("observe", &observe)
         .def("time", &time)
         .def("record", &record)
         .def("copy_traces", &copy_traces)

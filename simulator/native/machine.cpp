@@ -9,10 +9,14 @@ constexpr std::size_t most_callers = 32;
 // In instructions: when a call is first searched for a cycle, and the longest that is found.
 constexpr std::uint64_t first_search = 1 << 22, longest_cycle = 1 << 12;
 
-Machine::Machine(const std::string &library, Core core, Layout layout, Decoder decoder)
+Machine::Machine(const std::string &library, Core core, Layout layout, Decoder decoder, WiringDecoder wiring)
     : uc_(library), core_(std::move(core)), layout_(std::move(layout)),
       code_(layout_, std::move(decoder))
 {
+    rows_.all = rows_.n = 1;
+    if (wiring) {
+        datapath_.emplace(rows_, std::move(wiring));
+    }
     open_unicorn();
 }
 
@@ -85,6 +89,7 @@ void Machine::run(std::uint32_t function, Phase phase)
     calls_ = {{0, nowhere}};
     stop_at_ = std::min({first_search, layout_.max_instructions, options_.max_instructions});
     snapshot_.reset();
+    wire_state_.reset();
     hooked_calls_.clear();
     hooking_ = options_.tracker && !layout_.hooks.empty();
     accessed_registers_ = ~0u;
@@ -180,7 +185,7 @@ std::optional<Fault> Machine::call(std::uint8_t *frame, const CallOptions &optio
         return fault_;
     } else if (options.into && samples_ > options.segment.most) {
         fail("long", samples_);
-    } else if ((options.into || options.digest) && !traced_) {
+    } else if ((options.into || options.digest || options.probes) && !traced_) {
         fail("untraced", traced_function_calls_);
     }
     if (fault_) {
@@ -237,7 +242,7 @@ LB_COLD void Machine::cross_phase_boundary(std::uint32_t pc)
         counting_ = timing_ || options_.counted;
         clock_ = {};
         next_free_cycle_ = 0;
-        if (options_.into || options_.digest || probing_) {
+        if (options_.into || options_.digest || options_.probes || probing_) {
             trace_boundary_ = options_.whole ? pc : layout_.traced_function;
         }
     } else {
@@ -265,6 +270,9 @@ LB_COLD void Machine::cross_trace_boundary(std::uint32_t pc)
         trace_boundary_ = std::uint32_t(word_of(core_.link)) & ~1u;
         traced_sp_ = sp;
         wires_ = Wires{pc};
+        if (datapath_ && (options_.into || options_.probes)) {
+            wire_state_.emplace();
+        }
         for (std::size_t reg = 0; reg < core_.registers.size(); reg++) {
             registers_[reg] = word_of(reg);
         }

@@ -17,6 +17,7 @@
 #include <vector>
 
 #include "instruction.hpp"
+#include "probes.hpp"
 #include "recording.hpp"
 #include "taint.hpp"
 #include "unicorn.hpp"
@@ -44,6 +45,7 @@ struct CallOptions {
     bool timed = false;   // count its cycles
     bool counted = false; // count its instructions
     Tracker *tracker = nullptr;
+    Probes *probes = nullptr; // get the values and transitions of the traced function
     bool keep_static_data = false; // static data and its taint stay as the last call left them
     bool in_unicorn = false;       // do not try the interpreter
     std::uint64_t max_instructions = ~std::uint64_t(0); // a lower limit than the layout's
@@ -74,13 +76,18 @@ struct Probe {
 class Machine final : CallStack
 {
 public:
-    Machine(const std::string &library, Core core, Layout layout, Decoder decoder);
+    // With a `wiring`, the channel `data` is the weighted sum of its tests.
+    Machine(const std::string &library, Core core, Layout layout, Decoder decoder, WiringDecoder wiring);
     ~Machine();
     Machine(const Machine &) = delete;
     Machine &operator=(const Machine &) = delete;
 
     // Call the function on `frame`, in place.
     std::optional<Fault> call(std::uint8_t *frame, const CallOptions &options);
+
+    // Call it on a frame of `size` bytes, and add that call to the probes under its class and number.
+    std::optional<Fault> observe(std::uint8_t *frame, std::size_t size, Probes &probes, bool label,
+                                 std::uint32_t number, bool in_unicorn);
 
     // Return whether static data, but for what is transient, differs from its initial value.
     bool changed_static_data();
@@ -159,6 +166,11 @@ private:
     bool may_go_on(std::uint32_t pc);
     void refill_registers();
 
+    // machine_wires.cpp
+    void begin_signals(std::uint32_t pc);
+    void observe_signals(std::uint32_t pc, const Instruction &instruction);
+    unsigned weigh(std::size_t beat);
+
     // marks.cpp
     void mark_bytes();
     bool has_hook(std::uint32_t pc) const;
@@ -230,6 +242,8 @@ private:
     const bool has_registers_ = !layout_.random_registers.empty();
     std::uint64_t longest_run_ = 0;
     Prepared prepared_;
+    Rows rows_{portable_lanes[core_.word == 8], core_.word}; // of one lane, for the datapath
+    std::optional<Datapath> datapath_;
     Peripherals peripherals_;
     std::array<Bus, 2> buses_ = {{{first_peripheral, 0x1000'0000, {}}, {0xE000'E000, 0x1000, {}}}};
     Probe probe_;
@@ -266,6 +280,7 @@ private:
     std::array<Access, 64> accesses_ = {};
     std::size_t accessed_ = 0;
     Wires wires_;
+    std::optional<WireState> wire_state_; // while a wiring is followed
 };
 
 } // namespace leakbench

@@ -60,6 +60,9 @@ inline bool Machine::arrive(std::uint32_t pc)
 // Note what can only be known of the current instruction before it runs.
 inline void Machine::begin()
 {
+    if (tracing_ && wire_state_) {
+        begin_signals(pc_);
+    }
     if (options_.digest && tracing_) {
         for (const Beat &beat : current_->beats) {
             for (std::size_t port = 0; port < beat.reads; port++) {
@@ -89,12 +92,16 @@ inline void Machine::begin()
 }
 
 // A core fetches an instruction whose condition fails, and spends time on it. Give it its samples,
-// with nothing on the data wires.
+// with nothing on the data wires unless a wiring says otherwise.
 inline void Machine::skip(std::uint32_t pc, const Instruction &instruction)
 {
     began_ = clock_.now();
+    if (tracing_ && wire_state_) {
+        begin_signals(pc);
+        observe_signals(pc, instruction);
+    }
     for (std::size_t b = 0; tracing_ && b < instruction.beats.size(); b++) {
-        sample(pc, 0, 0, 0);
+        sample(pc, 0, 0, wire_state_ ? weigh(b) : 0);
     }
     if (timing_) {
         clock_.skip(instruction.timing);
@@ -143,6 +150,9 @@ inline void Machine::sample(std::uint32_t pc, std::uint32_t bus, unsigned addres
 inline void Machine::retire()
 {
     const std::size_t beats = current_->beats.size();
+    if (wire_state_) {
+        observe_signals(pc_, *current_);
+    }
     for (std::size_t b = 0; b < beats; b++) {
         Level data, address;
         std::uint32_t bus = 0;
@@ -157,7 +167,7 @@ inline void Machine::retire()
                 toggle(wires_.address, std::uint64_t(bus), address);
                 drive(wires_.bus, accesses_[number].value, data);
             });
-        sample(pc_, bus, address.sum, data.sum);
+        sample(pc_, bus, address.sum, wire_state_ ? weigh(b) : data.sum);
     }
 }
 

@@ -6,6 +6,9 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
+from pydantic import PrivateAttr
+
+from leakbench.leakage import DEFAULT_LEAKAGE, LEAKAGE_NAMES, Leakage, leakage_file, leakage_of
 from leakbench.settings import PlatformSettings, SimulationSettings
 from leakbench.targets.manifests.manifest import Manifest
 from leakbench.targets.sources import HARNESS_DIR, LIBC_DIR
@@ -55,6 +58,23 @@ Engine = Literal["auto", "unicorn"]
 
 class EmulatorSettings(SimulationSettings):
     engine: Engine = "auto"
+    leakage: str = DEFAULT_LEAKAGE
+
+    _weights: Leakage | None = PrivateAttr(None)
+
+    def model_post_init(self, context: object) -> None:
+        """Read the weights once their path is resolved, so that they travel with the settings."""
+        if self.leakage in LEAKAGE_NAMES or Path(self.leakage).is_absolute():
+            self._weights = leakage_of(self.leakage)
+
+    @property
+    def weights(self) -> Leakage | None:
+        """Return the weights of the elements, or None for the default model."""
+        return self._weights
+
+    def resolved_paths(self, directory: Path) -> dict[str, str]:
+        named = self.leakage in LEAKAGE_NAMES
+        return {} if named else {"leakage": str(leakage_file(self.leakage, directory))}
 
 
 def engine_in(settings: PlatformSettings) -> Engine:

@@ -132,7 +132,8 @@ class Operands:
     def write(self, text: str, value: Value) -> None:
         """Write a general register, and clear the bits above a W register."""
         found = register(text)
-        self.put(found.slot, self.steps.word(value).field(0, found.bits))
+        word = self.steps.word(value).field(0, found.bits)
+        self.put(found.slot, self.steps.tap("compared", word) if found.slot == ZERO else word)
 
     def modified(self, texts: list[str], bits: int) -> Word:
         """Return a register or a constant of `bits` bits, shifted or extended if a text says so."""
@@ -140,8 +141,10 @@ class Operands:
         kind, _, amount = "".join(texts[1:]).partition(" ")
         word, by = word.view(bits), number(amount or "0")
         if extension := re.fullmatch(r"([us])xt([bhwx])", kind):
-            return word.field(0, SIZES[extension[2]], extension[1] == "s") << by
-        return word.apply(SHIFTS[kind], by) if kind else word
+            word = word.field(0, SIZES[extension[2]], extension[1] == "s") << by
+        elif kind:
+            word = word.apply(SHIFTS[kind], by)
+        return self.steps.tap("shifted", word) if kind and "#" not in texts[0] else word
 
     def read_vector(self, source: Register) -> Vector:
         """Return the words of a register. A lane or a narrow scalar is in the low bits, alone."""

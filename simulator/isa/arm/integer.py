@@ -86,7 +86,9 @@ def _data_processing(given: Operands, name: str) -> None:
         if texts[0] == "pc" and not compares:  # that returns from an exception
             raise UnliftableError
         arm_flags.set_flags(given.steps, flags or arm_flags.of_result(value, carry))
-    if not compares:
+    if compares:
+        given.steps.tap("compared", value)
+    else:
         given.write(texts[0], value)
 
 

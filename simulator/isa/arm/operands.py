@@ -1,7 +1,7 @@
 """Reads the operands of a 32-bit Arm instruction as words, with Arm's shifter."""
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 
 from leakbench.simulator.isa.arm.syntax import LR, Operation
 from leakbench.simulator.isa.effect import C, Op
@@ -66,18 +66,18 @@ class Operands:
 
     def shifted(self, word: Word, kind: str, amount: str) -> Shifted:
         """Return a word shifted by a constant or a register, and the shifter's carry out."""
-        carry = self.steps[C]
+        carry, output = self.steps[C], partial(self.steps.tap, "shifted")
         if kind == "rrx":
-            return word >> 1 | carry << 31, word.field(0, 1, True)
+            return output(word >> 1 | carry << 31), word.field(0, 1, True)
         op = SHIFTS[kind]
         if amount.startswith("#"):
             by = number(amount)
             out = word.field(32 - by if kind == "lsl" else by - 1, 1, True) if by else None
-            return word.apply(op, by), out
+            return output(word.apply(op, by)), out
         count = self.read(amount) & 255
         self.steps.variable("variable-shift", [count])
         last = word.apply(op, count - 1).field(31 if kind == "lsl" else 0, 1, True)
-        return word.apply(op, count), count.equal(0).select(carry, last)
+        return output(word.apply(op, count)), count.equal(0).select(carry, last)
 
     def flexible(self, texts: list[str]) -> Shifted:
         """Return Arm's flexible second operand, a constant or a shifted register, and its carry."""
