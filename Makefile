@@ -74,7 +74,7 @@ hardware: dev
 
 bench: dev .venv/bench build/released/bin/leakbench
 	@scripts/need $(COMPILERS) chromium verilator
-	@status=0; for part in run gate papers traces boards report statistics_speed engine catalogue_speed; do \
+	@status=0; for part in run gate papers traces boards report statistics_speed engine catalogue_speed probing_speed; do \
 		$(BIN)/python benchmarks/$$part.py || status=1; done; \
 		$(BIN)/python benchmarks/against_unicorn.py build/released/bin/leakbench || status=1; \
 		exit $$status

@@ -52,10 +52,10 @@ class Cost:
     samples: int
 
 
-def cost_of(directory: Path, target: str, traces: int, *options: str) -> Cost:
-    """Run a whole tvla command, and return what it and its children used."""
+def cost_of(directory: Path, target: str, traces: int, *options: str, check: str = "tvla") -> Cost:
+    """Run a whole command, and return what it and its children used."""
     program = Path(sys.executable).with_name("leakbench")
-    command = [str(program), "check", target, "--checks", "tvla", "--traces", str(traces), *options]
+    command = [str(program), "check", target, "--checks", check, "--traces", str(traces), *options]
     began, quiet = time.monotonic(), subprocess.DEVNULL
     process = subprocess.Popen(
         [*command, "--out", "out"], cwd=directory, stdout=quiet, stderr=quiet

@@ -46,12 +46,22 @@ def with_code(build: Build, outcomes: list[Outcome]) -> tuple[list[Outcome], lis
     shown = {
         each.address: each
         for outcome in outcomes
-        for rank, found in enumerate(outcome.findings[:_MOST_FINDINGS])
-        if found.kind != "power" or rank < _MOST_FINDINGS // 2
+        for found in _shown(outcome.findings)
         for each in (found, found.partner)
         if each and each.address is not None
     }
     return outcomes, [_excerpt(build, f, *code_at(address)) for address, f in shown.items()]
+
+
+def _shown(findings: list[Finding]) -> Iterator[Finding]:
+    """Yield the findings that get an excerpt: the first few, and the first of each remedy."""
+    causes = set()
+    for rank, finding in enumerate(findings):
+        cause = finding.remedy and (finding.element, finding.remedy)
+        first_of_cause = cause and cause not in causes
+        causes.add(cause)
+        if first_of_cause or rank < _MOST_FINDINGS // (2 if finding.kind == "power" else 1):
+            yield finding
 
 
 @dataclass

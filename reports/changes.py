@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Literal, get_args
 
 from leakbench.reports.matrix import sample_sizes, title_of
-from leakbench.reports.plain import identity, name_of
+from leakbench.reports.plain import cause_of, identity, name_of, pair_of
 from leakbench.reports.ranking import findings_of, is_conclusive, rerun_key
 from leakbench.results import Finding, Result, Run, counted
 
@@ -23,6 +23,9 @@ _CONDITIONS = (
     "fixed_values",
     "model",
     "model_sha256",
+    "leakage",
+    "elements_off",
+    "pair_window",
 )
 
 
@@ -44,7 +47,8 @@ class Change:
         finding = self.finding
         if not (finding.file or finding.function):
             return "; ".join(self.checks)
-        return f"{finding} with {finding.partner}" if finding.partner else str(finding)
+        where = f" ({finding.element})" if finding.remedy else ""
+        return " with ".join(map(str, pair_of(finding))) + where
 
 
 def _by_identity(run: Run) -> dict[object, _Occurrences]:
@@ -52,11 +56,10 @@ def _by_identity(run: Run) -> dict[object, _Occurrences]:
     seen: dict[object, _Occurrences] = {}
     for result in run.results:
         for finding in findings_of(result):
-            pair = [each for each in (finding, finding.partner) if each]
-            key = frozenset(identity(result.target, each) for each in pair)
+            key = frozenset(identity(result.target, each) for each in pair_of(finding))
             # Two leaks without a source file differ only in the subject of their study.
             study = None if finding.file else result.subject and title_of(result)
-            seen.setdefault((key, study), []).append((result, finding))
+            seen.setdefault((key, study, cause_of(finding)), []).append((result, finding))
     return seen
 
 

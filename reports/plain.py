@@ -33,6 +33,22 @@ def identity(target: str, finding: Finding) -> tuple[str | None, ...]:
     return target, finding.kind, finding.file, finding.function, text
 
 
+def cause_of(finding: Finding) -> tuple[str | None, str] | None:
+    """Return a key that findings share if their check gave them one cause, and else None."""
+    return (
+        (finding.element if finding.partner else None, finding.remedy) if finding.remedy else None
+    )
+
+
+def pair_of(finding: Finding) -> list[Finding]:
+    """Return the one or two lines that make a finding what it is.
+
+    tvla's findings are lines, whose partner is only that of the strongest sample.
+    """
+    is_pair = finding.partner and (finding.remedy or not finding.element)
+    return [finding, finding.partner] if is_pair and finding.partner else [finding]
+
+
 def assumptions_of(results: Iterable[Result]) -> dict[str, list[str]]:
     """Return each assumption of these results once, with the checks that made it."""
     checks: dict[str, dict[str, None]] = {}

@@ -6,7 +6,9 @@ from functools import cached_property
 from itertools import groupby
 from typing import NamedTuple
 
+from leakbench.elements import BIT_INTERACTION_REMEDY, UNMASKED_REMEDY, WORDING
 from leakbench.reports.matrix import VALUE_CHANNELS, is_study, numeric_metric, order_of
+from leakbench.reports.plain import cause_of, pair_of
 from leakbench.results import Excerpt, Finding, Kind, Result, Run
 
 GRADES = ("secret recovered", "time or flow", "first order", "higher order")
@@ -19,6 +21,15 @@ _TITLES = {
     "timing": "The time of a call depends on the secret",
     "power": "Power depends on the secret",
 }
+
+
+def _title_of_cause(finding: Finding) -> str:
+    """Return the title of a finding of probing."""
+    if finding.remedy in (UNMASKED_REMEDY, BIT_INTERACTION_REMEDY):
+        unmasked = finding.remedy == UNMASKED_REMEDY
+        return "A value is not masked" if unmasked else "Shares lie side by side in one word"
+    places = {str(name): wording.place for name, wording in WORDING.items()}
+    return f"Two values meet {places.get(finding.element or '', 'in the core')}"
 
 
 def findings_of(result: Result) -> list[Finding]:
@@ -119,7 +130,8 @@ class Line:
 class Ranked:
     """Describes one finding of the report: a leaking line of a target, with its rank.
 
-    All lines of a target that leak in power are one finding, since they have one cause and remedy.
+    All lines of a target that leak in power are one finding, unless probing has told their causes
+    apart. Then each cause is one.
     """
 
     run: int
@@ -190,6 +202,8 @@ class Ranked:
             return f"A value shows in the time or flow of a call: {'; '.join(subjects)}"
         if self.kind == "branch" and best.compiler == "verilator":
             return "A control signal depends on the secret"
+        if (finding := self.lines[0].finding).remedy and self.kind == "power" and self.tier < 3:
+            return _title_of_cause(finding)
         return _TITLES[self.kind] + (f", at order {self.order}" if self.tier == 3 else "")
 
 
@@ -211,9 +225,9 @@ def _merged(runs: Sequence[Run]) -> list[Ranked]:
         for f in findings_of(result):
             place = None if f.kind == "timing" else (f.file, f.line, f.function)
             head = number, result.target, f.kind, bool(f.accepted), result.control
-            key = head, None if f.kind == "power" else place
+            key = head, cause_of(f) if f.kind == "power" else place
             ranked = merged.setdefault(key, Ranked(*head))
-            pair = key, (f.file, f.line, f.function), f.partner and str(f.partner)
+            pair = key, *((each.file, each.line, each.function) for each in pair_of(f))
             if pair not in lines:
                 ranked.lines.append(lines.setdefault(pair, Line()))
             own, other = (

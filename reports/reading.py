@@ -6,6 +6,7 @@ from leakbench.reports.matrix import (
     Row,
     is_recorded,
     is_study,
+    order_of,
     platforms_of,
     sample_sizes,
     title_of,
@@ -17,7 +18,8 @@ def _names(results: list[Result], placed: bool = False) -> str:
     """Name the checks and channels; if `placed`, with the platforms of each."""
     titles: dict[str, list[Result]] = {}
     for result in results:
-        title = title_of(result) if is_study(result) else Column.of(result).title
+        whole = is_study(result) or result.check == "probing"
+        title = title_of(result) if whole else Column.of(result).title
         titles.setdefault(title, []).append(result)
     if not placed:
         return ("; " if any(map(is_study, results)) else ", ").join(titles)
@@ -45,10 +47,12 @@ def reading(row: Row) -> str:
     values = [result for result in decided if result.channel in VALUE_CHANNELS]
     studies = [result for result in row.studies if result.decided]
     paired = any(result.check == "bivariate" for result in studies)
+    probed = [result for result in values if result.check == "probing"]
     sentences = [
         "This is a control, which is meant to leak." if row.control else "",
         _describe_timing(flow),
-        _describe_values(values, paired),
+        _describe_values([result for result in values if result.check != "probing"], paired),
+        _describe_probing(probed),
         _describe_studies(studies),
     ]
     decided += studies
@@ -116,6 +120,22 @@ def _describe_values(results: list[Result], paired: bool) -> str:
             else "; samples were tested one at a time, not in pairs."
         )
     )
+
+
+def _describe_probing(results: list[Result]) -> str:
+    """Sum up the results of probing."""
+    if leaks := [result for result in results if result.verdict == "leak"]:
+        order = min(map(order_of, leaks))
+        found = (f.element or "" for r in leaks if order_of(r) == order for f in r.findings)
+        return (
+            f"In a model of the core, probing finds a leak at order {order}, in "
+            f"{', '.join(dict.fromkeys(found))}."
+        )
+    orders = ", ".join(map(str, sorted({*map(order_of, results)})))
+    clean = (
+        f"In a model of the core, probing found no leak at order {orders}, in {effort(results)}."
+    )
+    return clean if results else ""
 
 
 def _describe_studies(results: list[Result]) -> str:

@@ -19,6 +19,7 @@ _LOCATION_FIELDS = {"function", "file", "line"}
 _FINDING_FIELDS = {
     *_LOCATION_FIELDS,
     *("kind", "samples", "cycle", "max_t", "secrets", "accepted", "call"),
+    *("element", "remedy"),
 }
 _RESULT_FIELDS = {
     *("target", "platform", "compiler", "opt", "check", "channel", "order", "subject", "verdict"),
@@ -27,7 +28,7 @@ _RESULT_FIELDS = {
 }
 _TEXT_METRICS = {
     *("unit", "window", "recording", "classes", "class_order", "plotted", "scope", "firmware"),
-    *("windows", "model"),
+    *("windows", "model", "leakage", "elements_off"),
 }
 _QUOTED = re.compile(r'`[^`]*`?|(?<=after printing )".*')
 _SECRET_METRICS = "fixed", "cut"

@@ -1,5 +1,6 @@
 """Gives the usual remedy for each kind of finding."""
 
+from leakbench.elements import HIGHER_ORDER_REMEDY
 from leakbench.reports.ranking import Ranked
 
 USUAL_REMEDIES = {
@@ -18,13 +19,9 @@ USUAL_REMEDIES = {
     "rounds independent of the value that it returns.",
     "power": "Constant-time code does not help here. Split the secret into random shares, fresh "
     "for each call, and compute on each apart. Shuffling only raises the number of traces needed. "
-    "If the code is masked already, check its randomness, and look for two shares that follow each "
-    "other in one register or on the bus.",
+    "If the code is masked already, check its randomness, and run the check probing, which shows "
+    "where two shares meet in the core.",
 }
-_HIGHER_ORDER = (
-    "Masking with d shares is expected to leak at order d. If the traces needed are within "
-    "an attacker's reach, add a share, or add shuffling and noise, or limit the uses of one key."
-)
 _IN_HARDWARE = {
     "branch": "Let states, counters and enables follow from public values alone, and let the "
     "secret steer only multiplexers in the data path.",
@@ -37,10 +34,12 @@ _IN_HARDWARE = {
 
 
 def remedy(ranked: Ranked) -> str:
+    if ranked.kind == "power" and (own := ranked.lines[0].finding.remedy):
+        return own
     if ranked.results[0].compiler == "verilator" and ranked.order <= 1:
         return _IN_HARDWARE[ranked.kind]
     return (
-        _HIGHER_ORDER
+        HIGHER_ORDER_REMEDY
         if ranked.kind == "power" and ranked.order > 1
         else USUAL_REMEDIES[ranked.kind]
     )

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
-from leakbench.reports.plain import how_reached, identity, name_of
+from leakbench.reports.plain import cause_of, how_reached, identity, name_of
 from leakbench.reports.project_paths import from_the_top
 from leakbench.reports.sarif_rules import RULES, descriptors
 from leakbench.results import BuildRecord, Finding, Location, Run
@@ -84,10 +84,12 @@ class _Alert:
             f"The instruction is `{finding.instruction}`." if finding.instruction else "",
             f"The secret comes from {', '.join(finding.secrets)}." if finding.secrets else "",
             f"It leaks together with {finding.partner}." if finding.partner else "",
+            finding.remedy or "",
             f"It is reached {how_reached(finding)}." if how_reached(finding) else "",
             self.warning or f"Found by {'; '.join(self.cells)}.",
         ]
-        key = json.dumps(identity(self.target, finding))
+        cause = [finding.element] if cause_of(finding) else []
+        key = json.dumps([*identity(self.target, finding), *cause])
         fingerprints = {"leakbench/v1": hashlib.sha256(key.encode()).hexdigest()}
         if finding.line_hash:
             fingerprints["primaryLocationLineHash"] = finding.line_hash
@@ -124,6 +126,7 @@ def _alerts(run: Run) -> list[_Alert]:
                 finding.line,
                 finding.function,
                 bool(suppression_reason),
+                cause_of(finding),
             )
             alert = alerts.setdefault(
                 key, _Alert(result.target, finding, builds.get(result.target), suppression_reason)

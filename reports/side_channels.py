@@ -150,6 +150,8 @@ class Assessed:
                 if "control" in channels
                 else "only data addresses were tested"
             )
+        if all("elements_off" in r.metrics for r in checks):
+            return "with some elements turned off"
         if all(r.metrics.get("partial") or "window" in r.metrics for r in checks):
             return "only in a part of the call"
         return ""
@@ -171,6 +173,8 @@ class Assessed:
         if not self.leaking:
             return f"in {_checks(self._open)}"
         if self.side_channel == "power":
+            if all(result.check == "probing" for result in self.leaking):
+                return f"at order {self.result.order}, by probing"
             noiseless = all(result.channel == "data" for result in self.leaking)
             order = f"at order {self.result.order}" if self.result.order else ""
             how = order or f"by {_checks([self.result])}"

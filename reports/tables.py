@@ -82,6 +82,7 @@ def _rows(assessment: Assessment) -> Iterator[tuple[str, _Cells]]:
                 "remedy": remedy(ranked) if line is ranked.lines[0] else None,
                 "command": shlex.join(seen.result.command),
                 "build": cell_of(seen.result),
+                "element": line.finding.element,
             }
             yield "findings", {**runs[ranked.run], **head, **_place(line.finding), **evidence}
     for named, run in zip(runs, assessment.runs, strict=True):

@@ -197,7 +197,7 @@ def _control_flow(drives: Drives, runs: Word) -> None:
     drives.value("program-counter", _of(taken & 1))
     if jump.target.slot != ZERO:
         drives.value("program-counter", _of(taken & drives.word(jump.target)))
-    for address, following in drives.code.following(drives.address, SHADOW):
+    for address, following in drives.following(SHADOW):
         drives.stage(last, taken)
         _operands(drives, following, following.beats[0][0], address)
 

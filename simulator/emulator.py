@@ -17,6 +17,7 @@ import unicorn
 from numpy.typing import NDArray
 
 from leakbench.analysis.grouping import Mask
+from leakbench.elements import Switch
 from leakbench.errors import BuildError, KernelError, LeakbenchError
 from leakbench.leakage import Leakage
 from leakbench.settings import Assumed
@@ -45,7 +46,7 @@ from leakbench.simulator.memory import (
     Use,
     lay_out,
 )
-from leakbench.simulator.wiring import Wiring
+from leakbench.simulator.wiring import Model, Wiring
 from leakbench.targets.faults import without_prepares_randombytes
 from leakbench.targets.host.preparer import HostPreparer
 from leakbench.targets.inputs import Frames, Inputs, Numbers, as_bytes
@@ -130,12 +131,17 @@ class Emulator:
         self.changed_static_data = False  # by any call of `attempt` that returned
         features = Features(build.manifest.fpu, build.platform.extensions, frozenset(assume))
         self.code = _shared_code(build, core, layout, features)
-        self.wiring = leakage and Wiring(core, self.code, conservative, leakage)
+        self.wiring = leakage and self.wiring_of(conservative, leakage)
         self._length = 0  # the samples of a trace, once one has been measured
         self._longest_run = 0  # in instructions, of the calls that were made one at a time
         self._preparer = (
             HostPreparer(build, inputs) if build.manifest.prepare_on == "host" else None
         )
+
+    def wiring_of(
+        self, model: Model, weights: Leakage | None = None, off: Collection[Switch] = ()
+    ) -> Wiring:
+        return Wiring(self.core, self.code, self.build.places, model, weights, off)
 
     def wired(self, wiring: Wiring) -> Self:
         """Return an emulator of the same calls that follows a wiring, with engines of its own."""

@@ -5,7 +5,7 @@ one part of an element. A *test* observes a signal's value, or its transition fr
 """
 
 import threading
-from collections.abc import Callable, Collection, Hashable
+from collections.abc import Callable, Collection, Hashable, Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple, get_args
 
@@ -17,6 +17,7 @@ from leakbench.simulator.cores.core import Core
 from leakbench.simulator.isa.effect import ZERO, Op, Source, Step
 from leakbench.simulator.isa.instruction import Instruction
 from leakbench.simulator.isa.steps import Steps, Word
+from leakbench.targets.toolchain.places import Places
 
 _NONE = -1
 
@@ -81,11 +82,13 @@ class Wiring:
         self,
         core: Core,
         code: Code,
+        places: Places,
         model: "Model",
         weights: Leakage | None = None,
         off: Collection[Switch] = (),
     ) -> None:
         self.core, self.code, self.weights, self.off, self._model = core, code, weights, off, model
+        self.places = places
         self.tests: list[Test] = []
         self.signals: list[Place | None] = [None] * (1 + _emulator.NO_PARTNER)
         self.guessed: set[int] = set()  # the signals that are on a port because they might be
@@ -107,7 +110,7 @@ class Drives:
     """Collects what a model says that one instruction does to the elements."""
 
     def __init__(self, wiring: Wiring, address: int) -> None:
-        self.core, self.code, self.address = wiring.core, wiring.code, address
+        self.core, self.address = wiring.core, address
         self.instruction: Instruction = wiring.code[address]
         self.for_traces = wiring.weights is not None
         self.steps, self._wiring = Steps(8 * wiring.core.word), wiring
@@ -149,6 +152,18 @@ class Drives:
     def lane_of(self, address: Word) -> Word:
         """Return the bit of its aligned word at which an address begins."""
         return (address & self.core.word - 1) << 3
+
+    def following(self, count: int) -> Iterator[tuple[int, Instruction]]:
+        """Yield the next instructions in memory, as far as they would be next in the user's build.
+
+        What leakbench has linked after a function, such as the harness, would not be.
+        """
+        places = self._wiring.places
+        for address, instruction in self._wiring.code.following(self.address, count):
+            same = places.function_at(address) == places.function_at(self.address)
+            if not (same or places.in_users_code(address)):
+                return
+            yield address, instruction
 
     def stage(self, beat: int, guard: Word) -> None:
         """Begin the drives of one moment, which happen in the calls where `guard` is not zero."""

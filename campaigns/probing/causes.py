@@ -90,9 +90,11 @@ def causes_of(wiring: Wiring, leaking: Records, limit: float) -> list[Cause]:
     seen = {(cause.test.element, cause.test.signal, cause.origin) for cause in found}
 
     def follows(cause: Cause) -> bool:
+        if cause.sort != "transition":  # a register that is only decoded got its value elsewhere
+            return not cause.test.place.executed and any(place.executed for place in places)
         # Any transition to or from a value that leaks by itself leaks too.
         others = _ALSO_ON.get(cause.test.element, ())
-        return cause.sort == "transition" and (
+        return (
             cause.test.place in places
             or cause.origin in signals
             or any((other, cause.test.signal, cause.origin) in seen for other in others)

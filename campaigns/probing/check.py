@@ -23,7 +23,6 @@ from leakbench.settings import Order, PlatformSettings, SamplingSettings
 from leakbench.simulator.elements import MOST_SAMPLES, conservative
 from leakbench.simulator.emulator import Emulator
 from leakbench.simulator.probes import Choice
-from leakbench.simulator.wiring import Wiring
 from leakbench.targets.inputs import Inputs, cases_of
 from leakbench.targets.manifests.manifest import Manifest
 from leakbench.targets.platforms.bare_metal import EmulatorSettings, engine_in
@@ -122,8 +121,7 @@ class _Job:
         for case in cases_of(build.manifest):
             inputs = Inputs(build.manifest, build.platform.pointer_size, settings.seed, case)
             sources.append(EmulatedSource(Acquisition(build, inputs, capture, own), most, whose))
-        first = sources[0].emulator
-        wiring = Wiring(first.core, first.code, conservative, off=settings.elements_off)
+        wiring = sources[0].emulator.wiring_of(conservative, off=settings.elements_off)
         return cls(settings, context, sources, [each.emulator.wired(wiring) for each in sources])
 
     def evidence(self) -> tuple[list[Evidence], KernelError | None]:

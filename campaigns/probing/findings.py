@@ -139,8 +139,10 @@ class _Shares:
     @property
     def all(self) -> str:
         """Words such as "shares 0 and 1 of `key`", which are empty if no shares are known."""
-        each = (f"shares {listed(range(self.counts[name]))} of `{name}`" for name in self._shared)
-        return ", and ".join(each)
+        names: dict[int, list[str]] = {}
+        for name in self._shared:
+            names.setdefault(self.counts[name], []).append(f"of `{name}`")
+        return " and ".join(f"shares {listed(range(n))} {listed(own)}" for n, own in names.items())
 
     @property
     def two(self) -> str:

@@ -68,7 +68,7 @@ def _wiring(evidence: Evidence) -> Wiring:
 def _findings(tested: Sequence[_Tested]) -> list[Finding]:
     """Return the findings of all fixed values, each cause once, and the strongest first."""
     found: dict[object, Finding] = {}
-    for each in (each for each in tested if each.leaking):
+    for each in sorted((t for t in tested if t.leaking), key=lambda t: -t.counts.largest):
         evidence = each.evidence
         describer = Describer(evidence.emulator, evidence.source.whole_reference())
         causes = causes_of(_wiring(evidence), each.counts.leaking(each.alpha), each.limit)

@@ -13,7 +13,6 @@ from leakbench.capture.reference import Reference
 from leakbench.results import Finding
 from leakbench.simulator.elements import MOST_SAMPLES, positional
 from leakbench.simulator.probes import Choice, Probes, Records, Site, by_class
-from leakbench.simulator.wiring import Wiring
 
 # The calls of each attempt. Only the samples that are still unexplained get the next.
 _CALLS = 256, 2048, 16_384
@@ -27,7 +26,7 @@ class SampleCauses:
 
     def __init__(self, source: EmulatedSource) -> None:
         own = source.emulator
-        self._source, self._wiring = source, own.wiring or Wiring(own.core, own.code, positional)
+        self._source, self._wiring = source, own.wiring or own.wiring_of(positional)
         self._emulator = own.wired(self._wiring)
         self._known: dict[Site, Finding | None] = {}
 
