@@ -26,7 +26,7 @@ Element = Literal[
     "branch-shadow",
 ]
 # What `elements_off` may name: an element, or the test of pairs of bits in all of them.
-Switch = Element | Literal["bit-interaction"]
+Switch = Literal[Element, "bit-interaction"]
 
 
 class Wording(NamedTuple):

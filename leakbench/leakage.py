@@ -51,7 +51,6 @@ def leakage_of(setting: str) -> Leakage | None:
 def leakage_file(setting: str, directory: Path) -> Path:
     """Return the absolute path of a file of weights, or refuse one that is missing."""
     if not (path := directory / setting).is_file():
-        raise InputError(
-            f"`leakage`: {setting} is neither a file nor a built-in model: {suggest(setting, LEAKAGE_NAMES)}"
-        )
+        hint = suggest(setting, LEAKAGE_NAMES)
+        raise InputError(f"`leakage`: {setting} is neither a file nor a built-in model: {hint}")
     return path.resolve()

@@ -73,7 +73,8 @@ def finding_lines(finding: Finding) -> list[str]:
     if finding.partner:
         lines.append(f"  {'with':8}{finding.partner}  {finding.partner.source or ''}")
     # A finding with a remedy has a detail that names its cause, with the instruction.
-    lines += [" " * 10 + text for text in (finding.detail, finding.remedy) if finding.remedy]
+    if finding.remedy:
+        lines += [" " * 10 + text for text in (finding.detail, finding.remedy)]
     facts = [
         f"`{finding.instruction}`" if finding.instruction and not finding.remedy else "",
         f"in {finding.element}" if finding.element and not finding.remedy else "",

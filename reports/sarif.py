@@ -138,7 +138,7 @@ def _alerts(run: Run) -> list[_Alert]:
     for warning in run.warnings:
         target = warning.target or ""
         for finding in warning.findings:
-            key = target, finding.kind, finding.file, finding.line, finding.function, False
+            key = target, finding.kind, finding.file, finding.line, finding.function, False, None
             alerts.setdefault(
                 key, _Alert(target, finding, builds.get(target), None, [], warning.text)
             )

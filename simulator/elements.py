@@ -90,7 +90,7 @@ def _operands(
 
 
 def _vector_words(drives: Drives, role: tuple[str, int | None], words: list[Signal]) -> None:
-    """Drive the vector unit. It is taken to be 64 bits wide, with any operand on any of its ports."""
+    """Drive the vector unit. It is taken to be 64 bits wide, with any operand on any port."""
     for k, signal in enumerate(words):
         part = k if drives.for_traces else k % (8 // drives.core.word)
         drives.drive("vector-unit", signal, (role[0], part), (role[1], k))

@@ -114,8 +114,8 @@ class Emulator:
     ) -> None:
         """Set up the build's core. `assume` names more instructions to treat as variable-time.
 
-        A taint tracker then reports their secret operands too. With `leakage`, the channel `data` is
-        that weighted sum of the core's elements.
+        A taint tracker then reports their secret operands too. With `leakage`, the channel `data`
+        is that weighted sum of the core's elements.
         """
         if not (core := CORES.get(build.platform.core or "")):
             raise BuildError(f"{build.platform.name} is not emulated")
@@ -131,7 +131,7 @@ class Emulator:
         self.changed_static_data = False  # by any call of `attempt` that returned
         features = Features(build.manifest.fpu, build.platform.extensions, frozenset(assume))
         self.code = _shared_code(build, core, layout, features)
-        self.wiring = leakage and self.wiring_of(conservative, leakage)
+        self.wiring = self.wiring_of(conservative, leakage) if leakage else None
         self._length = 0  # the samples of a trace, once one has been measured
         self._longest_run = 0  # in instructions, of the calls that were made one at a time
         self._preparer = (

@@ -1,7 +1,8 @@
 """Turns what a leakage model says of an instruction into the tables that native/datapath.hpp runs.
 
 A *signal* is a word that an instruction handles. A *wire* holds the signals that were last put on
-one part of an element. A *test* observes a signal's value, or its transition from what a wire holds.
+one part of an element. A *test* observes a signal's value, or its transition from what a wire
+holds.
 """
 
 import threading

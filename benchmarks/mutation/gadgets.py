@@ -44,7 +44,7 @@ FIRST_LINE = _HEAD.count("\n") + 1
 
 
 class Op(NamedTuple):
-    """Holds an instruction: `and` or `eor` on registers, or `ldr` or `str` with a base and offset."""
+    """Holds an `and` or `eor` on registers, or an `ldr` or `str` with a base and an offset."""
 
     name: str
     register: str

@@ -8,6 +8,7 @@ import numpy as np
 
 from leakbench.campaigns.probing.counting import strength
 from leakbench.elements import Element
+from leakbench.simulator.cores.ports import A, B
 from leakbench.simulator.probes import KEY, Records
 from leakbench.simulator.wiring import Place, Test, Wiring
 
@@ -41,7 +42,7 @@ class Cause:
             earlier = wiring.tests[score["earlier"]]
             return cls(key, "pair", test, earlier.place, size, sites, earlier=earlier)
         if test.is_transition:
-            guessed = "port" in test.element and bool({test.signal, origin} & wiring.guessed)
+            guessed = test.element in (A, B) and bool({test.signal, origin} & wiring.guessed)
             return cls(
                 key, "transition", test, wiring.signals[origin], size, sites, guessed=guessed
             )

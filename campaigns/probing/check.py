@@ -4,9 +4,9 @@ import time
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
-from typing import Annotated
+from typing import Annotated, get_args
 
-from pydantic import Field
+from pydantic import BeforeValidator, Field
 
 from leakbench.campaigns.probing.counting import Counted, compare_with_unicorn, count
 from leakbench.campaigns.probing.judge import Evidence, judged
@@ -27,7 +27,7 @@ from leakbench.targets.inputs import Inputs, cases_of
 from leakbench.targets.manifests.manifest import Manifest
 from leakbench.targets.platforms.bare_metal import EmulatorSettings, engine_in
 from leakbench.targets.toolchain.build import Build, Capability, Platform
-from leakbench.tomlfile import Choices, Many
+from leakbench.tomlfile import Choices, Many, suggest
 from leakbench.verdicts import cut_short, unless_unread
 
 _MEMORY, _MOST_THREADS = 1 << 30, 16  # all threads' counts together take about so many bytes
@@ -37,9 +37,15 @@ _PARALLEL_FROM = 1 << 24  # samples of all calls, below which one thread for a f
 _TIMED_CALLS = 256
 
 
+def _known(name: object) -> object:
+    if name not in get_args(Switch):
+        raise ValueError(f"there is no such element: {suggest(str(name), get_args(Switch))}")
+    return name
+
+
 class ProbingSettings(SamplingSettings):
     orders: Choices[Order] = Field(default=[1])
-    elements_off: Many[Switch] = Field(default=[])
+    elements_off: Many[Annotated[Switch, BeforeValidator(_known)]] = Field(default=[])
     pair_window: Annotated[int, Field(ge=1, le=1000)] = 16
 
 

@@ -101,5 +101,5 @@ def compare_with_unicorn(emulator: Emulator, samples: int) -> None:
         probes.add(lambda: by_class(emulator.inputs, _COMPARED_CALLS))
         words = probes.words
         made.append(words[np.lexsort([words[name] for name in (*KEY, "call")])])
-    if not np.array_equal(*made):
+    if not np.array_equal(made[0], made[1]):
         raise disagreement("the values in the core's elements")

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from functools import cache, cached_property
 
 import numpy as np
+from numpy.typing import NDArray
 
-from leakbench.analysis.paths import Addresses
 from leakbench.campaigns.probing.causes import Cause
 from leakbench.campaigns.probing.shares import Made, made_from
 from leakbench.capture.reference import Reference
@@ -34,7 +34,7 @@ class Describer:
     reference: Reference
 
     @cached_property
-    def _samples_of(self) -> Callable[[int], Addresses]:
+    def _samples_of(self) -> Callable[[int], NDArray[np.intp]]:
         """A function that returns the samples of an instruction in the reference call."""
         return cache(lambda address: np.flatnonzero(self.reference.main == address))
 

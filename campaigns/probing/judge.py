@@ -13,7 +13,7 @@ from leakbench.campaigns.probing.counting import Counted, threshold
 from leakbench.campaigns.probing.findings import Describer, listed
 from leakbench.capture.emulated import EmulatedSource
 from leakbench.ctcheck.sensitivity import share
-from leakbench.metrics import Metrics, capped_t
+from leakbench.metrics import Metrics
 from leakbench.results import Finding, Outcome, counted
 from leakbench.simulator.emulator import Emulator
 from leakbench.simulator.wiring import Wiring
@@ -111,7 +111,7 @@ def _metrics(tested: Sequence[_Tested], worst: _Tested, alpha: float, cases: int
         "samples": source.length,
         "tests": sum(each.counts.tests for each in tested),
         "leaking_probes": sum(each.leaking for each in tested),
-        **capped_t(worst.counts.largest),
+        "max_t": worst.counts.largest,
         "threshold": worst.limit,
         "thin_share": max(each.thin_share for each in tested),
         "alpha": alpha,

@@ -39,8 +39,8 @@ class SampleCauses:
 
     def _site(self, sample: int) -> Site:
         address, earlier = self._source.reference.instruction_at(sample)
-        earlier += np.count_nonzero(self._whole.main[: self._source.first_sample] == address)
-        return address, int(earlier) // len(self._emulator.code[address].beats)
+        before = np.count_nonzero(self._whole.main[: self._source.first_sample] == address)
+        return address, int(before + earlier) // len(self._emulator.code[address].beats)
 
     def explained(self, findings: Mapping[int, Finding], order: int) -> list[Finding]:
         """Return findings, each given with its sample, with the causes that can be told."""

@@ -69,12 +69,12 @@ def made_from(emulator: Emulator, causes: Sequence[Cause]) -> dict[Cause, Made]:
     words = words[np.isin(words["test"], [cause.key[KEY.index("test")] for cause in causes])]
     for cause in causes:
         own = words[np.all([words[n] == v for n, v in zip(KEY, cause.key, strict=True)], axis=0)]
-        sides = []
+        made = np.zeros((1 + len(shares), trials), np.bool_)  # a call may take another path
+        made.flat[own["call"]], sides = True, []
         for side in ("old", "value"):
-            table = np.ma.masked_all(((1 + len(shares)) * trials,), np.uint64)
-            table[own["call"]] = own[side]
-            by_share = table.reshape(-1, trials)
-            changes = (by_share[1:] != by_share[0]).filled(False).any(axis=1)
+            table = np.zeros(made.shape, np.uint64)
+            table.flat[own["call"]] = own[side]
+            changes = ((table[1:] != table[0]) & made[1:] & made[0]).any(axis=1)
             sides.append(frozenset(share for k, share in enumerate(shares) if changes[k]))
         found[cause] = Made(*sides)
     return found

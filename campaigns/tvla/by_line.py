@@ -90,7 +90,7 @@ class ByLine(ByPath):
         visits = self.by_visit(channel) if assessed.order == 1 else None
         reference = self.calls.reference
         causes = self.sample_causes
-        explain = causes and partial(causes.explained, order=assessed.order)
+        explain = partial(causes.explained, order=assessed.order) if causes else None
         return _lines_of(
             self.paths, reference, channel, assessed.whole, self.divergence, visits, explain
         ), None

@@ -64,7 +64,7 @@ def cortex_m_ports(instruction: Instruction, read: list[int]) -> list[Operand]:
     if instruction.size == 4 or name in ("push", "pop", "cbz", "cbnz"):
         return usual
     if instruction.accesses:
-        address, rest = _address_and_rest(instruction, read)
+        address, _ = _address_and_rest(instruction, read)
         has_b = len(address) == 1 and name != "stm"
         return [each._replace(known=k < len(address) or has_b) for k, each in enumerate(usual)]
     if name == "movs" and not read:  # with a constant, it reads its destination

@@ -36,7 +36,8 @@ void construct(Machine *self, const std::string &library, nb::handle core, nb::h
                nb::callable decode, nb::handle wiring)
 {
     const Core described = to_core(core);
-    new (self) Machine(library, described, to_layout(layout), to_decoder(decode, described), to_wiring_decoder(wiring, described));
+    new (self) Machine(library, described, to_layout(layout), to_decoder(decode, described),
+                       to_wiring_decoder(wiring, described));
 }
 
 // Record a call for each frame, until all are done, one faults, or there are `samples` in all.
@@ -203,7 +204,8 @@ NB_MODULE(_emulator, m)
         .def_ro("origins_read", &Tracker::origins_read);
 
     nb::class_<Machine>(m, "Machine")
-        .def("__init__", &construct, nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg().none() = nb::none())
+        .def("__init__", &construct, nb::arg(), nb::arg(), nb::arg(), nb::arg(),
+             nb::arg().none() = nb::none())
         .def("observe", &observe)
         .def("record", &record)
         .def("tally", &tally)

@@ -83,10 +83,10 @@ void Datapath::read(const Wiring::Test &test, const LaneSet &lanes, const WireSt
             left = left ^ (left & holding);
         }
     }
-    if (!test.is_transition()) {
-        observer.take({test, value, zero, unknown, 0, lanes});
-    } else if (test.old != Wiring::none && any(left)) {
-        observer.take({test, value, signals_[test.old], unknown, 0, left});
+    // For a trace, a wire that holds nothing is at zero. A probe of that would repeat the value's.
+    if (any(left) && (test.wire == Wiring::none || test.old != Wiring::none || test.weight)) {
+        const Value &old = test.old == Wiring::none ? zero : signals_[test.old];
+        observer.take({test, value, old, unknown, 0, left});
     }
 }
 

@@ -359,7 +359,8 @@ void weight_products(std::size_t n, const Samples &xs, const Samples *ys, std::u
 {
     constexpr std::size_t at_once = 128; // so that a sum of 64^4 fits 32 bits
     for (std::size_t first = 0; first < n; first += at_once) {
-        const std::size_t count = (n - first < at_once ? n - first : at_once) / lane_group * lane_group;
+        const std::size_t count =
+            (n - first < at_once ? n - first : at_once) / lane_group * lane_group;
         std::uint32_t own[weight_sums] = {};
         for (std::size_t i = first; i < first + count; i++) {
             const auto x = std::int16_t(xs.at[i]);

@@ -89,7 +89,8 @@ struct Lanes {
     std::uint64_t (*bit_planes)(std::size_t n, const void *row, BitPlanes &);
     // For each bit in turn, add to a count for each of the `reach` bits below it and for itself the
     // lanes in which both are set. Only the `used` bits are set anywhere.
-    void (*count_ones)(const BitPlanes &, std::uint64_t used, unsigned reach, std::uint32_t *counts);
+    void (*count_ones)(const BitPlanes &, std::uint64_t used, unsigned reach,
+                       std::uint32_t *counts);
     // Add to the `weight_sums`: without `y`, to the first two.
     void (*weight_products)(std::size_t n, const Samples &x, const Samples *y, std::uint64_t *sums);
 };

@@ -9,8 +9,8 @@ namespace leakbench
 
 constexpr std::uint64_t long_call = 1000; // instructions
 
-LockStep::LockStep(const Lanes &lanes, Core core, Layout layout, Decoder decoder, WiringDecoder wiring,
-                   std::vector<std::uint64_t> initial_slots)
+LockStep::LockStep(const Lanes &lanes, Core core, Layout layout, Decoder decoder,
+                   WiringDecoder wiring, std::vector<std::uint64_t> initial_slots)
     : core_(std::move(core)), layout_(std::move(layout)), initial_slots_(std::move(initial_slots)),
       code_(layout_, std::move(decoder)), rows_(lanes, core_.word), memory_(layout_, rows_),
       temporaries_(max_slots)

@@ -32,13 +32,13 @@ LockStep::Calls calls_of(Frames &frames)
     return {frames.data(), frames.shape(1), frames.shape(0)};
 }
 
-void construct(LockStep *self, nb::handle core, nb::handle layout, nb::callable decode, nb::handle wiring,
-               std::vector<std::uint64_t> initial_slots, bool portable)
+void construct(LockStep *self, nb::handle core, nb::handle layout, nb::callable decode,
+               nb::handle wiring, std::vector<std::uint64_t> initial_slots, bool portable)
 {
     const Core described = to_core(core);
     const Lanes &lanes = (portable ? portable_lanes : fastest_lanes())[described.word == 8];
-    new (self) LockStep(lanes, described, to_layout(layout), to_decoder(decode, described), to_wiring_decoder(wiring, described),
-                        std::move(initial_slots));
+    new (self) LockStep(lanes, described, to_layout(layout), to_decoder(decode, described),
+                        to_wiring_decoder(wiring, described), std::move(initial_slots));
 }
 
 void construct_sums(LaneSums *self, Array<const std::uint32_t> fetch,
@@ -135,7 +135,8 @@ void bind_lockstep(nb::module_ &m)
         .def_prop_ro("witness", divergence(&Divergence::witness));
 
     nb::class_<LockStep>(m, "LockStep")
-        .def("__init__", &construct, nb::arg(), nb::arg(), nb::arg(), nb::arg().none(), nb::arg(), nb::arg())
+        .def("__init__", &construct, nb::arg(), nb::arg(), nb::arg(), nb::arg().none(), nb::arg(),
+             nb::arg())
         .def("observe", &observe)
         .def("time", &time)
         .def("record", &record)

@@ -9,7 +9,8 @@ constexpr std::size_t most_callers = 32;
 // In instructions: when a call is first searched for a cycle, and the longest that is found.
 constexpr std::uint64_t first_search = 1 << 22, longest_cycle = 1 << 12;
 
-Machine::Machine(const std::string &library, Core core, Layout layout, Decoder decoder, WiringDecoder wiring)
+Machine::Machine(const std::string &library, Core core, Layout layout, Decoder decoder,
+                 WiringDecoder wiring)
     : uc_(library), core_(std::move(core)), layout_(std::move(layout)),
       code_(layout_, std::move(decoder))
 {

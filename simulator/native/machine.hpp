@@ -45,7 +45,7 @@ struct CallOptions {
     bool timed = false;   // count its cycles
     bool counted = false; // count its instructions
     Tracker *tracker = nullptr;
-    Probes *probes = nullptr; // get the values and transitions of the traced function
+    Probes *probes = nullptr;      // get the values and transitions of the traced function
     bool keep_static_data = false; // static data and its taint stay as the last call left them
     bool in_unicorn = false;       // do not try the interpreter
     std::uint64_t max_instructions = ~std::uint64_t(0); // a lower limit than the layout's
@@ -77,7 +77,8 @@ class Machine final : CallStack
 {
 public:
     // With a `wiring`, the channel `data` is the weighted sum of its tests.
-    Machine(const std::string &library, Core core, Layout layout, Decoder decoder, WiringDecoder wiring);
+    Machine(const std::string &library, Core core, Layout layout, Decoder decoder,
+            WiringDecoder wiring);
     ~Machine();
     Machine(const Machine &) = delete;
     Machine &operator=(const Machine &) = delete;
@@ -85,7 +86,8 @@ public:
     // Call the function on `frame`, in place.
     std::optional<Fault> call(std::uint8_t *frame, const CallOptions &options);
 
-    // Call it on a frame of `size` bytes, and add that call to the probes under its class and number.
+    // Call it on a frame of `size` bytes, and add that call to the probes under its class and
+    // number.
     std::optional<Fault> observe(std::uint8_t *frame, std::size_t size, Probes &probes, bool label,
                                  std::uint32_t number, bool in_unicorn);
 

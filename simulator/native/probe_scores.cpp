@@ -83,9 +83,9 @@ std::vector<ProbeScore> Probes::scores() const
         best.address = pc, best.visit = visit, best.test = test, best.origin = origin;
         best.earlier = std::uint32_t(earlier >> 32), best.earlier_form = std::uint32_t(earlier);
         best.distance = distance, best.calls = probe.calls[0] + probe.calls[1];
-        best.weight = earlier ? centred_product(score, fixed, random)
-                              : score(double(fixed[0]), double(random[0]),
-                                      double(fixed[1] + random[1]));
+        best.weight =
+            earlier ? centred_product(score, fixed, random)
+                    : score(double(fixed[0]), double(random[0]), double(fixed[1] + random[1]));
         score_bits(score, probe.sums[0].ones, probe.sums[1].ones, probe.reach, best);
         if ((best.tests = score.tests)) {
             found.push_back(best);
@@ -93,7 +93,8 @@ std::vector<ProbeScore> Probes::scores() const
     };
     for (const auto &[pc, place] : places_) {
         for (std::uint32_t visit = 0; visit < place.sites.size(); visit++) {
-            for (std::size_t i = 0; place.sites[visit] && i < place.sites[visit]->probes.size(); i++) {
+            for (std::size_t i = 0; place.sites[visit] && i < place.sites[visit]->probes.size();
+                 i++) {
                 if (const Probe &probe = place.sites[visit]->probes[i]; probe.sums) {
                     add(pc, visit, probe);
                 }

@@ -202,7 +202,8 @@ LB_HOT void Probes::add_to_sums(Probe &probe, bool label, std::uint64_t a, std::
     }
     std::uint32_t *ones = ones_for(sums, width_of(word), probe.reach);
     for (std::uint64_t left = word; left; left &= left - 1) {
-        const unsigned bit = __builtin_ctzll(left), lowest = bit - std::min<unsigned>(bit, probe.reach);
+        const unsigned bit = __builtin_ctzll(left),
+                       lowest = bit - std::min<unsigned>(bit, probe.reach);
         std::uint32_t *own = ones + first_count(bit, probe.reach);
         for (std::uint64_t below = word >> lowest & ~std::uint64_t(0) >> (63 - (bit - lowest));
              below; below &= below - 1) {

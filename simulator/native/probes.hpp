@@ -1,8 +1,8 @@
 // Counts, by class, the bits of every value and transition in a core, and scores the differences.
 //
-// A site is the k-th run of an instruction in a call. A probe is one test of its wiring at one site,
-// after one partner. Each call adds to a probe at most once, and all sums are exact, so neither the
-// engine nor the order of the calls changes a score.
+// A site is the k-th run of an instruction in a call. A probe is one test of its wiring at one
+// site, after one partner. Each call adds to a probe at most once, and all sums are exact, so
+// neither the engine nor the order of the calls changes a score.
 #pragma once
 
 #include <unordered_set>

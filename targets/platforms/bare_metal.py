@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Literal
+from typing import Literal, Self
 
 from pydantic import PrivateAttr
 
@@ -22,6 +22,7 @@ from leakbench.targets.toolchain.compilers import (
 )
 from leakbench.targets.toolchain.objects import Link
 from leakbench.targets.toolchain.recipe import make_build
+from leakbench.tomlfile import Table
 
 _WITHOUT_LINUX = [
     *("-fno-pic", "-fno-stack-protector", "-nostdinc", "-D_LIBC_LIMITS_H_"),
@@ -62,10 +63,14 @@ class EmulatorSettings(SimulationSettings):
 
     _weights: Leakage | None = PrivateAttr(None)
 
-    def model_post_init(self, context: object) -> None:
-        """Read the weights once their path is resolved, so that they travel with the settings."""
-        if self.leakage in LEAKAGE_NAMES or Path(self.leakage).is_absolute():
-            self._weights = leakage_of(self.leakage)
+    @classmethod
+    def taken_from(cls, table: Table) -> Self:
+        """Read the weights too once their path is resolved, so that they travel with the rest."""
+        taken = super().taken_from(table)
+        path = Path(taken.leakage)
+        if taken.leakage in LEAKAGE_NAMES or (path.is_absolute() and path.is_file()):
+            taken._weights = leakage_of(taken.leakage)
+        return taken
 
     @property
     def weights(self) -> Leakage | None:

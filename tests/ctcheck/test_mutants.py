@@ -5,10 +5,12 @@ from dataclasses import replace
 import pytest
 from support import ARM_GCC, RISCV_GCC, built
 
+from mutation.gadgets import leaking_lines
 from mutation.kernels import observe
-from mutation.mutants import HARMLESS, LEAKS, Mutant, mutant
+from mutation.masked import MASKED_KINDS, ending, masked_mutants
+from mutation.mutants import HARMLESS, LEAKS, UNMUTATED, Mutant, mutant
 from mutation.oracle import is_harmless
-from mutation.trial import CLEAN, try_mutant
+from mutation.trial import AT_ITS_LINE, CLEAN, try_mutant
 
 pytestmark = pytest.mark.slow
 
@@ -50,3 +52,11 @@ def test_the_oracle_counts_a_division_routine_only_at_the_planted_line(
     twins = seen.twins(seen.parities)
     planted = Mutant("division", "cdt-merge-exchange", (), seen.place, statement, twins=twins)
     assert is_harmless(planted, built(planted.write(tmp_path), "cortex-m0", opt="O0")) == harmless
+
+
+@pytest.mark.parametrize("kind", MASKED_KINDS)
+def test_probing_agrees_with_the_oracle_on_masked_mutants(kind):
+    own = [each for each in masked_mutants(seed=1) if each.kind in (kind, UNMUTATED)]
+    leaking = next(each for each in own if leaking_lines(each.ops))
+    harmless = [each for each in own if not leaking_lines(each.ops)][-1]
+    assert (ending(leaking), ending(harmless)) == (AT_ITS_LINE, CLEAN)
