@@ -54,10 +54,10 @@ def with_code(build: Build, outcomes: list[Outcome]) -> tuple[list[Outcome], lis
 
 
 def _shown(findings: list[Finding]) -> Iterator[Finding]:
-    """Yield the findings that get an excerpt: the first few, and the first of each remedy."""
+    """Yield the findings that get an excerpt: the first few, and the first of each cause."""
     causes = set()
     for rank, finding in enumerate(findings):
-        cause = finding.remedy and (finding.element, finding.remedy)
+        cause = finding.cause and (finding.element, finding.cause)
         first_of_cause = cause and cause not in causes
         causes.add(cause)
         if first_of_cause or rank < _MOST_FINDINGS // (2 if finding.kind == "power" else 1):

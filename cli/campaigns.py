@@ -92,7 +92,9 @@ def check(
     ] = None,
     pair_window: Annotated[
         int | None,
-        typer.Option(help="probing at order 2: instructions between a pair.", show_default="16"),
+        typer.Option(
+            help="probing at order 2: how many instructions apart a pair may be.", show_default="16"
+        ),
     ] = None,
     alpha: Annotated[
         float | None, typer.Option(help="Chance of a false alarm, per result.", show_default="1e-5")

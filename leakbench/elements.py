@@ -37,7 +37,7 @@ class Wording(NamedTuple):
 
 
 _CLEAR_PORTS = (
-    "Between the two, run an instruction with two public register operands, such as "
+    "Between the two, run an instruction with two public register operands, such as Arm's "
     "`ands r7, r7`, which drives both ports. Or reorder or swap the operands, so that the two "
     "values take different ports."
 )
@@ -71,12 +71,12 @@ WORDING: dict[Element, Wording] = {
     ),
     "shifter": Wording(
         "on the shifter's output",
-        "Between the two, shift a public value, as `eor r12, r7, r7, ror #1` does.",
+        "Between the two, shift a public value, as Arm's `lsls r7, r7, #1` does.",
     ),
     "result-bus": Wording(
         "on the ALU's result bus",
-        "Between the two, compute a public result, as `ands r7, r7` does, or work on unrelated "
-        "values there.",
+        "Between the two, compute a public result, as Arm's `ands r7, r7` does, or work on "
+        "unrelated values there.",
     ),
     "register": Wording(
         "in one register",

@@ -28,6 +28,14 @@ class Leakage(Table):
                 raise BadKeyError(
                     key, f"`{name}` is no element: {suggest(name, get_args(Element))}"
                 )
+        for key, weights, name in (
+            ("value", self.value, "alu-inputs"),
+            ("transition", self.transition, "program-counter"),
+        ):
+            if name in weights:
+                raise BadKeyError(
+                    key, f"`{name}` has no {key}: remove it, or move it to the other table"
+                )
         if not any([*self.value.values(), *self.transition.values()]):
             raise BadKeyError("transition", "give an element a weight, such as register = 1")
         return self

@@ -23,6 +23,8 @@ RESULTS_FILE = "results.json"
 
 Verdict = Literal["leak", "no-leak-found", "inconclusive", "skipped", "error"]
 Kind = Literal["branch", "address", "latency", "timing", "power"]
+# What probing saw leak: a value, two bits of one, a transition, or a pair of probes.
+CauseKind = Literal["value", "bits", "transition", "pair"]
 Study = Literal["grouped", "chi2", "bivariate", "snr", "information", "cpa", "template"]
 # The studies that measure leakage. By default, no particular verdict is expected of them.
 MEASURES = "snr", "information", "cpa", "template"
@@ -52,7 +54,8 @@ class Finding(Location):
     # The other line of a pair that leaks together. Of a transition, it is the earlier one.
     partner: "Finding | None" = None
     element: str | None = None  # the part of the core that leaks, from leakbench/elements.py
-    remedy: str | None = None  # for this very cause, if the check knows it
+    cause: CauseKind | None = None  # set by probing alone, as `remedy` is
+    remedy: str | None = None
 
     @classmethod
     def at(cls, place: Location, kind: Kind, **more: Any) -> "Finding":

@@ -47,7 +47,7 @@ class Change:
         finding = self.finding
         if not (finding.file or finding.function):
             return "; ".join(self.checks)
-        where = f" ({finding.element})" if finding.remedy else ""
+        where = f" ({finding.element})" if finding.cause else ""
         return " with ".join(map(str, pair_of(finding))) + where
 
 

@@ -33,10 +33,12 @@ def identity(target: str, finding: Finding) -> tuple[str | None, ...]:
     return target, finding.kind, finding.file, finding.function, text
 
 
-def cause_of(finding: Finding) -> tuple[str | None, str] | None:
+def cause_of(finding: Finding) -> tuple[str, str | None] | None:
     """Return a key that findings share if their check gave them one cause, and else None."""
     return (
-        (finding.element if finding.partner else None, finding.remedy) if finding.remedy else None
+        (finding.cause, finding.element if finding.cause == "transition" else None)
+        if finding.cause
+        else None
     )
 
 
@@ -45,7 +47,7 @@ def pair_of(finding: Finding) -> list[Finding]:
 
     tvla's findings are lines, whose partner is only that of the strongest sample.
     """
-    is_pair = finding.partner and (finding.remedy or not finding.element)
+    is_pair = finding.partner and (finding.cause or not finding.element)
     return [finding, finding.partner] if is_pair and finding.partner else [finding]
 
 

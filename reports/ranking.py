@@ -6,7 +6,7 @@ from functools import cached_property
 from itertools import groupby
 from typing import NamedTuple
 
-from leakbench.elements import BIT_INTERACTION_REMEDY, UNMASKED_REMEDY, WORDING
+from leakbench.elements import WORDING
 from leakbench.reports.matrix import VALUE_CHANNELS, is_study, numeric_metric, order_of
 from leakbench.reports.plain import cause_of, pair_of
 from leakbench.results import Excerpt, Finding, Kind, Result, Run
@@ -25,8 +25,8 @@ _TITLES = {
 
 def _title_of_cause(finding: Finding) -> str:
     """Return the title of a finding of probing."""
-    if finding.remedy in (UNMASKED_REMEDY, BIT_INTERACTION_REMEDY):
-        unmasked = finding.remedy == UNMASKED_REMEDY
+    if finding.cause != "transition":
+        unmasked = finding.cause == "value"
         return "A value is not masked" if unmasked else "Shares lie side by side in one word"
     places = {str(name): wording.place for name, wording in WORDING.items()}
     return f"Two values meet {places.get(finding.element or '', 'in the core')}"
@@ -202,7 +202,7 @@ class Ranked:
             return f"A value shows in the time or flow of a call: {'; '.join(subjects)}"
         if self.kind == "branch" and best.compiler == "verilator":
             return "A control signal depends on the secret"
-        if (finding := self.lines[0].finding).remedy and self.kind == "power" and self.tier < 3:
+        if (finding := self.lines[0].finding).cause and self.kind == "power" and self.tier < 3:
             return _title_of_cause(finding)
         return _TITLES[self.kind] + (f", at order {self.order}" if self.tier == 3 else "")
 

@@ -19,7 +19,7 @@ _LOCATION_FIELDS = {"function", "file", "line"}
 _FINDING_FIELDS = {
     *_LOCATION_FIELDS,
     *("kind", "samples", "cycle", "max_t", "secrets", "accepted", "call"),
-    *("element", "remedy"),
+    *("element", "cause", "remedy"),
 }
 _RESULT_FIELDS = {
     *("target", "platform", "compiler", "opt", "check", "channel", "order", "subject", "verdict"),

@@ -6,7 +6,8 @@ the same terms, so that a leaking sample of that model can be given an element.
 """
 
 import re
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
+from itertools import combinations, product
 
 from leakbench.simulator.cores.ports import A, B, C, Operand
 from leakbench.simulator.isa import effect
@@ -52,9 +53,9 @@ def _accesses_of(instruction: Instruction, beat: int) -> Iterator[Step]:
 
 def conservative(drives: Drives) -> None:
     instruction, runs = drives.instruction, _runs(drives)
-    for beat, (read, written) in enumerate(instruction.beats):
+    for beat, (_, written) in enumerate(instruction.beats):
         drives.stage(beat, runs)
-        operands = _operands(drives, instruction, read)
+        operands = _operands(drives, instruction, beat)
         if not beat:
             _execution(drives, operands)
         for step in _accesses_of(instruction, beat):
@@ -68,10 +69,10 @@ def conservative(drives: Drives) -> None:
 
 
 def _operands(
-    drives: Drives, instruction: Instruction, read: list[int], shadow: int | None = None
+    drives: Drives, instruction: Instruction, beat: int, shadow: int | None = None
 ) -> list[Operand]:
     """Put a beat's registers on the ports. Those of an instruction in a `shadow` clear nothing."""
-    general = drives.core.general
+    general, read = drives.core.general, instruction.beats[beat][0]
     operands = drives.core.ports(instruction, [slot for slot in read if slot < general])
     for k, (slot, port, known) in enumerate(operands):
         signal, form = _before(slot, shadow), (instruction.mnemonic, port, k * (port == C), shadow)
@@ -85,15 +86,21 @@ def _operands(
         for either in (A, B):
             drives.drive(either, signal, form=form)
     vectors = [_before(slot, shadow) for slot in read if slot >= general]
-    _vector_words(drives, ("operand", shadow), vectors)
+    _vector_words(drives, "operand", vectors, (shadow, beat % (8 // drives.core.word)))
     return operands
 
 
-def _vector_words(drives: Drives, role: tuple[str, int | None], words: list[Signal]) -> None:
-    """Drive the vector unit. It is taken to be 64 bits wide, with any operand on any port."""
+def _vector_words(
+    drives: Drives, role: str, words: list[Signal], form: Hashable = (None, 0)
+) -> None:
+    """Drive the vector unit. Neither its width nor its ports are known, so any two words may meet.
+
+    That holds for the words of one instruction too, which a narrow unit takes one after another.
+    """
     for k, signal in enumerate(words):
-        part = k if drives.for_traces else k % (8 // drives.core.word)
-        drives.drive("vector-unit", signal, (role[0], part), (role[1], k))
+        drives.drive("vector-unit", signal, (role, k * drives.for_traces), (form, k))
+        for earlier in [] if drives.for_traces else dict.fromkeys(words[:k]):
+            drives.meet("vector-unit", signal, old=earlier)
 
 
 def _execution(drives: Drives, operands: list[Operand]) -> None:
@@ -105,20 +112,23 @@ def _execution(drives: Drives, operands: list[Operand]) -> None:
     if instruction.accesses:
         _shifter(drives, shifted, operands)
         return
-    if len(operands) > 1 and operands[0].slot != operands[1].slot:
-        first, second = (_before(each.slot) for each in operands[:2])
+    inputs = [*dict.fromkeys(_before(each.slot) for each in operands)]
+    for first, second in (
+        *combinations(inputs, 2),
+        *product(inputs[:1] if operands[1:] else [], shifted),
+    ):
         drives.meet("alu-inputs", second, old=first)
-        for signal in shifted:
-            drives.meet("alu-inputs", signal, old=first)
     results = [_after(slot) for slot in written if slot < general and not instruction.calls]
     _shifter(drives, results if _SHIFTS.match(name) else shifted, operands)
     if _MAY_SHIFT.match(name) and results:
         drives.drive("shifter", results[0], "held", name)
     multiplies = _MULTIPLIES.search(name)
-    for k, signal in enumerate(results or [signal for tap, signal in taps if tap == "compared"]):
+    # A constant that goes to the zero register, as with a jump or a NOP, clears nothing.
+    compared = [signal for tap, signal in taps if tap == "compared" and signal.source.slot != ZERO]
+    for k, signal in enumerate(results or compared):
         drives.drive("result-bus", signal, form=(name, k) if multiplies else None)
-    _vector_words(drives, ("result", None), [_after(slot) for slot in written if slot >= general])
-    if multiplies and all(slot < general for slot in read):
+    _vector_words(drives, "result", [_after(slot) for slot in written if slot >= general])
+    if multiplies:
         steps = (step for step in instruction.effect.steps if step.op in _PRODUCTS)
         for k, slot in enumerate(read):  # which input each operand takes is not known
             drives.drive("multiplier", _before(slot), ("input", k * drives.for_traces), k)
@@ -166,6 +176,9 @@ def _access(drives: Drives, step: Step) -> None:
 def _overwrite(drives: Drives, slot: int) -> None:
     drives.value("register", _after(slot))
     drives.meet("register", _after(slot), slot, old=_before(slot))
+    # The user's generator may leave alone a register that the supplied one has overwritten.
+    if drives.skips_generators and slot != drives.core.first_argument:
+        drives.meet("register", _after(slot), slot)
     drives.hold("register", _after(slot), slot)
 
 
@@ -189,7 +202,7 @@ def _control_flow(drives: Drives, runs: Word) -> None:
         drives.stage(last, drives.steps.word(-1))
         drives.value("flags", _of(runs & 1))
         drives.stage(last, ~runs)
-        _operands(drives, instruction, instruction.beats[0][0], drives.address)
+        _operands(drives, instruction, 0, drives.address)
     if not (jump := instruction.effect.jump):
         return
     taken = runs & ~drives.word(jump.taken).equal(0)
@@ -199,7 +212,7 @@ def _control_flow(drives: Drives, runs: Word) -> None:
         drives.value("program-counter", _of(taken & drives.word(jump.target)))
     for address, following in drives.following(SHADOW):
         drives.stage(last, taken)
-        _operands(drives, following, following.beats[0][0], address)
+        _operands(drives, following, 0, address)
 
 
 def positional(drives: Drives) -> None:

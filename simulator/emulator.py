@@ -52,6 +52,7 @@ from leakbench.targets.host.preparer import HostPreparer
 from leakbench.targets.inputs import Frames, Inputs, Numbers, as_bytes
 from leakbench.targets.platforms.bare_metal import Engine
 from leakbench.targets.toolchain.build import Build
+from leakbench.targets.toolchain.generators import WRAPPED
 
 # A recording is yielded to the caller once it holds this many samples.
 BATCH_SAMPLES = 1 << 20
@@ -141,7 +142,10 @@ class Emulator:
     def wiring_of(
         self, model: Model, weights: Leakage | None = None, off: Collection[Switch] = ()
     ) -> Wiring:
-        return Wiring(self.core, self.code, self.build.places, model, weights, off)
+        """Return a wiring of its code. The conservative probes skip any supplied generator."""
+        supplies = any(name.startswith(WRAPPED) for name in self.build.harness.symbols)
+        skips = supplies and model is conservative and not weights
+        return Wiring(self.core, self.code, self.build.places, model, weights, off, skips)
 
     def wired(self, wiring: Wiring) -> Self:
         """Return an emulator of the same calls that follows a wiring, with engines of its own."""

@@ -12,7 +12,7 @@ from leakbench.simulator.emulator import Emulator
 from leakbench.simulator.lockstep import LANES, even_slices
 from leakbench.targets.inputs import HELD, Frames, Inputs
 
-_BATCH_BYTES, _DRAWN_AT_ONCE = 16 << 20, 1 << 15
+_BATCH_BYTES, _DRAWN_AT_ONCE, _SINGLY_AT_ONCE = 16 << 20, 1 << 15, 8
 # The fields that tell probes apart. `ProbeScore` and `ProbeWords` in probes.hpp explain the rest.
 KEY = ["address", "visit", "test", "origin", "earlier", "earlier_form", "distance"]
 _SCORE = np.dtype(
@@ -51,19 +51,26 @@ class Probes:
         self._emulator, self._choice = emulator, choice
         self._native, self.in_lanes = _emulator.Probes(choice), in_lanes
 
-    def add(self, batches: Callable[[], Iterator[tuple[Frames, bool]]]) -> bool:
+    def add(
+        self,
+        batches: Callable[[], Iterator[tuple[Frames, bool]]],
+        made: Callable[[int], None] = lambda calls: None,
+    ) -> bool:
         """Count all batches, each of one class. Return false if that takes too much memory.
 
-        If the lock-step engine declines one, all are counted anew, one call at a time.
+        If the lock-step engine declines one, all are counted anew, one call at a time. `made`
+        is told now and then how many calls are counted so far.
         """
         first = 0
         for frames, label in batches():
-            if not self._emulator.observe(frames, self._native, label, first, self.in_lanes):
-                self._native, self.in_lanes = _emulator.Probes(self._choice), False
-                return self.add(batches)
-            if self._native.is_full:
-                return False
-            first += len(frames)
+            for part in even_slices(len(frames), LANES if self.in_lanes else _SINGLY_AT_ONCE):
+                some = frames[part]
+                if not self._emulator.observe(some, self._native, label, first, self.in_lanes):
+                    self._native, self.in_lanes = _emulator.Probes(self._choice), False
+                    return self.add(batches, made)
+                if self._native.is_full:
+                    return False
+                made(first := first + len(some))
         return True
 
     @property

@@ -18,6 +18,7 @@ from leakbench.simulator.cores.core import Core
 from leakbench.simulator.isa.effect import ZERO, Op, Source, Step
 from leakbench.simulator.isa.instruction import Instruction
 from leakbench.simulator.isa.steps import Steps, Word
+from leakbench.targets.toolchain.generators import SUPPLIED_PREFIXES
 from leakbench.targets.toolchain.places import Places
 
 _NONE = -1
@@ -87,22 +88,40 @@ class Wiring:
         model: "Model",
         weights: Leakage | None = None,
         off: Collection[Switch] = (),
+        skips_generators: bool = False,
     ) -> None:
         self.core, self.code, self.weights, self.off, self._model = core, code, weights, off, model
-        self.places = places
+        self.places, self.skips_generators = places, skips_generators
         self.tests: list[Test] = []
         self.signals: list[Place | None] = [None] * (1 + _emulator.NO_PARTNER)
         self.guessed: set[int] = set()  # the signals that are on a port because they might be
+        self.supplied: set[int] = set()  # the instructions of leakbench's generators that have run
+        self.unknown: set[int] = (
+            set()
+        )  # those that have run, and of which the model knows too little
         self.wires: dict[Hashable, int] = {}
         self.forms: dict[Hashable, int] = {None: 0}
         self._known: dict[int, InstructionWiring] = {}
         self._lock = threading.Lock()
 
+    def _is_supplied(self, address: int) -> bool:
+        """Return whether probes leave an instruction out, since it stands in for the user's code.
+
+        Its pushes and loads would clear buses that the user's own generator may leave alone.
+        """
+        named = (self.places.function_at(address) or "").startswith(SUPPLIED_PREFIXES)
+        return self.skips_generators and named and not self.places.in_users_code(address)
+
     def __call__(self, address: int) -> InstructionWiring:
         with self._lock:
             if address not in self._known:
                 drives = Drives(self, address)
-                self._model(drives)
+                if self._is_supplied(address):
+                    self.supplied.add(address)
+                else:
+                    self._model(drives)
+                if not drives.instruction.effect.understood:
+                    self.unknown.add(address)
                 self._known[address] = drives.finished()
             return self._known[address]
 
@@ -113,6 +132,7 @@ class Drives:
     def __init__(self, wiring: Wiring, address: int) -> None:
         self.core, self.address = wiring.core, address
         self.instruction: Instruction = wiring.code[address]
+        self.skips_generators = wiring.skips_generators
         self.for_traces = wiring.weights is not None
         self.steps, self._wiring = Steps(8 * wiring.core.word), wiring
         self._step_of = {step.to: step for step in self.instruction.effect.steps}

@@ -43,6 +43,7 @@ class Entry(Table):
     order: Choices[Order] | None = None
     secrets: Many[str] | None = None
     callers: Many[str] | None = None
+    causes: Many[str] = Field(default=[])
     reason: Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)] = Field(
         description='why it is harmless, as reason = "…"'
     )
@@ -53,7 +54,11 @@ class Entry(Table):
         return all(choices is None or value in choices for choices, value in allowed)
 
     def admits(self, finding: Finding) -> bool:
-        """Return whether the entry allows every secret and every caller of a finding."""
+        """Return whether the entry allows a finding's cause, and its every secret and caller."""
+        if finding.cause and _without_spaces(_cause(finding)) not in map(
+            _without_spaces, self.causes
+        ):
+            return False
         secrets = self.secrets is None or {*finding.secrets} <= {*self.secrets}
         reviewed = Counter(map(_without_spaces, self.callers or ()))
         callers = (
@@ -76,6 +81,13 @@ def _callers(finding: Finding) -> list[str]:
     """Return each calling line as its function and its text, which survive when the line moves."""
     places = finding.callers or (callers_in(finding.stack) if finding.stack else [])
     return sorted(f"{place.function}: {place.source or ''}".strip() for place in {*places})
+
+
+def _cause(finding: Finding) -> str:
+    """Return a cause that probing found, in words that survive when its lines move."""
+    partner = finding.partner
+    after = f" after {partner.function}: {partner.source or ''}".rstrip() if partner else ""
+    return f"{finding.cause} in {finding.element}{after}"
 
 
 def _key(target: str, place: Finding | Entry) -> Key:
@@ -175,7 +187,9 @@ def _entry_keys(seen: list[tuple[Result, Finding, int]]) -> dict[str, Any]:
     for _, finding, _ in seen:
         callers |= Counter(_callers(finding))
     secrets = sorted({secret for _, finding, _ in seen for secret in finding.secrets})
-    # Only ctgrind and taint can tell secrets apart.
+    if causes := sorted({_cause(finding) for _, finding, _ in seen if finding.cause}):
+        keys["causes"] = causes
+    # Only ctgrind, taint and probing can tell secrets apart.
     return (
         keys | ({"secrets": secrets} if secrets else {}) | {"callers": sorted(callers.elements())}
     )

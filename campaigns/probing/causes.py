@@ -2,17 +2,17 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Literal, get_args
+from typing import get_args
 
 import numpy as np
 
 from leakbench.campaigns.probing.counting import strength
 from leakbench.elements import Element
+from leakbench.results import CauseKind
 from leakbench.simulator.cores.ports import A, B
 from leakbench.simulator.probes import KEY, Records
 from leakbench.simulator.wiring import Place, Test, Wiring
 
-Sort = Literal["value", "bits", "transition", "pair"]
 # An element whose transition says nothing new if one of these others has the very same.
 _ALSO_ON: dict[Element, tuple[Element, ...]] = {
     "data-bus": ("read-bus", "write-bus"),
@@ -25,7 +25,7 @@ class Cause:
     """Describes one probe that leaks. It stands for `sites` runs of its instruction that do."""
 
     key: tuple[int, ...]  # its values of the fields in KEY
-    sort: Sort
+    kind: CauseKind
     test: Test
     partner: Place | None
     score: float
@@ -61,7 +61,7 @@ class Cause:
 
     @property
     def element(self) -> Element:
-        in_shadow = self.sort == "transition" and self.partner and not self.partner.executed
+        in_shadow = self.kind == "transition" and self.partner and not self.partner.executed
         return "branch-shadow" if in_shadow or not self.test.place.executed else self.test.element
 
     @property
@@ -70,7 +70,7 @@ class Cause:
         element = get_args(Element).index(self.element)
         earlier = self.earlier and (self.earlier.element, self.earlier.is_transition)
         places = self.test.place, self.partner or (), earlier or (), self.site, self.bits
-        return self.sort == "bits", element, -self.score, self.test.element, *places
+        return self.kind == "bits", element, -self.score, self.test.element, *places
 
 
 def _strongest_visits(scores: Records) -> Iterator[tuple[np.void, int]]:
@@ -86,12 +86,12 @@ def _strongest_visits(scores: Records) -> Iterator[tuple[np.void, int]]:
 def causes_of(wiring: Wiring, leaking: Records, limit: float) -> list[Cause]:
     """Return the causes of the probes that leak, without those that only follow from others."""
     found = [Cause.of(wiring, score, limit, sites) for score, sites in _strongest_visits(leaking)]
-    values = [cause.test for cause in found if cause.sort in ("value", "bits")]
+    values = [cause.test for cause in found if cause.kind in ("value", "bits")]
     signals, places = {test.signal for test in values}, {test.place for test in values}
     seen = {(cause.test.element, cause.test.signal, cause.origin) for cause in found}
 
     def follows(cause: Cause) -> bool:
-        if cause.sort != "transition":  # a register that is only decoded got its value elsewhere
+        if cause.kind != "transition":  # a register that is only decoded got its value elsewhere
             return not cause.test.place.executed and any(place.executed for place in places)
         # Any transition to or from a value that leaks by itself leaks too.
         others = _ALSO_ON.get(cause.test.element, ())

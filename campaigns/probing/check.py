@@ -1,8 +1,9 @@
 """Runs the check probing: fixed against random secrets, in each element of a model of the core."""
 
+import threading
 import time
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import CancelledError, ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from typing import Annotated, get_args
 
@@ -22,6 +23,7 @@ from leakbench.results import Outcome, Slot
 from leakbench.settings import Order, PlatformSettings, SamplingSettings
 from leakbench.simulator.elements import MOST_SAMPLES, conservative
 from leakbench.simulator.emulator import Emulator
+from leakbench.simulator.memory import Segment
 from leakbench.simulator.probes import Choice
 from leakbench.targets.inputs import Inputs, cases_of
 from leakbench.targets.manifests.manifest import Manifest
@@ -34,7 +36,7 @@ _MEMORY, _MOST_THREADS = 1 << 30, 16  # all threads' counts together take about 
 # The usual bytes of the counts of a sample, for each byte of a word; and of a pair of samples.
 _SAMPLE_BYTES, _PAIR_BYTES = 2000, 20_000
 _PARALLEL_FROM = 1 << 24  # samples of all calls, below which one thread for a fixed value will do
-_TIMED_CALLS = 256
+_MEASURED_CALLS, _TIMED_CALLS, _TIMED_SHARE = 16, 256, 16
 
 
 def _known(name: object) -> object:
@@ -78,11 +80,24 @@ class Probing(Check[ProbingSettings]):
         return Sensitivity.of_t_test(outcome.metrics, "a bit or a weight that every call has")
 
     def estimate(self, build: Build, settings: ProbingSettings, context: JobContext) -> Estimate:
-        few = settings.model_copy(update={"traces": min(settings.traces, _TIMED_CALLS)})
-        job = _Job.of(build, few, replace(context, cores=1))
-        began = time.perf_counter()
-        job.evidence()
-        seconds = (time.perf_counter() - began) / few.traces / len(job.emulators)
+        """Time a few calls, and at order 2 a share of their pairs."""
+        job, calls = _Job.of(build, settings, context), min(settings.traces, _TIMED_CALLS)
+
+        def timed(choice: Choice) -> tuple[Counted, float]:
+            began = time.perf_counter()
+            counted = count(job.emulators[0], choice, calls, settings.alpha, lambda calls: None)
+            return counted, (time.perf_counter() - began) / calls
+
+        compare_with_unicorn(job.emulators[0], job.sources[0].length)  # this decodes the code
+        singles, seconds = timed(Choice(bit_pairs=True, most_bytes=_MEMORY))
+        if 2 in settings.orders:
+            pairs = Choice(
+                parts=_TIMED_SHARE,
+                window=settings.pair_window,
+                paired=singles.varying,
+                most_bytes=_MEMORY,
+            )
+            seconds += _TIMED_SHARE * timed(pairs)[1]
         return Estimate.of_simulation(settings.traces * len(job.emulators), seconds, context.cores)
 
     def run(self, build: Build, settings: ProbingSettings, context: JobContext) -> list[Outcome]:
@@ -127,6 +142,11 @@ class _Job:
         for case in cases_of(build.manifest):
             inputs = Inputs(build.manifest, build.platform.pointer_size, settings.seed, case)
             sources.append(EmulatedSource(Acquisition(build, inputs, capture, own), most, whose))
+            # Other calls may be longer than the first, which the source has measured.
+            for _ in sources[-1].emulator.record(
+                inputs.sample(_MEASURED_CALLS), Segment(0, 2, most)
+            ):
+                pass
         wiring = sources[0].emulator.wiring_of(conservative, off=settings.elements_off)
         return cls(settings, context, sources, [each.emulator.wired(wiring) for each in sources])
 
@@ -161,7 +181,13 @@ class _Job:
         def advance(done: int, _: int) -> None:
             self.context.advance(stage * total + done // parts, total * max(settings.orders))
 
-        taken, found = counter_of(advance, total * parts), []
+        add, stop, found = counter_of(advance, total * parts), threading.Event(), []
+
+        def taken(calls: int) -> None:
+            if stop.is_set():
+                raise CancelledError
+            add(calls)
+
         with ThreadPoolExecutor(threads) as pool:
             futures = [
                 [
@@ -179,5 +205,6 @@ class _Job:
             except KernelError as failure:
                 return found, failure
             finally:
+                stop.set()
                 pool.shutdown(cancel_futures=True)
         return found, None

@@ -1,7 +1,8 @@
 """Counts all probes of one fixed value's calls, in parts that fit in memory."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,7 +11,6 @@ from leakbench.analysis.significance import sign_sum_limit
 from leakbench.simulator.emulator import Emulator
 from leakbench.simulator.faults import disagreement
 from leakbench.simulator.probes import KEY, Choice, Probes, Records, by_class
-from leakbench.targets.inputs import Frames
 
 _COMPARED_CALLS = range(1 << 57, (1 << 57) + 4)  # numbers that no test reaches
 _COMPARED_SITES = 2000
@@ -59,18 +59,14 @@ def count(
     """Count one part of the sites over all calls. A part that outgrows its memory is halved."""
     done = 0
 
-    def batches() -> Iterator[tuple[Frames, bool]]:
+    def made(so_far: int) -> None:
         nonlocal done
-        made = 0
-        for frames, label in by_class(emulator.inputs, range(calls)):
-            yield frames, label
-            made += len(frames)
-            taken(max(made - done, 0))  # calls that are made again count once
-            done = max(done, made)
+        taken(max(so_far - done, 0))  # calls that are made again count once
+        done = max(done, so_far)
 
     def counted(choice: Choice) -> Counted:
         probes = Probes(emulator, choice)
-        if not probes.add(batches):
+        if not probes.add(partial(by_class, emulator.inputs, range(calls)), made):
             del probes
             parts = choice.part, choice.part + choice.parts
             return Counted.joined(

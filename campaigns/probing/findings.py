@@ -73,10 +73,10 @@ class Describer:
     def placed(self, cause: Cause) -> Finding:
         """Return a cause's finding with its two lines and its element, but with no words yet."""
         sample, partner = self._sample(cause), cause.partner
-        kind = _KINDS.get(cause.element, "power") if cause.sort == "value" else "power"
-        if cause.sort == "transition" and cause.element == "memory-cell" and sample is not None:
+        kind = _KINDS.get(cause.element, "power") if cause.kind == "value" else "power"
+        if cause.kind == "transition" and cause.element == "memory-cell" and sample is not None:
             partner = self._last_store(sample)
-        is_pair = cause.sort == "pair"
+        is_pair = cause.kind == "pair"
         before = sample if sample is None or is_pair else sample - 1
         added = {
             "element": cause.element,
@@ -90,7 +90,7 @@ class Describer:
     def group_of(cause: Cause, finding: Finding) -> object:
         """Return a key for the line of a value, or the two lines and element of a transition."""
         lines = tuple(each and blamed(each.stack) for each in (finding, finding.partner))
-        return finding.kind, lines, cause.sort == "transition" and cause.element
+        return finding.kind, lines, cause.kind == "transition" and cause.element
 
     def grouped(self, causes: Iterable[Cause]) -> dict[Cause, Finding]:
         """Return a finding for each group, by the cause that stands for it, the strongest first."""
@@ -189,7 +189,7 @@ def _transition(cause: Cause, finding: Finding, shares: _Shares) -> str:
 def _worded(cause: Cause, finding: Finding, shares: _Shares) -> Finding:
     own, place = _quoted(finding), WORDING[cause.test.element].place
     combined = f" It is made from {shares.all}." if shares.all else ""
-    if cause.sort == "transition":
+    if cause.kind == "transition":
         detail, remedy = _transition(cause, finding, shares), WORDING[cause.element].remedy
     elif cause.earlier and finding.partner:
         detail = (
@@ -197,7 +197,7 @@ def _worded(cause: Cause, finding: Finding, shares: _Shares) -> Finding:
             f"{_quoted(finding.partner)}, and {_observed(cause.test)} at {own}."
         ) + (f" They cover {shares.all}." if shares.all else "")
         remedy = HIGHER_ORDER_REMEDY
-    elif cause.sort == "bits":
+    elif cause.kind == "bits":
         detail = (
             f"Bits {listed(cause.bits)} of the word {place} together depend on the secret: {own}."
         )
@@ -205,4 +205,6 @@ def _worded(cause: Cause, finding: Finding, shares: _Shares) -> Finding:
     else:
         detail = f"The value {place} depends on the secret: {own}.{combined}"
         remedy = WORDING[cause.element].remedy if finding.kind == "branch" else UNMASKED_REMEDY
-    return finding.model_copy(update={"detail": detail, "remedy": remedy, "secrets": shares.whole})
+    return finding.model_copy(
+        update={"detail": detail, "cause": cause.kind, "remedy": remedy, "secrets": shares.whole}
+    )

@@ -18,6 +18,7 @@ from leakbench.results import Finding, Outcome, counted
 from leakbench.simulator.emulator import Emulator
 from leakbench.simulator.wiring import Wiring
 from leakbench.targets.inputs import describe_case
+from leakbench.verdicts import in_doubt
 
 # A bit that is fixed in one class and fair in the other scores the root of a third of its calls.
 _CALLS_PER_SQUARED_SCORE = 4
@@ -94,6 +95,11 @@ def _assumptions(evidence: Evidence) -> Iterator[str]:
         )
     if off := _wiring(evidence).off:
         yield f"These were turned off, and are taken not to leak: {', '.join(off)}."
+    if _wiring(evidence).supplied:
+        yield (
+            "The random-number function that leakbench supplies drives no element. Your own may "
+            "clear some, and may put its random words on others."
+        )
     yield "The ports and buses hold nothing when the traced function begins, or after it returns."
 
 
@@ -129,6 +135,16 @@ def _metrics(tested: Sequence[_Tested], worst: _Tested, alpha: float, cases: int
 
 def judged(by_case: Sequence[Evidence], order: int, alpha: float, cases: int) -> Outcome:
     """Return the outcome at an order. The `cases` fixed values, and singles and pairs, share α."""
+    outcome, wiring = _verdict(by_case, order, alpha, cases), _wiring(by_case[0])
+    if wiring.unknown:
+        text = wiring.code[min(wiring.unknown)].text
+        return in_doubt(outcome, f"The model does not know what `{text}` does to the elements.")
+    if wiring.off and not any(evidence.singles.tests for evidence in by_case):
+        return in_doubt(outcome, "No element that is on ever changes, so nothing was tested.")
+    return outcome
+
+
+def _verdict(by_case: Sequence[Evidence], order: int, alpha: float, cases: int) -> Outcome:
     tested = [
         _Tested(evidence, counts, alpha / cases / order)
         for evidence in by_case

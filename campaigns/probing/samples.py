@@ -69,7 +69,7 @@ class SampleCauses:
         describer = Describer(self._emulator, self._whole)
         placed = {cause: describer.placed(cause) for cause in causes.values()}
         has_shares = any(secret.shares > 1 for secret in source.build.manifest.secrets)
-        meetings = {c: f for c, f in placed.items() if c.sort == "transition" and has_shares}
+        meetings = {c: f for c, f in placed.items() if c.kind == "transition" and has_shares}
         placed |= zip(meetings, describer.worded(meetings), strict=True)
         self._known |= {site: placed[cause] for site, cause in causes.items()}
         self._known |= dict.fromkeys(sites - causes.keys() if order == 1 else ())
@@ -79,7 +79,7 @@ class SampleCauses:
         leaking = scores[scores["weight"] > threshold(_ALPHA, len(scores))]
         leaking["bit"] = leaking["pair"] = 0  # a trace has only the weights
         causes = [Cause.of(self._wiring, score, 0) for score in leaking]
-        if values := [cause for cause in causes if cause.sort == "value"]:
+        if values := [cause for cause in causes if cause.kind == "value"]:
             return min(values, key=lambda cause: cause.rank)
         return min(causes, key=lambda cause: (-cause.score, cause.rank), default=None)
 

@@ -48,7 +48,7 @@ def made_from(emulator: Emulator, causes: Sequence[Cause]) -> dict[Cause, Made]:
     secrets = [each for each in inputs.manifest.slots if each.name in inputs.manifest.tested]
     shares = [(secret.name, share) for secret in secrets for share in range(secret.shares)]
     trials = max(1, min(_TRIALS, _MOST_CALLS // (1 + len(shares))))
-    pairs = [dict(zip(KEY, cause.key, strict=True)) for cause in causes if cause.sort == "pair"]
+    pairs = [dict(zip(KEY, cause.key, strict=True)) for cause in causes if cause.kind == "pair"]
     choice = Choice(
         sites=[cause.site for cause in causes],
         keep_words=True,

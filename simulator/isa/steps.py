@@ -210,6 +210,8 @@ class Steps:
             self.exact, value = False, self.mix([Word(self, self._writes[slot], self.bits), value])
         if slot != ZERO:
             self._writes[slot] = self.word(value).source
+        else:
+            self.tap("compared", self.word(value))
 
     def mix(self, values: Iterable[Value]) -> Word:
         """Return a word whose value is not computed, and all secret if any bit of these is."""

@@ -7,6 +7,7 @@ namespace leakbench
 
 // So few lanes are quicker to count one by one than as planes of bits.
 constexpr std::size_t few_lanes = 12;
+constexpr std::size_t few_probes = 64; // of a site, which are searched without an index
 
 // Call visit(number, lanes) for each number that a value has in some lanes.
 template <class Do>
@@ -99,20 +100,38 @@ void Probes::take(const Reading &reading)
                         any(reading.lanes ^ group_) ? rows_->mask(reading.lanes) : ones);
 }
 
-Probes::Probe &Probes::find(Site &site, const ProbeKey &key, unsigned reach)
+// Return where a site has a probe, or else where it is to get it.
+std::size_t Probes::index_of(Site &site, const ProbeKey &key)
 {
     const std::size_t size = site.probes.size();
-    for (std::size_t tried = 0, at = site.next; tried < size; tried++, at++) {
-        at = at < size ? at : 0;
-        if (site.probes[at].key == key) {
-            site.next = at + 1;
-            return site.probes[at];
-        }
+    if (site.next < size && site.probes[site.next].key == key) {
+        return site.next;
     }
-    bytes_ += 2 * sizeof(Probe); // the vector has room for up to twice as many
-    Probe &probe = site.probes.emplace_back();
-    probe.key = key, probe.reach = std::uint8_t(reach);
-    return probe;
+    if (!site.index && size > few_probes) {
+        site.index = std::make_unique<decltype(site.index)::element_type>();
+    }
+    if (!site.index) {
+        auto same = [&](const Probe &probe) { return probe.key == key; };
+        return std::find_if(site.probes.begin(), site.probes.end(), same) - site.probes.begin();
+    }
+    for (std::size_t at = site.index->size(); at < size; at++) {
+        site.index->emplace(site.probes[at].key, std::uint32_t(at));
+        bytes_ += 2 * sizeof(ProbeKey);
+    }
+    const auto found = site.index->find(key);
+    return found == site.index->end() ? size : found->second;
+}
+
+Probes::Probe &Probes::find(Site &site, const ProbeKey &key, unsigned reach)
+{
+    const std::size_t at = index_of(site, key);
+    if (at == site.probes.size()) {
+        bytes_ += 2 * sizeof(Probe); // the vector has room for up to twice as many
+        Probe &probe = site.probes.emplace_back();
+        probe.key = key, probe.reach = std::uint8_t(reach);
+    }
+    site.next = (at + 1) % site.probes.size();
+    return site.probes[at];
 }
 
 // Add two words to a probe of each current site: the sides of a transition, or at order 2 the

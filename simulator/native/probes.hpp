@@ -34,6 +34,12 @@ struct ProbeKey {
         return test == other.test && origin == other.origin && earlier == other.earlier &&
                distance == other.distance;
     }
+    struct Hash {
+        std::size_t operator()(const ProbeKey &key) const
+        {
+            return lb_mix(lb_mix(std::uint64_t(key.test) << 32 | key.origin) + key.earlier) + key.distance;
+        }
+    };
 };
 
 // The largest scores of a probe. Without a leak, each is a sum of fair signs with unit variance.
@@ -90,7 +96,10 @@ private:
     };
     struct Site {
         std::vector<Probe> probes;
-        std::size_t next = 0; // probes mostly come in the order in which they did before
+        // Probes mostly come in the order in which they did before. If paths part, they do not, and
+        // a site with many gets an index.
+        std::size_t next = 0;
+        std::unique_ptr<std::unordered_map<ProbeKey, std::uint32_t, ProbeKey::Hash>> index;
         std::uint32_t calls = 0;
     };
     struct Place {
@@ -104,6 +113,7 @@ private:
     };
 
     bool is_chosen(std::uint32_t pc, std::uint32_t visit) const;
+    std::size_t index_of(Site &site, const ProbeKey &key);
     Probe &find(Site &site, const ProbeKey &key, unsigned reach);
     void add(ProbeKey key, const Value &origin, unsigned reach, const Value &a, const Value &b,
              const LaneSet &lanes);

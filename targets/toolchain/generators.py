@@ -11,6 +11,8 @@ from leakbench.targets.manifests.rng import PQCLEAN_RANDOMBYTES, RANDOMBYTES, Pa
 from leakbench.targets.toolchain.harness import RNG_STATES
 
 WRAPPED = "__wrap_"
+# How the names of the supplied functions begin, and of those in lb_generator.h that they call.
+SUPPLIED_PREFIXES = WRAPPED, "lb_next_", "lb_random_word", "lb_rotate"
 _PQCLEAN = Rng(role="public", function=PQCLEAN_RANDOMBYTES, args=["buffer", "length"], returns=0)
 _TYPES: dict[Parameter, str] = {
     "buffer": "unsigned char *",

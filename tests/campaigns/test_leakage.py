@@ -99,6 +99,7 @@ def test_the_documented_file_serves_a_campaign_and_its_command(shop):
         ("[transition]\nreadbus = 1", "did you mean `read-bus`"),
         ("[transition]\nread-bus = 0.5", "valid integer"),
         ("[transition]\nread-bus = 9", "less than or equal to 8"),
+        ("[value]\nalu-inputs = 1", "has no value"),
         ("", "give an element a weight"),
         (None, "neither a file nor a built-in model"),
     ],

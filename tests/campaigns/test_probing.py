@@ -1,5 +1,8 @@
 """probing finds shares that meet in each element, names the cause, and passes their twins."""
 
+import signal
+import threading
+
 import pytest
 from masked import (
     CLEAN_SEQUENCES,
@@ -12,6 +15,8 @@ from masked import (
 )
 from support import CLEAN, CORES, OUT, arg, command
 
+from leakbench.campaigns import accept_findings, make_campaign, run_campaign
+from leakbench.elements import WORDING
 from leakbench.errors import InputError
 from leakbench.reports import compare, redact
 from leakbench.results import load_run
@@ -299,3 +304,79 @@ def test_the_masked_ntt_and_its_control(shop):
     )
     assert (masked.verdict, control.verdict) == (CLEAN, "leak")
     assert (masked.unexpected, control.unexpected) == (False, False)
+
+
+def test_a_baseline_accepts_the_causes_that_were_reviewed_and_no_others(shop):
+    def run(body, **settings):
+        target = written(shop, M4, f"ldr r2, [r1];ldr r3, [r0];ldr r3, [r1, #4];{body};bx lr")
+        text = target.read_text().replace(target.stem, "same")
+        shop.write("same.S", target.with_suffix(".S").read_text())
+        return shop.run(shop.write("same.toml", text), checks="probing", **settings)
+
+    baseline, reviewed = shop.path / "baseline.toml", "mov r12, r2;eor r12, r3, r0"
+    assert accept_findings(run(reviewed, elements_off="register"), baseline, "Measured.") == 1
+    assert run(reviewed, elements_off="register", baseline=baseline).exit_status == 0
+    assert run(reviewed, baseline=baseline).exit_status == 1
+    unmasked = run("mov r0, r2;nop;eor r12, r3, r0", elements_off="register", baseline=baseline)
+    assert [f.accepted for f in unmasked.results[0].findings] == [None]
+
+
+@pytest.mark.parametrize(
+    ("body", "element"),
+    [
+        (
+            "str r2, [r4];bl rnd;|str r4, [r4];ldr r3, [r5, #4];ldr r0, [r4];str r3, [r4, #4]",
+            "write-bus",
+        ),
+        ("bl rnd;|mov r2, r4;ldr r2, [r5, #4]", "register"),
+    ],
+)
+def test_a_supplied_generator_clears_nothing(shop, body, element):
+    def checked(middle):
+        head = "push {r4, r5, lr};mov r4, r0;mov r5, r1;ldr r2, [r1];ldr r3, [r0]"
+        text = f"{head};{middle};pop {{r4, r5, pc}}"
+        rng = [{"function": "rnd", "returns": "u32", "role": "random"}]
+        off = ["data-bus", "read-bus", "operand-port-a", "operand-port-b"]
+        return probing(shop, written(shop, M4, text, rng=rng), elements_off=off)
+
+    leaky = checked(";".join(line for line in body.split(";") if line[0] != "|"))
+    clean = checked(body.replace("|", ""))
+    assert ({f.element for f in leaky.findings}, clean.verdict) == ({element}, CLEAN)
+    assert "leakbench supplies drives no element" in " ".join(clean.assumptions)
+
+
+@pytest.mark.parametrize(("shares", "verdict"), [(2, "leak"), (4, CLEAN)])
+def test_shares_in_the_halves_of_a_vector_meet(shop, shares, verdict):
+    args = [OUT, SHARED | {"type": "u64", "shares": shares}]
+    target = written(shop, "aarch64", "ldr q0, [x1];not v1.16b, v0.16b;ret", args)
+    assert (
+        probing(shop, target, "aarch64", elements_off=["read-bus", "data-bus"]).verdict == verdict
+    )
+
+
+def test_what_the_model_does_not_know_or_does_not_test_is_inconclusive(shop):
+    exclusive = probing(shop, written(shop, M4, "ldr r2, [r1];strex r3, r2, [r0];bx lr"))
+    assert (exclusive.verdict, "`strex r3, r2, [r0]`" in exclusive.reason) == ("inconclusive", True)
+    plain = written(shop, M4, "ldr r2, [r1];str r2, [r0];bx lr")
+    assert probing(shop, plain).verdict == CLEAN
+    assert "nothing was tested" in probing(shop, plain, elements_off=[*WORDING]).reason
+
+
+def test_a_long_call_is_refused_even_if_the_first_is_short(shop):
+    body = "ldr r2, [r1];lsls r2, #31;lsrs r2, #10;1: subs r2, #1;bpl 1b;bx lr"
+    target = written(shop, M4, body, [OUT, arg("key", "secret", count=1, fixed=0)])
+    assert "2,000,000" in probing(shop, target).reason
+
+
+def test_it_stops_at_once_when_interrupted(shop):
+    def interrupt(step, done, total):
+        if "probing" in step and done and not interrupted:
+            interrupted.append(done)
+            signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+
+    interrupted = []
+    campaign = make_campaign(
+        [written(shop, M4, "ldr r2, [r1];bx lr")], checks="probing", traces=10**9
+    )
+    with pytest.raises(KeyboardInterrupt):
+        run_campaign(campaign, shop.path / "out", progress=interrupt)

@@ -132,8 +132,7 @@ class Operands:
     def write(self, text: str, value: Value) -> None:
         """Write a general register, and clear the bits above a W register."""
         found = register(text)
-        word = self.steps.word(value).field(0, found.bits)
-        self.put(found.slot, self.steps.tap("compared", word) if found.slot == ZERO else word)
+        self.put(found.slot, self.steps.word(value).field(0, found.bits))
 
     def modified(self, texts: list[str], bits: int) -> Word:
         """Return a register or a constant of `bits` bits, shifted or extended if a text says so."""
