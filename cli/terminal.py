@@ -24,7 +24,13 @@ from rich.text import Text
 
 from leakbench.cli.doctor import Need
 from leakbench.reports.changes import Change, tally
-from leakbench.reports.matrix import WORDS, Column, Matrix, is_study, short, title_of
+from leakbench.reports.matrix import (
+    WORDS,
+    Matrix,
+    is_study,
+    short,
+    short_title_of,
+)
 from leakbench.reports.plain import (
     assumptions_of,
     cell_of,
@@ -226,8 +232,7 @@ def print_run(run: Run, printed: Collection[str] = ()) -> None:
     for group in groups.values():
         result = group[0]
         cells = "; ".join(dict.fromkeys(map(cell_of, group)))
-        titles = (title_of(r) if is_study(r) else Column.of(r).title for r in group)
-        names = "; ".join(dict.fromkeys(titles))
+        names = "; ".join(dict.fromkeys(map(short_title_of, group)))
         mark = "! " if result.unexpected else ""
         heading = f"\n{mark}{result.target} ({cells}) {names}: {result.verdict}"
         console.print(_text(heading, "bold"), _text(details(result, _FINDINGS_SHOWN)), sep="\n")

@@ -8,8 +8,6 @@ from importlib.resources import files
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from markupsafe import Markup, escape
-
 from leakbench.metrics import T_CAP
 from leakbench.reports import figures, matrix
 from leakbench.reports.assessment import Assessment
@@ -29,11 +27,6 @@ _MOST_UNFOLDED = 100  # in a report with more results, only the unexpected ones 
 _TEMPLATES = Path(__file__).resolve().parent / "templates"
 _SELDOM_USED = "changes.html", "claims.html", "studies.html"  # compiled only if they are needed
 _REDACTED = b'<meta name="leakbench" content="redacted">'
-
-
-def _with_code(text: str) -> Markup:
-    """Return a sentence as HTML, in which what stood between backticks is code."""
-    return Markup(re.sub(r"`([^`]+)`", r"<code>\1</code>", escape(text)))
 
 
 def _format_value(value: object) -> str:
@@ -78,7 +71,6 @@ def template() -> "jinja2.Template":
         reached=how_reached,
         reading=reading,
         remedy=remedy,
-        with_code=_with_code,
         shell=shlex.join,
         short=matrix.short,
         tally=tally,

@@ -139,6 +139,13 @@ def title_of(result: Result) -> str:
     return " ".join(filter(None, [result.check, channel, subject])) + higher
 
 
+def short_title_of(result: Result) -> str:
+    """Return what tells a result from the others of its build: for tvla, its channel and order."""
+    column = Column.of(result)
+    named = column if result.check == "tvla" else column._replace(channel=None)
+    return title_of(result) if is_study(result) else named.title
+
+
 def basis_of(result: Result) -> str:
     """Return how a result's data were obtained: simulated, recorded, measured or measured on host.
 

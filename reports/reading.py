@@ -2,14 +2,13 @@
 
 from leakbench.reports.matrix import (
     VALUE_CHANNELS,
-    Column,
     Row,
     is_recorded,
     is_study,
     order_of,
     platforms_of,
     sample_sizes,
-    title_of,
+    short_title_of,
 )
 from leakbench.results import Result, counted
 
@@ -18,9 +17,7 @@ def _names(results: list[Result], placed: bool = False) -> str:
     """Name the checks and channels; if `placed`, with the platforms of each."""
     titles: dict[str, list[Result]] = {}
     for result in results:
-        whole = is_study(result) or result.check == "probing"
-        title = title_of(result) if whole else Column.of(result).title
-        titles.setdefault(title, []).append(result)
+        titles.setdefault(short_title_of(result), []).append(result)
     if not placed:
         return ("; " if any(map(is_study, results)) else ", ").join(titles)
     places: dict[str, list[str]] = {}

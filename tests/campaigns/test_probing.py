@@ -192,6 +192,7 @@ def test_a_thousand_turns_of_a_loop_are_one_finding(shop):
     (shown,) = page.split('id="finding-')[1:]
     for text in ("Two values meet on the read bus", "◀ first", "◀ second", "load a public word"):
         assert text in shown
+    assert "shares 0 and 1 of <code>key</code> follow" in shown
     fixed = written(shop, M4, LOOP.format(1000, "ldr r3, [r0];"), args, name="loop")
     after = shop.run(fixed, checks="probing", traces=500)
     assert [change.status for change in compare(run, after)] == ["fixed"]
