@@ -28,7 +28,7 @@ slow: dev
 sanitize: dev
 	@scripts/need $(COMPILERS)
 	scripts/sanitize $(BIN) --numprocesses 2 -m 'not slow' tests/simulator/test_lockstep.py \
-		tests/analysis/test_sums.py
+		tests/simulator/test_probes.py tests/analysis/test_sums.py
 
 long: dev
 	@scripts/need $(COMPILERS)

@@ -18,7 +18,7 @@ _MASKED_UNMUTATED = "unmutated gadget"
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--each", type=int, default=39, help="mutants of each kind")
+    parser.add_argument("--each", type=int, default=39, help="mutants of each kind in C kernels")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--levels", type=int, default=2, help="levels tried at once on a leak")
     parser.add_argument("--gadgets", type=int, default=12, help="masked gadgets to mutate")
@@ -28,7 +28,7 @@ def main() -> int:
     mutants = [mutant(kind, number, given.seed) for number in range(given.each) for kind in kinds]
     rows: dict[str, Counter[str]] = defaultdict(Counter)
     with ProcessPoolExecutor() as pool:
-        every = [*mutants, *map(unmutated, KERNELS)]
+        every = [*mutants, *map(unmutated, KERNELS if given.each else ())]
         trials = pool.map(partial(try_mutant, at_once=given.levels), every)
         for done, trial in enumerate(trials, start=1):
             rows[trial.mutant.kind].update({"mutants": 1, "found": trial.found, **trial.builds})
