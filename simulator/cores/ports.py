@@ -57,8 +57,7 @@ def ports_by_position(instruction: Instruction, read: list[int]) -> list[Operand
 def cortex_m_ports(instruction: Instruction, read: list[int]) -> list[Operand]:
     """Return the ports of a Cortex-M. Those of 16-bit encodings were found on an LPC1313.
 
-    The source is Gao, Oswald and Page, "Towards Micro-Architectural Leakage Simulators",
-    Eurocrypt 2022. It covers no wide encoding, and neither CBZ nor CBNZ.
+    The source is src/Decode.c of sca-research/uELMO. It has no wide encoding, CBZ or CBNZ.
     """
     name, usual = instruction.mnemonic, ports_by_position(instruction, read)
     if instruction.size == 4 or name in ("push", "pop", "cbz", "cbnz"):
