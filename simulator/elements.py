@@ -52,6 +52,7 @@ def _accesses_of(instruction: Instruction, beat: int) -> Iterator[Step]:
 
 
 def conservative(drives: Drives) -> None:
+    """Drive every element that the instruction may reach on some chip."""
     instruction, runs = drives.instruction, _runs(drives)
     for beat, (_, written) in enumerate(instruction.beats):
         drives.stage(beat, runs)
@@ -123,8 +124,9 @@ def _execution(drives: Drives, operands: list[Operand]) -> None:
     if _MAY_SHIFT.match(name) and results:
         drives.drive("shifter", results[0], "held", name)
     multiplies = _MULTIPLIES.search(name)
-    # A constant that goes to the zero register, as with a jump or a NOP, clears nothing.
-    compared = [signal for tap, signal in taps if tap == "compared" and signal.source.slot != ZERO]
+    # A jump or a NOP may write to the zero register too, but computes nothing from its operands.
+    computes = read and not instruction.effect.jump
+    compared = [signal for tap, signal in taps if tap == "compared" and computes]
     for k, signal in enumerate(results or compared):
         drives.drive("result-bus", signal, form=(name, k) if multiplies else None)
     _vector_words(drives, "result", [_after(slot) for slot in written if slot >= general])
@@ -216,6 +218,7 @@ def _control_flow(drives: Drives, runs: Word) -> None:
 
 
 def positional(drives: Drives) -> None:
+    """Drive ports by the operands' positions, the registers, and one bus with the bytes moved."""
     instruction, runs = drives.instruction, _runs(drives)
     for beat, (read, written) in enumerate(instruction.beats):
         drives.stage(beat, runs)

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from leakbench.simulator import _emulator
 from leakbench.simulator.emulator import Emulator
 from leakbench.simulator.lockstep import LANES, even_slices
-from leakbench.targets.inputs import HELD, Frames, Inputs
+from leakbench.targets.inputs import HELD, Frames, Inputs, Numbers
 
 _BATCH_BYTES, _DRAWN_AT_ONCE, _SINGLY_AT_ONCE = 16 << 20, 1 << 15, 8
 # The fields that tell probes apart. `ProbeScore` and `ProbeWords` in probes.hpp explain the rest.
@@ -91,11 +91,16 @@ def batch_size(inputs: Inputs) -> int:
     return max(1, min(LANES, _BATCH_BYTES // inputs.dtype.itemsize))
 
 
+def classes_of(inputs: Inputs, traces: range) -> Iterator[tuple[Numbers, NDArray[np.uint8]]]:
+    """Yield the numbers of calls with their classes, some thousands at a time."""
+    for first in range(traces.start, traces.stop, _DRAWN_AT_ONCE):
+        numbers = np.arange(first, min(first + _DRAWN_AT_ONCE, traces.stop), dtype=np.int64)
+        yield numbers, inputs.labels(numbers)
+
+
 def by_class(inputs: Inputs, traces: range) -> Iterator[tuple[Frames, bool]]:
     """Yield the frames of numbered calls in batches of one class, each with that class."""
-    for first in range(0, len(traces), _DRAWN_AT_ONCE):
-        numbers = np.array(traces[first : first + _DRAWN_AT_ONCE], np.int64)
-        labels = inputs.labels(numbers)
+    for numbers, labels in classes_of(inputs, traces):
         for label in (False, True):
             own = numbers[labels == label]
             for part in even_slices(len(own), batch_size(inputs)):

@@ -16,6 +16,7 @@ from leakbench.ctcheck.sensitivity import share
 from leakbench.metrics import Metrics
 from leakbench.results import Finding, Outcome, counted
 from leakbench.simulator.emulator import Emulator
+from leakbench.simulator.probes import classes_of
 from leakbench.simulator.wiring import Wiring
 from leakbench.targets.inputs import describe_case
 from leakbench.verdicts import in_doubt
@@ -106,7 +107,9 @@ def _assumptions(evidence: Evidence) -> Iterator[str]:
 def _metrics(tested: Sequence[_Tested], worst: _Tested, alpha: float, cases: int) -> Metrics:
     evidence = worst.evidence
     source, off = evidence.source, _wiring(evidence).off
-    random = int(source.inputs.labels(np.arange(source.planned, dtype=np.int64)).sum())
+    random = sum(
+        int(labels.sum()) for _, labels in classes_of(source.inputs, range(source.planned))
+    )
     known = source.facts("data").metrics
     kept = "cross_checked", "unicorn_because", "window", "window_call"
     singly = "unicorn" if known["engine"] == "unicorn" else "interpreter"
@@ -128,7 +131,7 @@ def _metrics(tested: Sequence[_Tested], worst: _Tested, alpha: float, cases: int
     metrics |= cast(Metrics, {key: value for key, value in known.items() if key in kept})
     if off:
         metrics["elements_off"] = ",".join(off)
-    if evidence.window and worst.alpha < alpha / cases:
+    if any(each.counts is each.evidence.pairs for each in tested):
         metrics["pair_window"] = evidence.window
     return metrics
 

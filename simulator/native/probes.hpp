@@ -37,7 +37,8 @@ struct ProbeKey {
     struct Hash {
         std::size_t operator()(const ProbeKey &key) const
         {
-            return lb_mix(lb_mix(std::uint64_t(key.test) << 32 | key.origin) + key.earlier) + key.distance;
+            return lb_mix(lb_mix(std::uint64_t(key.test) << 32 | key.origin) + key.earlier) +
+                   key.distance;
         }
     };
 };

@@ -381,3 +381,14 @@ def test_it_stops_at_once_when_interrupted(shop):
     )
     with pytest.raises(KeyboardInterrupt):
         run_campaign(campaign, shop.path / "out", progress=interrupt)
+
+
+@pytest.mark.parametrize(("between", "verdict"), [("nop", "leak"), ("xor zero, a4, a4", CLEAN)])
+def test_the_zero_register_takes_a_result_but_a_nop_clears_nothing(shop, between, verdict):
+    loads = "lw a2, 0(a1);lw a4, 0(a0);lw a3, 4(a1)"
+    body = f"{loads};or zero, a2, a4;{between};or zero, a4, a3;ret"
+    result = probing(shop, written(shop, "rv32", body), "rv32")
+    assert (result.verdict, {f.element for f in result.findings} - {"result-bus"}) == (
+        verdict,
+        set(),
+    )
