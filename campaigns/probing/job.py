@@ -96,11 +96,11 @@ class ProbingJob:
             return count(emulator, own, settings.traces, settings.alpha, taken)
 
         with ThreadPoolExecutor(threads) as pool:
-            futures = [
-                [pool.submit(counted, *case, part) for part in range(parts)]
-                for case in zip(self.emulators, choices, strict=True)
-            ]
             try:
+                futures = [
+                    [pool.submit(counted, *case, part) for part in range(parts)]
+                    for case in zip(self.emulators, choices, strict=True)
+                ]
                 for own_futures in futures:
                     found.append(Counted.joined(future.result() for future in own_futures))
             except KernelError as failure:

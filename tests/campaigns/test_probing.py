@@ -371,16 +371,16 @@ def test_a_long_call_is_refused_even_if_the_first_is_short(shop):
 
 def test_it_stops_at_once_when_interrupted(shop):
     def interrupt(step, done, total):
-        if "probing" in step and done and not interrupted:
-            interrupted.append(done)
-            signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+        if "probing" in step and done:
+            reported.append(done)
+            if len(reported) == 100:  # by then the main thread waits, and cannot miss a signal
+                signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
 
-    interrupted = []
-    campaign = make_campaign(
-        [written(shop, M4, "ldr r2, [r1];bx lr")], checks="probing", traces=10**9
-    )
+    reported, target = [], written(shop, M4, "ldr r2, [r1];bx lr")
+    campaign = make_campaign([target], checks="probing", traces=10**8)
     with pytest.raises(KeyboardInterrupt):
         run_campaign(campaign, shop.path / "out", progress=interrupt)
+    assert max(reported) < 10**8  # of twice as many, for the two fixed values
 
 
 @pytest.mark.parametrize(("between", "verdict"), [("nop", "leak"), ("xor zero, a4, a4", CLEAN)])
