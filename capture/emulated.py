@@ -13,7 +13,6 @@ import numpy as np
 from leakbench.capture.batch import CallBatch
 from leakbench.capture.checkpoint import Acquisition, StoreLocation
 from leakbench.capture.engines import checked_choice, lane_sums, reference_frame
-from leakbench.capture.generated import BATCH_FRAME_BYTES
 from leakbench.capture.reference import FIRST_REFERENCE, OpenCalls, Reference
 from leakbench.capture.simulated import SimulatedSource, SimulationFactory
 from leakbench.capture.source import Facts, Segments, TraceSource
@@ -23,7 +22,7 @@ from leakbench.results import Channel
 from leakbench.simulator.emulator import BATCH_SAMPLES, Emulator
 from leakbench.simulator.faults import too_long
 from leakbench.simulator.lane_sums import LaneSums
-from leakbench.simulator.lockstep import LANES, MIN_LANES
+from leakbench.simulator.lockstep import BATCH_FRAME_BYTES, LANES, MIN_LANES
 from leakbench.simulator.memory import MAX_SAMPLES, Segment
 from leakbench.simulator.noise import noise_table
 from leakbench.targets.inputs import HELD, Frames, Numbers

@@ -19,10 +19,9 @@ from leakbench.errors import KernelError
 from leakbench.settings import PlatformSettings
 from leakbench.simulator.emulator import BATCH_SAMPLES
 from leakbench.simulator.lane_sums import LaneSums
-from leakbench.simulator.lockstep import MIN_LANES
+from leakbench.simulator.lockstep import BATCH_FRAME_BYTES, MIN_LANES
 from leakbench.targets.inputs import HELD, Frames, Numbers
 
-BATCH_FRAME_BYTES = 16 << 20
 P = TypeVar("P", bound=PlatformSettings)
 
 

@@ -20,15 +20,14 @@ from leakbench.figures import Histogram
 from leakbench.metrics import DudectMetrics, Metrics, capped_t
 from leakbench.results import Finding, Outcome, counted
 from leakbench.settings import SamplingSettings
-from leakbench.simulator.lockstep import LANES, MIN_LANES
+from leakbench.simulator.lockstep import BATCH_FRAME_BYTES, LANES, MIN_LANES
 from leakbench.simulator.simulators import Simulator, seconds_of_call, simulator_of
 from leakbench.targets.inputs import HELD, Inputs, Numbers, cases_of, describe_case
 from leakbench.targets.toolchain.build import Build, Capability
 from leakbench.verdicts import cut_short, unless_unread, worst
 
 MAX_CALLS = 10**7
-_CHUNK = LANES  # the fewest calls in a thread's batch, unless they exceed _CHUNK_BYTES
-_CHUNK_BYTES = 16 << 20
+_CHUNK = LANES  # the fewest calls in a thread's batch, unless they exceed BATCH_FRAME_BYTES
 _CDF_POINTS, _BARS = 100, 120
 _OUTLIERS, _REPLAYS = 4, 256
 _FIRST_REPLAY = 1 << 61  # a call's number that no test reaches
@@ -101,7 +100,7 @@ def _time(
     reference_calls = inputs.reference_calls(every)
     if reference_call is not None:
         reference_calls[reference_calls != HELD] = reference_call
-    size = max(1, min(max(_CHUNK, len(every) // 256), _CHUNK_BYTES // inputs.dtype.itemsize))
+    size = max(1, min(max(_CHUNK, len(every) // 256), BATCH_FRAME_BYTES // inputs.dtype.itemsize))
 
     def work(first: int) -> Numbers:
         part = slice(first, first + size)

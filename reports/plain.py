@@ -47,8 +47,9 @@ def pair_of(finding: Finding) -> list[Finding]:
 
     tvla's findings are lines, whose partner is only that of the strongest sample.
     """
-    is_pair = finding.partner and (finding.cause or not finding.element)
-    return [finding, finding.partner] if is_pair and finding.partner else [finding]
+    if finding.partner and (finding.cause or not finding.element):
+        return [finding, finding.partner]
+    return [finding]
 
 
 def assumptions_of(results: Iterable[Result]) -> dict[str, list[str]]:

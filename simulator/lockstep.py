@@ -24,6 +24,7 @@ from leakbench.targets.inputs import Frames, Numbers, as_bytes
 LANES = _emulator.LANES
 MIN_LANES = 4  # calls; fewer are quicker one at a time
 MOST_FRAME_BYTES = 256 << 10
+BATCH_FRAME_BYTES = 16 << 20  # of all the calls that a thread is given at a time
 
 
 def runs_of_lanes(alike: Mask, lanes: int) -> Iterator[slice]:

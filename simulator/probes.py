@@ -2,21 +2,34 @@
 
 from collections.abc import Callable, Iterator, Sequence, Set
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from leakbench.simulator import _emulator
 from leakbench.simulator.emulator import Emulator
-from leakbench.simulator.lockstep import LANES, even_slices
+from leakbench.simulator.lockstep import BATCH_FRAME_BYTES, LANES, even_slices
 from leakbench.targets.inputs import HELD, Frames, Inputs, Numbers
 
-_BATCH_BYTES, _DRAWN_AT_ONCE, _SINGLY_AT_ONCE = 16 << 20, 1 << 15, 8
-# The fields that tell probes apart. `ProbeScore` and `ProbeWords` in probes.hpp explain the rest.
-KEY = ["address", "visit", "test", "origin", "earlier", "earlier_form", "distance"]
+_DRAWN_AT_ONCE, _SINGLY_AT_ONCE = 1 << 15, 8
+
+
+class ProbeKey(NamedTuple):
+    """Tells probes apart. Each record of native/probes.hpp begins with these fields."""
+
+    address: int
+    visit: int
+    test: int
+    origin: int
+    earlier: int
+    earlier_form: int
+    distance: int
+
+
+KEY = ProbeKey._fields
 _SCORE = np.dtype(
-    [(name, "u4") for name in (*KEY, "calls", "tests", "low", "high")]
+    [(name, "u4") for name in (*KEY, "tests", "low", "high")]
     + [(name, "f8") for name in ("bit", "weight", "pair")],
     align=True,
 )
@@ -88,7 +101,7 @@ class Probes:
 
 
 def batch_size(inputs: Inputs) -> int:
-    return max(1, min(LANES, _BATCH_BYTES // inputs.dtype.itemsize))
+    return max(1, min(LANES, BATCH_FRAME_BYTES // inputs.dtype.itemsize))
 
 
 def classes_of(inputs: Inputs, traces: range) -> Iterator[tuple[Numbers, NDArray[np.uint8]]]:

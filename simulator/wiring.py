@@ -96,9 +96,7 @@ class Wiring:
         self.signals: list[Place | None] = [None] * (1 + _emulator.NO_PARTNER)
         self.guessed: set[int] = set()  # the signals that are on a port because they might be
         self.supplied: set[int] = set()  # the instructions of leakbench's generators that have run
-        self.unknown: set[int] = (
-            set()
-        )  # those that have run, and of which the model knows too little
+        self.unknown: set[int] = set()  # the instructions that ran and are not understood
         self.wires: dict[Hashable, int] = {}
         self.forms: dict[Hashable, int] = {None: 0}
         self._known: dict[int, InstructionWiring] = {}
@@ -109,8 +107,11 @@ class Wiring:
 
         Its pushes and loads would clear buses that the user's own generator may leave alone.
         """
-        named = (self.places.function_at(address) or "").startswith(SUPPLIED_PREFIXES)
-        return self.skips_generators and named and not self.places.in_users_code(address)
+        return (
+            self.skips_generators
+            and (self.places.function_at(address) or "").startswith(SUPPLIED_PREFIXES)
+            and not self.places.in_users_code(address)
+        )
 
     def __call__(self, address: int) -> InstructionWiring:
         with self._lock:

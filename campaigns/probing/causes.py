@@ -10,7 +10,7 @@ from leakbench.campaigns.probing.counting import strength
 from leakbench.elements import Element
 from leakbench.results import CauseKind
 from leakbench.simulator.cores.ports import A, B
-from leakbench.simulator.probes import KEY, Records
+from leakbench.simulator.probes import KEY, ProbeKey, Records
 from leakbench.simulator.wiring import Place, Test, Wiring
 
 # An element whose transition says nothing new if one of these others has the very same.
@@ -24,7 +24,7 @@ _ALSO_ON: dict[Element, tuple[Element, ...]] = {
 class Cause:
     """Describes one probe that leaks. It stands for `sites` runs of its instruction that do."""
 
-    key: tuple[int, ...]  # its values of the fields in KEY
+    key: ProbeKey
     kind: CauseKind
     test: Test
     partner: Place | None
@@ -37,7 +37,10 @@ class Cause:
     @classmethod
     def of(cls, wiring: Wiring, score: np.void, limit: float, sites: int = 1) -> "Cause":
         test, origin = wiring.tests[score["test"]], int(score["origin"])
-        size, key = float(strength(np.asarray(score))), tuple(int(score[name]) for name in KEY)
+        size, key = (
+            float(strength(np.asarray(score))),
+            ProbeKey(*(int(score[name]) for name in KEY)),
+        )
         if score["earlier"] or score["earlier_form"]:
             earlier = wiring.tests[score["earlier"]]
             return cls(key, "pair", test, earlier.place, size, sites, earlier=earlier)
@@ -53,11 +56,7 @@ class Cause:
 
     @property
     def site(self) -> tuple[int, int]:
-        return self.key[0], self.key[1]
-
-    @property
-    def origin(self) -> int:
-        return self.key[KEY.index("origin")]
+        return self.key.address, self.key.visit
 
     @property
     def element(self) -> Element:
@@ -88,7 +87,7 @@ def causes_of(wiring: Wiring, leaking: Records, limit: float) -> list[Cause]:
     found = [Cause.of(wiring, score, limit, sites) for score, sites in _strongest_visits(leaking)]
     values = [cause.test for cause in found if cause.kind in ("value", "bits")]
     signals, places = {test.signal for test in values}, {test.place for test in values}
-    seen = {(cause.test.element, cause.test.signal, cause.origin) for cause in found}
+    seen = {(cause.test.element, cause.test.signal, cause.key.origin) for cause in found}
 
     def follows(cause: Cause) -> bool:
         if cause.kind != "transition":  # a register that is only decoded got its value elsewhere
@@ -97,8 +96,8 @@ def causes_of(wiring: Wiring, leaking: Records, limit: float) -> list[Cause]:
         others = _ALSO_ON.get(cause.test.element, ())
         return (
             cause.test.place in places
-            or cause.origin in signals
-            or any((other, cause.test.signal, cause.origin) in seen for other in others)
+            or cause.key.origin in signals
+            or any((other, cause.test.signal, cause.key.origin) in seen for other in others)
         )
 
     return [cause for cause in found if not follows(cause)]

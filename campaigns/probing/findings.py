@@ -10,8 +10,9 @@ from numpy.typing import NDArray
 from leakbench.campaigns.probing.causes import Cause
 from leakbench.campaigns.probing.shares import Made, made_from
 from leakbench.capture.reference import Reference
+from leakbench.ctcheck.wording import listed
 from leakbench.elements import BIT_INTERACTION_REMEDY, HIGHER_ORDER_REMEDY, UNMASKED_REMEDY, WORDING
-from leakbench.results import Finding, Kind, Location
+from leakbench.results import Finding, Kind
 from leakbench.simulator.emulator import Emulator
 from leakbench.simulator.isa.effect import Op
 from leakbench.simulator.wiring import Place, Test
@@ -19,11 +20,6 @@ from leakbench.targets.toolchain.places import blamed, callers_in
 
 _MOST_TRACED = 200  # findings whose shares are looked for
 _KINDS: dict[str, Kind] = {"program-counter": "branch", "address-bus": "address"}
-
-
-def listed(items: Iterable[object]) -> str:
-    *most, last = map(str, items)
-    return f"{', '.join(most)} and {last}" if most else last
 
 
 @dataclass
@@ -142,7 +138,9 @@ class _Shares:
         names: dict[int, list[str]] = {}
         for name in self._shared:
             names.setdefault(self.counts[name], []).append(f"of `{name}`")
-        return " and ".join(f"shares {listed(range(n))} {listed(own)}" for n, own in names.items())
+        return " and ".join(
+            f"shares {listed([*map(str, range(n))])} {listed(own)}" for n, own in names.items()
+        )
 
     @property
     def two(self) -> str:
@@ -161,8 +159,7 @@ class _Shares:
 
 
 def _quoted(finding: Finding) -> str:
-    place = Location(file=finding.file, line=finding.line, function=finding.function)
-    where = f"{place.file}:{place.line}" if place.file and place.line else str(place)
+    where = f"{finding.file}:{finding.line}" if finding.file and finding.line else str(finding)
     return f"`{finding.instruction}` ({where})"
 
 
@@ -198,9 +195,8 @@ def _worded(cause: Cause, finding: Finding, shares: _Shares) -> Finding:
         ) + (f" They cover {shares.all}." if shares.all else "")
         remedy = HIGHER_ORDER_REMEDY
     elif cause.kind == "bits":
-        detail = (
-            f"Bits {listed(cause.bits)} of the word {place} together depend on the secret: {own}."
-        )
+        bits = listed([*map(str, cause.bits)])
+        detail = f"Bits {bits} of the word {place} together depend on the secret: {own}."
         detail, remedy = detail + combined, BIT_INTERACTION_REMEDY
     else:
         detail = f"The value {place} depends on the secret: {own}.{combined}"

@@ -10,9 +10,10 @@ import numpy as np
 from leakbench.analysis.significance import MIN_PER_CLASS
 from leakbench.campaigns.probing.causes import causes_of
 from leakbench.campaigns.probing.counting import Counted, threshold
-from leakbench.campaigns.probing.findings import Describer, listed
+from leakbench.campaigns.probing.findings import Describer
 from leakbench.capture.emulated import EmulatedSource
 from leakbench.ctcheck.sensitivity import share
+from leakbench.ctcheck.wording import listed
 from leakbench.metrics import Metrics
 from leakbench.results import Finding, Outcome, counted
 from leakbench.simulator.emulator import Emulator
@@ -162,7 +163,7 @@ def _verdict(by_case: Sequence[Evidence], order: int, alpha: float, cases: int) 
     calls = counted(first.source.planned, "simulated call") + first.source.facts("data").extent
     sizes = f"largest |t| {worst.counts.largest:.1f}, threshold {worst.limit:.1f}"
     if findings := _findings(tested):
-        elements = listed(dict.fromkeys(finding.element for finding in findings))
+        elements = listed([*dict.fromkeys(str(finding.element) for finding in findings)])
         summary = f"Leak in {calls}: {counted(len(findings), 'cause')}, in {elements} ({sizes})."
         untested = _NO_PAIRS if order == 2 and not first.pairs else None
         return outcome(verdict="leak", summary=summary, findings=findings, incomplete=untested)

@@ -48,12 +48,12 @@ def made_from(emulator: Emulator, causes: Sequence[Cause]) -> dict[Cause, Made]:
     secrets = [each for each in inputs.manifest.slots if each.name in inputs.manifest.tested]
     shares = [(secret.name, share) for secret in secrets for share in range(secret.shares)]
     trials = max(1, min(_TRIALS, _MOST_CALLS // (1 + len(shares))))
-    pairs = [dict(zip(KEY, cause.key, strict=True)) for cause in causes if cause.kind == "pair"]
+    pairs = [cause.key for cause in causes if cause.kind == "pair"]
     choice = Choice(
         sites=[cause.site for cause in causes],
         keep_words=True,
-        window=max((pair["distance"] + 1 for pair in pairs), default=0),
-        paired={pair[name] for pair in pairs for name in ("test", "earlier")},
+        window=max((pair.distance + 1 for pair in pairs), default=0),
+        paired={test for pair in pairs for test in (pair.test, pair.earlier)},
     )
 
     def batches() -> Iterator[tuple[Frames, bool]]:
@@ -66,7 +66,7 @@ def made_from(emulator: Emulator, causes: Sequence[Cause]) -> dict[Cause, Made]:
     except KernelError:  # other shares make another secret, which the function may refuse
         return {}
     words, found = probes.words, {}
-    words = words[np.isin(words["test"], [cause.key[KEY.index("test")] for cause in causes])]
+    words = words[np.isin(words["test"], [cause.key.test for cause in causes])]
     for cause in causes:
         own = words[np.all([words[n] == v for n, v in zip(KEY, cause.key, strict=True)], axis=0)]
         made = np.zeros((1 + len(shares), trials), np.bool_)  # a call may take another path

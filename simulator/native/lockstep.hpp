@@ -130,11 +130,13 @@ private:
     void cross_phase_boundary(Group &group);
     void cross_trace_boundary(Group &group);
     void retire(const Instruction &instruction, const LaneSet &running, const Value *pass);
-    void begin_signals();
-    void observe_signals(const Instruction &instruction);
     std::uint32_t common(const Group &group, std::size_t slot);
     const Value &operator[](Slot slot) const;
     Value value_of(const Source &source) const;
+
+    // lane_wires.cpp: following a wiring
+    void begin_signals();
+    void observe_signals(const Instruction &instruction);
 
     // lane_groups.cpp: splitting, ordering and merging groups
     Group &split(const LaneSet &lanes);

@@ -13,7 +13,7 @@ namespace
 {
 
 // probes.py reads these as records of NumPy.
-static_assert(sizeof(ProbeScore) == 72 && sizeof(ProbeWords) == 48);
+static_assert(sizeof(ProbeScore) == 64 && sizeof(ProbeWords) == 48);
 
 template <class T> nb::bytes bytes_of(const std::vector<T> &records)
 {

@@ -82,7 +82,7 @@ std::vector<ProbeScore> Probes::scores() const
         ProbeScore best{};
         best.address = pc, best.visit = visit, best.test = test, best.origin = origin;
         best.earlier = std::uint32_t(earlier >> 32), best.earlier_form = std::uint32_t(earlier);
-        best.distance = distance, best.calls = probe.calls[0] + probe.calls[1];
+        best.distance = distance;
         best.weight =
             earlier ? centred_product(score, fixed, random)
                     : score(double(fixed[0]), double(random[0]), double(fixed[1] + random[1]));

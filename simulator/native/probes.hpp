@@ -45,7 +45,7 @@ struct ProbeKey {
 
 // The largest scores of a probe. Without a leak, each is a sum of fair signs with unit variance.
 struct ProbeScore {
-    std::uint32_t address, visit, test, origin, earlier, earlier_form, distance, calls;
+    std::uint32_t address, visit, test, origin, earlier, earlier_form, distance;
     std::uint32_t tests;     // those whose statistic is not the same in all calls
     std::uint32_t low, high; // the two bits that give `pair`
     double bit, weight, pair;
