@@ -41,8 +41,8 @@ class Cause:
             float(strength(np.asarray(score))),
             ProbeKey(*(int(score[name]) for name in KEY)),
         )
-        if score["earlier"] or score["earlier_form"]:
-            earlier = wiring.tests[score["earlier"]]
+        if key.earlier_form:
+            earlier = wiring.tests[key.earlier]
             return cls(key, "pair", test, earlier.place, size, sites, earlier=earlier)
         if test.is_transition:
             guessed = test.element in (A, B) and bool({test.signal, origin} & wiring.guessed)

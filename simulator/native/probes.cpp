@@ -96,7 +96,7 @@ void Probes::take(const Reading &reading)
         }
     }
     const Value ones(rows_->ones());
-    recent.front().hold(*rows_, std::uint64_t(test) << 32 | reading.form, word, ones,
+    recent.front().hold(*rows_, std::uint64_t(test) << 32 | (reading.form + 1), word, ones,
                         any(reading.lanes ^ group_) ? rows_->mask(reading.lanes) : ones);
 }
 

@@ -23,7 +23,8 @@ struct ProbeChoice {
 };
 
 // Tells the probes of one site apart. At order 2, `earlier` has the number of the other test in its
-// high half, and that test ran `distance` instructions before.
+// high half and one more than its form in the low, so that it is zero only for a single probe. That
+// test ran `distance` instructions before.
 struct ProbeKey {
     std::uint32_t test, origin;
     std::uint64_t earlier;

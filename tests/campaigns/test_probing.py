@@ -392,3 +392,9 @@ def test_the_zero_register_takes_a_result_but_a_nop_clears_nothing(shop, between
         verdict,
         set(),
     )
+
+
+def test_a_pair_with_the_very_first_probe_is_a_pair(shop):
+    off = [name for name in WORDING if name != "register"]
+    target = written(shop, M4, "ldr r2, [r1];ldr r3, [r1, #4];bx lr")
+    assert [f.cause for f in probing(shop, target, orders=2, elements_off=off).findings] == ["pair"]
