@@ -20,7 +20,8 @@ target_compile_options(_inputs PRIVATE -ffp-contract=off)
 install(TARGETS _inputs LIBRARY DESTINATION leakbench/targets)
 
 set(EMULATOR bindings board convert datapath evaluate hooks interpreter lane_groups lane_samples lane_traces
-  lane_wires lanes lockstep lockstep_bindings machine machine_wires marks probe_bindings probe_scores probes taint)
+  lane_wires lanes lockstep lockstep_bindings machine machine_wires marks probe_bindings probe_scores probes
+  symbolic symbolic_memory taint tracker_bindings)
 list(TRANSFORM EMULATOR REPLACE "(.+)" "simulator/native/\\1.cpp")
 nanobind_add_module(_emulator NOMINSIZE STABLE_ABI ${EMULATOR})
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")

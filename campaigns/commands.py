@@ -19,6 +19,7 @@ _OPTIONS = (
     *("scope", "scope_model", "serial_number", "bitstream"),
     *("seed", "alpha", "channels", "orders", "traces", "noise"),
     *("measurements", "seconds", "dudect_header", "stop_early", "assume", "engine"),
+    *("require_proof", "solver_seconds"),
     *("leakage", "elements_off", "pair_window"),
 )
 _FLAGS = {"channels": "channel", "orders": "order"}
@@ -55,6 +56,7 @@ def command_of(campaign: Campaign, job: Job, outcome: Outcome) -> list[str]:
         if not campaign.source:
             return []
         given = {"seed": chosen.seed, "scope": chosen.setting("scope"), "param": parameters}
+        given["require_proof"] = chosen.setting("require_proof")
         return [
             "leakbench",
             "run",

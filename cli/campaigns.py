@@ -33,6 +33,10 @@ Out = Annotated[
 Seed = Annotated[int | None, typer.Option(help="Seed of inputs and noise.", show_default="0")]
 Jobs = Annotated[int | None, typer.Option(help="Cores to use.", show_default="all")]
 Baseline = Annotated[Path | None, typer.Option(help="A file of findings that are accepted.")]
+RequireProof = Annotated[
+    bool | None,
+    typer.Option("--require-proof", help="taint: give status 3 if no leak is found, and no proof."),
+]
 DryRun = Annotated[
     bool, typer.Option("--dry-run", help="Print the time and disk that it would take.")
 ]
@@ -67,6 +71,11 @@ def check(
         _list_option(
             "ctgrind and taint: variable-multiply, variable-float, variable-shift.", "none"
         ),
+    ] = None,
+    require_proof: RequireProof = None,
+    solver_seconds: Annotated[
+        float | None,
+        typer.Option(help="taint: processor time for the solver; 0 for none.", show_default="4"),
     ] = None,
     channel: Annotated[Listed, _list_option("tvla: control, address, data, power.", "all")] = None,
     order: Annotated[Listed, _list_option("tvla: 1, 2, 3; probing: 1, 2.", "1")] = None,
@@ -148,6 +157,8 @@ def check(
         "opts": split(opt),
         "sweep": sweep,
         "assume": split(assume),
+        "require_proof": require_proof,
+        "solver_seconds": solver_seconds,
         "channels": split(channel),
         "orders": None if order is None else orders,
         "traces": traces,
@@ -188,6 +199,7 @@ def run(
         typer.Argument(help="A built-in name (demo, gate, papers, claims), or a campaign file."),
     ],
     scope: Scope = None,
+    require_proof: RequireProof = None,
     dry_run: DryRun = False,
     baseline: Baseline = None,
     param: Parameters = None,
@@ -200,7 +212,9 @@ def run(
     from leakbench.campaigns import load_campaign
 
     _execute(
-        load_campaign(campaign, seed, parse_parameters(param), baseline, scope),
+        load_campaign(
+            campaign, seed, parse_parameters(param), baseline, scope, bool(require_proof)
+        ),
         out,
         jobs,
         dry_run,

@@ -21,6 +21,7 @@ from leakbench.cli import (
     recordings,
     report,
     targets,
+    witnesses,
 )
 from leakbench.errors import InputError, LeakbenchError, in_one_line
 
@@ -36,6 +37,7 @@ app = typer.Typer(
 app.add_typer(targets.app)
 app.add_typer(campaigns.app)
 app.add_typer(baselines.app)
+app.add_typer(witnesses.app)
 app.add_typer(manifests.app)
 app.add_typer(doctor_command.app)
 app.add_typer(headers.app)

@@ -3,6 +3,7 @@
 Users' text is wrapped in rich's Text, so that it is never read as markup.
 """
 
+import shlex
 import threading
 import time
 from collections.abc import Callable, Collection, Iterator
@@ -39,10 +40,16 @@ from leakbench.reports.plain import (
     printable,
     warning_text,
 )
-from leakbench.results import Result, Run, counted
+from leakbench.reports.witnesses import replay_command
+from leakbench.results import Proof, Result, Run, counted
 
 _STYLES = {"leak": "bold red", "no-leak-found": "blue", "refuted": "bold red", "held": "blue"}
 _SHORT = {"no-leak-found": "none"}  # so that the matrix fits 80 columns
+_PROVED: dict[Proof | None, str] = {"all-inputs": "proved", "all-secrets": "proved*"}
+_LEGEND = {
+    "all-inputs": "proved: for all inputs, under the assumptions that are listed.",
+    "all-secrets": "proved*: for all secrets at the public values tried, under the assumptions.",
+}
 _FINDINGS_SHOWN = 5  # of each kind
 _ASSUMPTIONS_SHOWN = 10
 _CHANGES_SHOWN = 10
@@ -122,7 +129,7 @@ def print_targets(targets: list[dict[str, Any]]) -> None:
 def _cell(results: list[Result], several_platforms: bool) -> Text:
     words = (
         _text(
-            ("accepted" if r.accepted else _SHORT.get(r.verdict, r.verdict))
+            ("accepted" if r.accepted else _PROVED.get(r.proof) or _SHORT.get(r.verdict, r.verdict))
             + (" !" if r.unexpected else "")
             + (f" ({short(r.platform)})" if several_platforms else ""),
             _STYLES.get(r.verdict, "yellow"),
@@ -214,6 +221,8 @@ def print_run(run: Run, printed: Collection[str] = ()) -> None:
         places = "; ".join(f"{check} on {on}" for check, on in matrix.where.items())
         console.print(_text(f"{places}.", "dim"))
         console.print(_text("none: no leak found in the traces taken. !: not expected.", "dim"))
+        for proof in sorted({result.proof for result in run.results if result.proof}):
+            console.print(_text(_LEGEND[proof], "dim"))
     if shared := sum(bool(result.same_code_as) for result in run.results):
         note = f"Results taken from another build with the same code: {shared:,}."
         console.print(_text(note, "dim"))
@@ -227,7 +236,7 @@ def print_run(run: Run, printed: Collection[str] = ()) -> None:
             where = None if r.verdict == "error" else cell_of(r)
             lines = [(f.kind, str(f), f.secrets, f.accepted) for f in r.findings]
             where = f"{r.check} on {r.platform}" if any(f.secrets for f in r.findings) else where
-            same = (r.target, where, r.text, r.incomplete, r.unexpected, str(lines))
+            same = (r.target, where, r.text, r.shortfall, r.unexpected, str(lines))
             groups.setdefault(same, []).append(r)
     for group in groups.values():
         result = group[0]
@@ -236,6 +245,9 @@ def print_run(run: Run, printed: Collection[str] = ()) -> None:
         mark = "! " if result.unexpected else ""
         heading = f"\n{mark}{result.target} ({cells}) {names}: {result.verdict}"
         console.print(_text(heading, "bold"), _text(details(result, _FINDINGS_SHOWN)), sep="\n")
+        replays = (replay_command(run, result, finding) for finding in result.findings)
+        if command := next(filter(None, replays), None):
+            console.print(_text(f"To see two inputs that differ: {shlex.join(command)}", "dim"))
     _print_assumptions(console, run)
     for warning in (each for each in run.warnings if each.text.removesuffix(".") not in printed):
         console.print(_text(f"\nWarning: {warning_text(warning, _FINDINGS_SHOWN)}", "yellow"))

@@ -13,12 +13,14 @@ from leakbench.ctcheck.exploration import Exploration, Series, explore
 from leakbench.ctcheck.host_code import Instruction, instructions_under_test, is_x86
 from leakbench.ctcheck.host_explorer import HostExplorer, changes_results, one_by_one
 from leakbench.ctcheck.host_findings import HostFindings
+from leakbench.ctcheck.host_observer import HostObserver, HostSite
 from leakbench.ctcheck.memcheck import MemcheckRun, run_memcheck
 from leakbench.ctcheck.public_values import PublicValues
 from leakbench.ctcheck.tracking import TrackingCheck, TrackingSettings
 from leakbench.ctcheck.watches import Listing, listings_for
+from leakbench.ctcheck.witnesses import Suspect, Witnesses
 from leakbench.ctcheck.wording import timing_assumptions
-from leakbench.errors import KernelError
+from leakbench.errors import KernelError, MissingToolError
 from leakbench.metrics import CtgrindMetrics
 from leakbench.results import Outcome, counted
 from leakbench.targets.host.program import HostProgram
@@ -29,6 +31,7 @@ from leakbench.targets.toolchain.build import Build, Capability
 # Calls with the held inputs. One call shows every leak on its path, and more calls take more paths.
 CALLS = 16
 
+_NO_VALGRIND = "valgrind is not on PATH: install it, as with `apt install valgrind`."
 _DATA_IN_CODE = (
     "Divisions and prefetches were not watched, since data among the code reads as one: move it "
     "to .rodata, or give its function a .size."
@@ -57,9 +60,10 @@ def valgrind_version() -> str | None:
     return done.stdout.strip().removeprefix("valgrind-")
 
 
-class Ctgrind(TrackingCheck):
+class Ctgrind(TrackingCheck[TrackingSettings]):
     name = "ctgrind"
     needs = Capability.NATIVE_EXECUTION
+    settings_type = TrackingSettings
     metrics_type = CtgrindMetrics
 
     def versions(self) -> dict[str, str]:
@@ -68,8 +72,7 @@ class Ctgrind(TrackingCheck):
     def run(self, build: Build, settings: TrackingSettings, context: JobContext) -> list[Outcome]:
         valgrind = shutil.which("valgrind")
         if not valgrind:
-            reason = "valgrind is not on PATH: install it, as with `apt install valgrind`."
-            return [Outcome(verdict="skipped", reason=reason)]
+            return [Outcome(verdict="skipped", reason=_NO_VALGRIND)]
         manifest, cases = build.manifest, cases_of(build.manifest)
         evidence, instructions = Evidence(build, held_calls=CALLS), instructions_under_test(build)
         unread, covered = [secret.name for secret in manifest.secrets], True
@@ -79,6 +82,7 @@ class Ctgrind(TrackingCheck):
                 valgrind, HostProgram(build, inputs), instructions, settings, evidence
             )
             tracker.follow()
+            tracker.witnesses.draw(tracker.suspects)
             covered &= tracker.explorer.sees_coverage
             if evidence.failure:
                 break
@@ -95,6 +99,23 @@ class Ctgrind(TrackingCheck):
             *([] if covered else [_NO_COVERAGE]),
         ]
         return [evidence.outcome(clean, assumptions, unread, {})]
+
+    def compare(
+        self,
+        inputs: Inputs,
+        frames: Frames,
+        calls: int,
+        evidence: Evidence,
+        settings: TrackingSettings,
+        context: JobContext,
+    ) -> None:
+        if not (valgrind := shutil.which("valgrind")):
+            raise MissingToolError(_NO_VALGRIND)
+        program, code = HostProgram(evidence.build, inputs), instructions_under_test(evidence.build)
+        tracker = _MemcheckTracker(valgrind, program, code, settings, evidence)
+        for i in range(len(frames)):
+            tracker.follow_series([Series(np.repeat(frames[i : i + 1], calls))], held=0)
+        tracker.witnesses.compare(frames, calls, tracker.suspects)
 
 
 class _MemcheckTracker:
@@ -120,6 +141,9 @@ class _MemcheckTracker:
         )
         self._findings = HostFindings(program.build, self._listings, settings.assume)
         self._exploration = Exploration(PublicValues(program.inputs))
+        observer = HostObserver(program, settings.assume)
+        self.witnesses = Witnesses(program.inputs, observer, evidence)
+        self.suspects: dict[HostSite, Suspect] = {}
 
     def _watchable(self, listings: list[Listing]) -> list[Listing]:
         """Return the listings, less the program's own if its breakpoints would overwrite data."""
@@ -141,24 +165,24 @@ class _MemcheckTracker:
         """Track the secrets through the calls with the held inputs, and those that explore adds."""
         evidence, held = self._evidence, one_by_one(self._held)
         if evidence.failure:
-            self._follow([replace(series, crashes=True) for series in held], held=CALLS)
+            self.follow_series([replace(series, crashes=True) for series in held], held=CALLS)
             return
         self._exploration = found = explore(self._program.inputs, self.explorer)
         evidence.explorations.append(found)
         evidence.executed.update(self.explorer.executed)
         held = [replace(s, repeats=r) for s, r in zip(held, self.explorer.repeating, strict=True)]
         returning = [series for series in found.required if not series.crashes]
-        self._follow([*held, *returning, *found.optional], held=CALLS)
+        self.follow_series([*held, *returning, *found.optional], held=CALLS)
         for series in found.required:
             if series.crashes and not evidence.failure:
-                self._follow([series], held=0)
+                self.follow_series([series], held=0)
 
     def unread_secrets(self) -> list[str]:
         further = [s.frames[:1] for s in self._exploration.chosen if not s.crashes]
         frames = np.concatenate([self._held, *further], dtype=self._held.dtype)
         return self._program.unread_secrets(frames)
 
-    def _follow(self, series: Sequence[Series], held: int) -> None:
+    def follow_series(self, series: Sequence[Series], held: int) -> None:
         """Run these series under memcheck. The first `held` calls have the held inputs."""
         evidence, values = self._evidence, self._exploration.values
         calls = [Call(values, frame, i + 1) for s in series for i, frame in enumerate(s.frames)]
@@ -175,8 +199,11 @@ class _MemcheckTracker:
         if not combined.events["marked"]:
             del origins[1]
         for secrets, seen in self._by_origin(series, combined, origins, bool(memory_errors)):
-            for number, finding in self._findings.of(seen):
+            for number, finding, site in self._findings.of(seen):
                 evidence.add(finding.model_copy(update={"secrets": secrets}), calls[number])
+                # Only valgrind applies a [[declassify]], in whose values a witness must agree.
+                if site and not combined.events["hook"]:
+                    self.suspects.setdefault(site, Suspect(finding, calls[number]))
 
     def _note_problems(
         self,

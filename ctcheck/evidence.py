@@ -20,6 +20,7 @@ from leakbench.targets.toolchain.places import callers_in
 from leakbench.verdicts import cut_short, in_doubt, unless_unread
 
 MARKED = "bytes that the code marks"
+MOST_WITNESS_BYTES = 16 << 20  # of hexadecimal in one result; further witnesses are not stored
 
 
 def origin_name(slot: str) -> str:
@@ -34,6 +35,12 @@ class Call:
     values: PublicValues
     frame: np.void
     number: int
+
+
+def _in_call(finding: Finding, call: Call) -> Finding:
+    """Return a finding with the public values of a call, and that call's place in its series."""
+    number = call.number if call.number > 1 else None
+    return finding.model_copy(update={"public": call.values.describe(call.frame), "call": number})
 
 
 @dataclass
@@ -52,6 +59,9 @@ class Evidence:
     explorations: list[Exploration] = field(default_factory=list)
     _hooks: set[int] = field(default_factory=set)  # the [[declassify]] tables that were applied
     _findings: dict[object, Finding] = field(default_factory=dict)
+    _confirmed: dict[object, Finding] = field(default_factory=dict)
+    _refuted: dict[object, Finding] = field(default_factory=dict)
+    _witness_bytes: int = 0
     _secrets: dict[object, dict[str, None]] = field(default_factory=lambda: defaultdict(dict))
     _callers: dict[object, dict[Location, None]] = field(default_factory=lambda: defaultdict(dict))
     _values: dict[str, set[bytes]] = field(default_factory=lambda: defaultdict(set))
@@ -60,23 +70,38 @@ class Evidence:
     def findings(self) -> list[Finding]:
         """Return one finding per kind and line, with all the secrets and callers that reach it."""
         return [
-            first.model_copy(
-                update={"secrets": [*self._secrets[key]], "callers": [*self._callers[key]]}
+            self._confirmed.get(key, first).model_copy(
+                update={
+                    "secrets": [*self._secrets[key]],
+                    "callers": [*self._callers[key]],
+                    "confirmed": key in self._confirmed,
+                }
             )
             for key, first in self._findings.items()
         ]
 
     def add(self, finding: Finding, call: Call) -> None:
         """Add a finding. The first of its kind on a line records the call's public values."""
-        key = finding.kind, finding.file, finding.line, finding.function
-        if key not in self._findings:
-            how = {
-                "public": call.values.describe(call.frame),
-                "call": call.number if call.number > 1 else None,
-            }
-            self._findings[key] = finding.model_copy(update=how)
+        if (key := finding.line_key) not in self._findings:
+            self._findings[key] = _in_call(finding, call)
         self._secrets[key] |= dict.fromkeys(finding.secrets)
         self._callers[key] |= dict.fromkeys(callers_in(finding.stack))
+
+    def refute(self, finding: Finding, call: Call) -> None:
+        """List a finding as refuted, unless another of its kind stands on its line."""
+        self._refuted.setdefault(finding.line_key, _in_call(finding, call))
+
+    def confirm(self, finding: Finding, call: Call) -> None:
+        """Let a finding that has a witness stand for its line, once that is added."""
+        self._witness_bytes += sum(
+            len(text) for each in finding.witness or () for text in each.values()
+        )
+        if self._witness_bytes > MOST_WITNESS_BYTES:
+            finding = finding.model_copy(update={"witness": None})
+        self._confirmed[finding.line_key] = _in_call(finding, call)
+
+    def is_confirmed(self, finding: Finding) -> bool:
+        return finding.line_key in self._confirmed
 
     def note_hooks(self, entries: Iterable[int]) -> None:
         """Note that the [[declassify]] tables with these indices were applied in a call."""
@@ -112,8 +137,10 @@ class Evidence:
         failures = [failure for each in self.explorations for failure in each.failures]
         held = held_sentence(self.build.manifest, varied=self._values)
         unmatched = self._unmatched()
+        refuted = [each for key, each in self._refuted.items() if key not in self._findings]
         sentences = [
             summary_of(findings) if findings else clean,
+            f"The solver refuted {counted(len(refuted), 'finding')}." if refuted else "",
             "" if findings else self._varied_sentence(),
             "" if findings else held,
             f"{counted(len(missed), 'line')} never ran." if missed else "",
@@ -130,6 +157,7 @@ class Evidence:
             verdict="leak" if findings else "no-leak-found",
             summary=" ".join(filter(None, sentences)),
             findings=findings,
+            refuted=refuted,
             declassified=[*self.declassified],
             never_executed=missed,
             assumptions=[

@@ -5,6 +5,7 @@ from functools import cache
 from pathlib import Path
 
 from leakbench.ctcheck.host_code import Instruction, decode, is_x86
+from leakbench.ctcheck.host_observer import HostSite
 from leakbench.ctcheck.memcheck import MemcheckError, MemcheckRun
 from leakbench.ctcheck.watches import VECTOR_SHIFT, Listing, class_of
 from leakbench.errors import KernelError
@@ -38,11 +39,17 @@ class HostFindings:
         self._build, self._listings, self._assume = build, listings, assume
         self._library = cache(Program)
 
-    def of(self, run: MemcheckRun) -> list[tuple[int, Finding]]:
-        """Return the findings of a run, each with the number of its call."""
+    def of(self, run: MemcheckRun) -> list[tuple[int, Finding, HostSite | None]]:
+        """Return the findings of a run, each with the number of its call and its instruction."""
         errors = (error for error in self._without_false_positives(run.errors) if _is_leak(error))
-        found = [(error.call, self._finding(error.frames, *_KINDS[error.kind])) for error in errors]
-        return found + [self._watched(*map(int, event)) for event in run.events["watched"]]
+        watched = (self._watched(*map(int, event)) for event in run.events["watched"])
+        return [*map(self._of_error, errors), *watched]
+
+    def _of_error(self, error: MemcheckError) -> tuple[int, Finding, HostSite | None]:
+        """Return an error as `of` does. One in valgrind's own C library has no instruction."""
+        finding = self._finding(error.frames, *_KINDS[error.kind])
+        found = _instruction_at(self._build.program, error.frames[0][0])
+        return error.call, finding, found and HostSite("", found, finding.kind)
 
     def memory_errors(self, run: MemcheckRun) -> list[tuple[int, KernelError]]:
         """Return the memory errors that are not leaks, each with the number of its call."""
@@ -92,8 +99,10 @@ class HostFindings:
             blamed(stack), kind, detail=detail, stack=stack, address=address, instruction=text
         )
 
-    def _watched(self, call: int, listing: int, address: int, *callers: int) -> tuple[int, Finding]:
-        """Return the call number and the finding for a watched instruction that took a secret."""
+    def _watched(
+        self, call: int, listing: int, address: int, *callers: int
+    ) -> tuple[int, Finding, HostSite]:
+        """Return, as `of` does, a watched instruction that took a secret."""
         library: Path | None = self._listings[listing].library
         found = _instruction_at(self._library(library) if library else self._build.program, address)
         watched = found and class_of(found, self._assume)
@@ -101,7 +110,8 @@ class HostFindings:
         assert watched
         frames: Frames = [(0, library.name) if library else (address, None)]
         frames += [(at, None) for at in callers if self._build.places.frames(at)]
-        return call, self._finding(frames, watched.kind, watched.detail, found.text)
+        finding = self._finding(frames, watched.kind, watched.detail, found.text)
+        return call, finding, HostSite(str(library or ""), found, watched.kind)
 
 
 def _is_leak(error: MemcheckError) -> bool:

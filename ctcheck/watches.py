@@ -85,12 +85,12 @@ _NO_REGISTER = len(_GENERAL)
 # Offsets in the harness's stored registers.
 _VECTORS = 8 * len(_GENERAL)
 _X87 = _VECTORS + 16 * 32
-_IN_REGISTER, _IN_MEMORY, _IN_THREAD, _IN_OBJECT = 1, 2, 3, 4
+_IN_REGISTER, _IN_MEMORY, _IN_THREAD, _IN_OBJECT, _NEXT_ADDRESS = 1, 2, 3, 4, 5
 _PATH_BYTES = 4096
 # Operands that cannot be watched: valgrind lacks AVX-512, and the harness stores no MMX register.
 _UNSTORED = re.compile(r"zmm|\bmm\d|mm(1[6-9]|[23]\d)|\{")
 
-# The words of the struct `operand` in host_watch.c: kind, size, base, index, scale and offset.
+# The words of the struct `operand` in lb_sites.h: kind, size, base, index, scale and offset.
 Operand = list[int]
 
 
@@ -180,6 +180,10 @@ def _site(instruction: Instruction, watched: Watched) -> list[int] | None:
         place, operands = _x87_operands(found)
     else:
         place, operands = -1, _operands(found, watched)
+    return _site_words(found, operands, place)
+
+
+def _site_words(found: Any, operands: list[Operand], place: int = -1) -> list[int] | None:
     words = [word for operand in operands for word in operand]
     relative = found.disp_offset if any(map(_is_relative, found.operands)) else 0
     head = [found.address, found.size, relative, place + 1]
@@ -196,8 +200,33 @@ def _listing(path: str, instructions: Iterable[Instruction], assume: Collection[
         watched = classes[each.name]
         if watched and not _UNSTORED.search(each.operands) and (site := _site(each, watched)):
             sites.append(site)
-    head = os.fsencode(path).ljust(_PATH_BYTES, b"\0")
-    return head + np.array(sorted(sites), np.uint64).tobytes() if sites else b""
+    return listing_of(path, sites) if sites else b""
+
+
+def listing_of(path: str, sites: Iterable[list[int]]) -> bytes:
+    """Return the harness's struct `listing` for sites of a library, or with no path the program."""
+    return (
+        os.fsencode(path).ljust(_PATH_BYTES, b"\0") + np.array(sorted(sites), np.uint64).tobytes()
+    )
+
+
+def observed_site(
+    instruction: Instruction, kind: Kind, assume: Collection[Assumed]
+) -> tuple[Kind, list[int] | None]:
+    """Return what an instruction with a finding reveals, and the `site` that records it."""
+    found = instruction.details()
+    if kind == "latency":
+        watched = class_of(instruction, assume)
+        return kind, watched and _site(instruction, watched)
+    memory = [_operand(found, each) for each in found.operands if each.type == x86.X86_OP_MEM]
+    if (
+        kind == "branch"
+        or not memory
+        or found.group(x86.X86_GRP_JUMP)
+        or found.group(x86.X86_GRP_CALL)
+    ):
+        return "branch", _site_words(found, [[_NEXT_ADDRESS, 0, 0, 0, 0, 0]])
+    return kind, _site_words(found, [[where, 0, *rest] for where, _, *rest in memory])
 
 
 def _library_listing(path: Path, assume: Collection[Assumed]) -> Path:

@@ -1,5 +1,6 @@
 """Defines, reads and writes results.json, whose format docs/results.md describes."""
 
+import hashlib
 import json
 import shlex
 from collections.abc import Callable, Mapping
@@ -28,6 +29,10 @@ CauseKind = Literal["value", "bits", "transition", "pair"]
 Study = Literal["grouped", "chi2", "bivariate", "snr", "information", "cpa", "template"]
 # The studies that measure leakage. By default, no particular verdict is expected of them.
 MEASURES = "snr", "information", "cpa", "template"
+# What taint has shown beyond the calls that it made. docs/proofs.md defines these.
+Proof = Literal["all-inputs", "all-secrets"]
+# Two inputs, each a table of the arguments' bytes in hexadecimal.
+Witness = list[dict[str, str]]
 Channel = Literal["control", "address", "data", "power"]
 Level = Literal["O0", "O1", "O2", "O3", "Os", "Oz"]
 # The level that ctgrind and taint also try when none is named. Its leaks are warnings.
@@ -56,6 +61,15 @@ class Finding(Location):
     element: str | None = None  # the part of the core that leaks, from leakbench/elements.py
     cause: CauseKind | None = None  # set by probing alone, as `remedy` is
     remedy: str | None = None
+    # Set by ctgrind and taint: whether two inputs were run, and were seen to differ here.
+    confirmed: bool | None = None
+    witness: Witness | None = None  # those two
+    observed: list[str] = []  # what the instruction did with each of them
+
+    @property
+    def line_key(self) -> object:
+        """Return what the findings of one kind on one line have in common."""
+        return self.kind, self.file, self.line, self.function
 
     @classmethod
     def at(cls, place: Location, kind: Kind, **more: Any) -> "Finding":
@@ -107,6 +121,10 @@ class Outcome(Record):
     recovered: list[int] = []  # the best guess at each element of a secret
     # Set only with no-leak-found: the smallest leak that would have been caught 19 times in 20.
     detectable: str | None = None
+    proof: Proof | None = None  # set only with taint's no-leak-found, as the next two are
+    proof_limit: str | None = None  # why there is no proof, or none for all inputs
+    proof_required: bool = False
+    refuted: list[Finding] = []  # what depends on a secret, and is shown to be the same for all
 
     @property
     def slot(self) -> Slot:
@@ -116,6 +134,13 @@ class Outcome(Record):
     def text(self) -> str:
         """Return one sentence on the verdict: its reason, or else its summary or its name."""
         return self.reason or self.summary or self.verdict
+
+    @property
+    def shortfall(self) -> str | None:
+        """Return why a verdict does not settle the question, if it does not."""
+        if self.proof_required and self.verdict == "no-leak-found" and not self.proof:
+            return f"A proof is required, and there is none: {self.proof_limit}."
+        return self.incomplete
 
     def with_metrics(self, more: Mapping[str, object]) -> Self:
         """Return a copy that has these metrics too."""
@@ -176,6 +201,11 @@ class Result(Outcome, Cell):
             and not self.accepted
         )
 
+    def witness_id(self, finding: Finding) -> str:
+        """Return the name by which `leakbench replay` finds the witness of one of its findings."""
+        named = json.dumps([self.build_key, self.check, finding.line_key, finding.witness])
+        return hashlib.sha256(named.encode()).hexdigest()[:8]
+
     @property
     def accepted(self) -> bool:
         """Return whether it has findings, and a baseline accepts all of them."""
@@ -183,8 +213,9 @@ class Result(Outcome, Cell):
 
     @property
     def settled(self) -> bool:
-        """Return whether it is decided, and no accepted leak hides an incomplete check."""
-        return self.decided and not (self.accepted and self.incomplete)
+        """Return whether it is decided, and no passing verdict hides a `shortfall`."""
+        passes = self.accepted or self.verdict == "no-leak-found"
+        return self.decided and not (passes and self.shortfall)
 
 
 class Cost(_BuildIdentity):
@@ -281,6 +312,7 @@ class Provenance(Record):
     started: str = ""
     complete: bool = True
     machine: str = ""
+    out: str = ""  # the directory of the results, from the one where the run began
     repository: Repository | None = None
     versions: dict[str, str] = {}
     settings: list[dict[str, Any]] = []

@@ -27,6 +27,7 @@ def in_doubt(outcome: Outcome, reason: str) -> Outcome:
                 "reason": reason,
                 "summary": None,
                 "detectable": None,
+                "proof": None,
             }
         )
     if outcome.verdict != "leak":

@@ -7,18 +7,23 @@ from functools import cached_property
 
 from leakbench.errors import InputError
 from leakbench.reports.changes import Change, compare
-from leakbench.reports.matrix import Matrix, Row, basis_of, is_study
+from leakbench.reports.matrix import PROOF_WORDS, Matrix, Row, basis_of, is_study
 from leakbench.reports.overview import Overview
 from leakbench.reports.plain import assumptions_of, cell_of, name_of
 from leakbench.reports.project_paths import from_the_top
 from leakbench.reports.ranking import Ranked, current_results, rank
 from leakbench.reports.redaction import is_redacted, redact, redact_finding
-from leakbench.results import BuildRecord, Result, Run, RunWarning
+from leakbench.results import BuildRecord, Proof, Result, Run, RunWarning, counted
 
 # So that the summary fits one page, it lists fewer findings as its table grows, and a table of more
 # variants than this is printed in two columns.
 _MOST_IN_ONE_COLUMN = 12
 _SUMMARY_ROWS, _FEWEST_HEADLINES, _MOST_HEADLINES = 14, 3, 8
+
+_PROOFS: dict[Proof, str] = {
+    "all-inputs": "for any input within its range",
+    "all-secrets": "for any secret, at the public values that were tried",
+}
 
 
 def changes_between(before: Run, after: Run, redacted: bool) -> list[Change]:
@@ -82,6 +87,23 @@ class Assessment:
     def assumptions(self) -> dict[str, list[str]]:
         """Return each assumption behind a verdict, with the checks that made it."""
         return assumptions_of(self.results)
+
+    @property
+    def tested(self) -> list[Result]:
+        """Return the current results that found no leak, and have no proof."""
+        return [r for r in self.current if r.verdict == "no-leak-found" and not r.proof]
+
+    @property
+    def proofs(self) -> list[str]:
+        """Return a sentence for each kind of proof that a current result has."""
+        counts = Counter(result.proof for result in self.current)
+        return [
+            f"“{PROOF_WORDS[proof].capitalize()}” ({counted(counts[proof], 'result')} of taint): "
+            f"there is no secret branch, address or variable-time operand {scope}, on the model of "
+            "the core and under the listed assumptions."
+            for proof, scope in _PROOFS.items()
+            if counts[proof]
+        ]
 
     @property
     def verdicts(self) -> Counter[str]:

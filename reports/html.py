@@ -12,12 +12,14 @@ from leakbench.metrics import T_CAP
 from leakbench.reports import figures, matrix
 from leakbench.reports.assessment import Assessment
 from leakbench.reports.changes import tally
+from leakbench.reports.matrix import PROOF_WORDS
 from leakbench.reports.plain import cell_of, how_reached, name_of
 from leakbench.reports.reading import effort, reading
 from leakbench.reports.remedies import remedy
 from leakbench.reports.side_channels import SIDE_CHANNELS, assessed
 from leakbench.reports.tables import csv_texts
 from leakbench.reports.variants import families
+from leakbench.reports.witnesses import arguments_of, confirmation, replay_command
 from leakbench.results import OTHER_LEVEL, Run, counted
 
 if TYPE_CHECKING:
@@ -54,12 +56,14 @@ def template() -> "jinja2.Template":
     )
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
     environment.filters.update(
+        arguments=arguments_of,
         assessed=assessed,
         anchor=jinja2.pass_context(lambda context, each: context["anchors"][id(each)]),
         assignments=lambda values: ", ".join(f"{k} = {v}" for k, v in values.items()),
         basis=matrix.basis_of,
         caption=figures.caption,
         cell=cell_of,
+        confirmation=confirmation,
         counted=counted,
         effort=effort,
         figure=_format_value,
@@ -79,7 +83,12 @@ def template() -> "jinja2.Template":
         titled=matrix.title_of,
         word=matrix.WORDS.get,
     )
-    environment.globals.update(OTHER_LEVEL=OTHER_LEVEL, SIDE_CHANNELS=SIDE_CHANNELS)
+    environment.globals.update(
+        OTHER_LEVEL=OTHER_LEVEL,
+        SIDE_CHANNELS=SIDE_CHANNELS,
+        PROOF_WORDS=PROOF_WORDS,
+        replay_command=replay_command,
+    )
     environment.tests.update(recorded=matrix.is_recorded, study=matrix.is_study)
     for name in environment.list_templates(["html"]):
         if name not in _SELDOM_USED:

@@ -19,7 +19,9 @@ def _add_case(suite: Element, result: Result) -> None:
         SubElement(case, "system-out").text = "\n".join([details(result), *assumed])
         return
     tag = "failure" if result.unexpected else "skipped" if result.verdict == "skipped" else "error"
-    message = printable(result.text).partition("\n")[0]
+    message = printable(
+        result.text if result.unexpected else result.shortfall or result.text
+    ).partition("\n")[0]
     SubElement(case, tag, message=message, type=result.verdict).text = details(result)
 
 

@@ -85,15 +85,16 @@ def _blocks(run: Run) -> Iterator[str]:
     bases = {name.capitalize(): overview.bases(name) for name in SIDE_CHANNELS}
     columns = [f"{name} ({basis})" if basis else name for name, basis in bases.items()]
     yield from _table(["Target", "Variant", *columns], [*map(_variant, overview.variants)])
-    if least := effort([r for r in report.current if r.verdict == "no-leak-found"]):
+    if least := effort(report.tested):
         yield f"“None found” is not proof. Each such result rests on at least {least}."
+    yield from map(_text, report.proofs)
     if report.findings:
         yield "### Findings"
         yield "⚠ marks those that are neither expected nor accepted."
         header = "Rank", "Grade", "Target", "Finding", "Reproduce"
         yield from _table(header, [*map(_finding, report.findings)])
     failed = [r for r in report.current if not r.settled or (r.unexpected and not r.findings)]
-    reasons = [f"{r.target}, {name_of(r)}: {r.verdict}. {r.incomplete or r.text}" for r in failed]
+    reasons = [f"{r.target}, {name_of(r)}: {r.verdict}. {r.shortfall or r.text}" for r in failed]
     yield from _items("Missing and unexpected verdicts", reasons)
     warnings = [each.text for each in report.warnings] + [each.text for each in run.stale]
     yield from _items("Warnings", warnings)

@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import NamedTuple, get_args
 
 from leakbench.metrics import METRICS_OF_CHECK
-from leakbench.results import Channel, Cost, Result, Run, Study
+from leakbench.results import Channel, Cost, Proof, Result, Run, Study
 
 WORDS = {
     "leak": "leak",
@@ -17,6 +17,10 @@ WORDS = {
     "held": "held",
     "refuted": "refuted",
     "not-testable": "not testable here",
+}
+PROOF_WORDS: dict[Proof | None, str] = {
+    "all-inputs": "proved for all inputs",
+    "all-secrets": "proved for all secrets",
 }
 VALUE_CHANNELS = ("data", "power")  # these leak values, and not timing, branches or addresses
 _VARIANTS = ["leaky", "hardened", "isochronous", "constant-time", "shuffled", "masked"]

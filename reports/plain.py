@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterable
 
 from leakbench.reports.matrix import is_recorded, title_of
+from leakbench.reports.witnesses import arguments_of, confirmation
 from leakbench.results import BuildRecord, Finding, Result, RunWarning, counted
 
 _CALLERS_SHOWN = 3
@@ -87,11 +88,22 @@ def finding_lines(finding: Finding) -> list[str]:
     ]
     if any(facts):
         lines.append(" " * 10 + "; ".join(filter(None, facts)))
+    if confirmed := confirmation(finding):
+        lines.append(" " * 10 + confirmed)
     if finding.stack[1:]:
         lines.append(" " * 10 + " < ".join(map(str, finding.stack)))
     if others := [str(place) for place in finding.callers if place not in finding.stack]:
         more = f", and {len(others[_CALLERS_SHOWN:]):,} more" if others[_CALLERS_SHOWN:] else ""
         lines.append(" " * 10 + f"also through {', '.join(others[:_CALLERS_SHOWN])}{more}")
+    return lines
+
+
+def input_lines(finding: Finding) -> list[str]:
+    """Return the two inputs of a finding's witness, as bytes in hexadecimal."""
+    lines = []
+    for shown in arguments_of(finding):
+        labels = ("first", "second") if shown.values[1:] else ("both",)
+        lines += [f"  {a:8}{shown.name} = {b}" for a, b in zip(labels, shown.values, strict=True)]
     return lines
 
 
@@ -112,7 +124,7 @@ def shown_and_hidden(findings: list[Finding], most: int | None) -> tuple[list[Fi
 
 def details(result: Result, most: int | None = None) -> str:
     """Return the verdict's sentence, and up to `most` findings of each kind."""
-    lines = [result.text, *filter(None, [result.incomplete, result.detectable])]
+    lines = [result.text, *filter(None, [result.shortfall, result.detectable])]
     if result.expected.reason and result.unexpected:
         lines.append(f"Expected {result.expected.verdict}: {result.expected.reason}")
     shown, rest = shown_and_hidden(result.findings, most)
@@ -121,6 +133,9 @@ def details(result: Result, most: int | None = None) -> str:
     if "classes" in result.metrics:
         lines.append(f"  Classes: from {result.metrics['classes']}.")
     lines += rest
+    lines += [f"  refuted {each}  {each.source or ''}" for each in result.refuted[:most]]
+    if hidden := len(result.refuted) - len(result.refuted[:most]):
+        lines.append(f"  and {counted(hidden, 'more refuted line')}, in the report")
     missed = result.never_executed
     lines += [f"  not run {line}  {line.source or ''}" for line in missed[:most]]
     if hidden := len(missed) - len(missed[:most]):

@@ -125,6 +125,17 @@ class Line:
     def strongest(self) -> Occurrence:
         return max(self.occurrences, key=lambda occurrence: occurrence.strength)
 
+    @cached_property
+    def witnessed(self) -> Occurrence:
+        """Return the occurrence with the best witness, or if none has one, any that sought one."""
+        return max(
+            (*self.shown, *self.occurrences),
+            key=lambda s: (
+                bool(s.finding.witness),
+                {None: 0, False: 1, True: 2}[s.finding.confirmed],
+            ),
+        )
+
 
 @dataclass
 class Ranked:

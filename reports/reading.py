@@ -1,6 +1,7 @@
 """Explains in plain words what a row of the verdict matrix means."""
 
 from leakbench.reports.matrix import (
+    PROOF_WORDS,
     VALUE_CHANNELS,
     Row,
     is_recorded,
@@ -91,6 +92,11 @@ def _describe_timing(results: list[Result]) -> str:
         caveat = " The source is not written to be constant-time, so another compiler may leak."
         return (
             f"No timing, branch or address leak found ({_names(results)}), in {effort(results)}."
+            + "".join(
+                f" On {platforms_of(own)}, that is {words}, under the listed assumptions."
+                for proof, words in PROOF_WORDS.items()
+                if (own := [result for result in results if result.proof == proof])
+            )
             + (caveat if results[0].variant == "leaky" else "")
         )
     return ""

@@ -19,12 +19,12 @@ _LOCATION_FIELDS = {"function", "file", "line"}
 _FINDING_FIELDS = {
     *_LOCATION_FIELDS,
     *("kind", "samples", "cycle", "max_t", "secrets", "accepted", "call"),
-    *("element", "cause", "remedy"),
+    *("element", "cause", "remedy", "confirmed"),
 }
 _RESULT_FIELDS = {
     *("target", "platform", "compiler", "opt", "check", "channel", "order", "subject", "verdict"),
     *("family", "variant", "control", "simulated", "expected", "same_code_as"),
-    *("histogram", "charts"),
+    *("histogram", "charts", "proof", "proof_required"),
 }
 _TEXT_METRICS = {
     *("unit", "window", "recording", "classes", "class_order", "plotted", "scope", "firmware"),
@@ -126,6 +126,8 @@ def _result(result: Result) -> Result:
         assumptions=[_sentence(each) or "" for each in result.assumptions],
         incomplete=_sentence(result.incomplete),
         findings=[*map(redact_finding, result.findings)],
+        refuted=[*map(redact_finding, result.refuted)],
+        proof_limit=_sentence(result.proof_limit),
         metrics=_metrics(result.metrics),
         declassified=[
             each.model_copy(update={"source": None, "reason": LEFT_OUT})
@@ -170,6 +172,7 @@ def redact(run: Run) -> Run:
     provenance = run.provenance
     changed = {
         "seed": 0,
+        "out": "",
         "settings": [*map(_without_seeds, provenance.settings)],
         "builds": [*map(_build, provenance.builds)],
         "report": provenance.report | {_MARK: "source and secrets"},

@@ -16,6 +16,7 @@ from urllib.parse import quote
 from leakbench.reports.plain import cause_of, how_reached, identity, name_of
 from leakbench.reports.project_paths import from_the_top
 from leakbench.reports.sarif_rules import RULES, descriptors
+from leakbench.reports.witnesses import confirmation
 from leakbench.results import BuildRecord, Finding, Location, Run
 
 Json = dict[str, Any]
@@ -86,6 +87,7 @@ class _Alert:
             f"It leaks together with {finding.partner}." if finding.partner else "",
             finding.remedy or "",
             f"It is reached {how_reached(finding)}." if how_reached(finding) else "",
+            f"It is {confirmation(finding)}." if confirmation(finding) else "",
             self.warning or f"Found by {'; '.join(self.cells)}.",
         ]
         cause = [finding.element] if cause_of(finding) else []
@@ -131,8 +133,8 @@ def _alerts(run: Run) -> list[_Alert]:
             alert = alerts.setdefault(
                 key, _Alert(result.target, finding, builds.get(result.target), suppression_reason)
             )
-            alert.finding = (
-                alert.finding if alert.finding.secrets or not finding.secrets else finding
+            alert.finding = max(
+                alert.finding, finding, key=lambda f: (bool(f.secrets), bool(f.confirmed))
             )
             alert.cells.append(name_of(result))
     for warning in run.warnings:
@@ -160,7 +162,7 @@ def write_sarif(run: Run, path: str | Path, *, suppressed: bool = True) -> None:
             {
                 "level": "error",
                 "message": _message(
-                    f"{r.target}, {name_of(r)}: {r.verdict}. {r.incomplete or r.text}"
+                    f"{r.target}, {name_of(r)}: {r.verdict}. {r.shortfall or r.text}"
                 ),
             }
             for r in failed

@@ -9,10 +9,10 @@ from functools import cached_property
 from typing import Literal, get_args
 
 from leakbench.metrics import METRICS_OF_CHECK
-from leakbench.reports.matrix import WORDS, is_study, order_of, platform_rank
+from leakbench.reports.matrix import PROOF_WORDS, WORDS, is_study, order_of, platform_rank
 from leakbench.reports.ranking import findings_of
 from leakbench.reports.reading import effort
-from leakbench.results import Finding, Result, Verdict
+from leakbench.results import Finding, Proof, Result, Verdict, counted
 from leakbench.verdicts import worst
 
 SideChannel = Literal["time", "memory access", "power"]
@@ -156,13 +156,27 @@ class Assessed:
             return "only in a part of the call"
         return ""
 
+    @property
+    def _proved(self) -> str:
+        """A phrase on the weakest of taint's proofs, and on which builds have one."""
+        tracked = [result for result in self.results if result.check == "taint"]
+        if not (proved := [result for result in tracked if result.proof]):
+            return ""
+        weakest: Proof = (
+            "all-inputs" if all(r.proof == "all-inputs" for r in proved) else "all-secrets"
+        )
+        where = f"in {counted(len(proved), 'build')}"
+        if proved == tracked and len({r.platform for r in proved}) <= _MOST_NAMED:
+            where = f"on {_listed(r.platform for r in proved)}"
+        return f"; {PROOF_WORDS[weakest]} {where}"
+
     @cached_property
     def detail(self) -> str:
         """A few words on the evidence: the causes of a leak, or what found none."""
         if self.verdict == "no-leak-found":
             tests = [result for result in self.results if not is_study(result)] or self.results
             if self.side_channel != "power":
-                return f"by {_checks(tests)}"
+                return f"by {_checks(tests)}{self._proved}"
             orders, amount = (
                 _listed(map(str, sorted(r.order for r in tests if r.order))),
                 effort(tests),

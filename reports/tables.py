@@ -52,6 +52,7 @@ def _rows_of_run(run: Run) -> Iterator[tuple[str, _Cells]]:
             "detectable": r.detectable,
             "command": shlex.join(r.command),
             "control": r.control,
+            "proof": r.proof,
         }
         own = _key_cells(r) | outcome
         yield "results", own | {f"metric_{k}" if k in own else k: v for k, v in r.metrics.items()}
@@ -83,6 +84,7 @@ def _rows(assessment: Assessment) -> Iterator[tuple[str, _Cells]]:
                 "command": shlex.join(seen.result.command),
                 "build": cell_of(seen.result),
                 "element": line.finding.element,
+                "confirmed": line.witnessed.finding.confirmed,
             }
             yield "findings", {**runs[ranked.run], **head, **_place(line.finding), **evidence}
     for named, run in zip(runs, assessment.runs, strict=True):

@@ -53,8 +53,27 @@ class Tracker:
     declassified: dict[int, int]
     origins_read: int
     hooks_applied: int
+    declassified_secrets: int
+    marks_vary: bool
+    keeps_state: bool
+    reads_prepared: bool
     def secret_bits(self, address: int, /) -> int: ...
-    def __init__(self, before_prepare: _Secrets, before_call: _Secrets, marked: int, /) -> None: ...
+    def __init__(
+        self, before_prepare: _Secrets, before_call: _Secrets, marked: int, declassified: int = 0, /
+    ) -> None: ...
+
+class SymbolicTrace:
+    has_variables: bool
+    free_inputs: list[tuple[int, int]]
+    public_inputs: list[tuple[int, int]]
+    watched: set[int]
+    observations: bytes
+    sites: list[tuple[int, int, bool, list[int]]]
+    size: int
+    inputs_hash: int
+    cut_short: bool
+    marks_vary: bool
+    def cone(self, roots: list[int], /) -> tuple[bytes, bytes]: ...
 
 class Probes:
     is_full: bool
@@ -97,6 +116,7 @@ class Machine:
         tracker: Tracker | None,
         in_unicorn: bool,
         most: int,
+        symbolic: SymbolicTrace | None = None,
         /,
     ) -> tuple[Fault | None, Tally]: ...
     def changed_static_data(self) -> bool: ...

@@ -359,19 +359,22 @@ class Emulator:
         keep_static_data: bool = False,
         tracker: _emulator.Tracker | None = None,
         may_hang: bool = False,
+        symbolic: _emulator.SymbolicTrace | None = None,
     ) -> Attempt:
         """Call the function on one frame, in place, and return a failure instead of raising it.
 
         With `keep_static_data`, static data stays as this thread's last call left it. A tracker
-        follows the secrets, and keeps what it found before a failure. A call that `may_hang` is
-        given only the emulator's `patience`.
+        follows the secrets, and keeps what it found before a failure. Beside one, a `symbolic`
+        trace records the call. A call that `may_hang` is given only the emulator's `patience`.
         """
         most = self.patience if may_hang else self.layout.max_instructions
         fault, tally = self._machine.attempt(
-            as_bytes(self.ready(frame)), keep_static_data, tracker, self.in_unicorn, most
+            as_bytes(self.ready(frame)), keep_static_data, tracker, self.in_unicorn, most, symbolic
         )
         if not fault:
             self.changed_static_data |= self._machine.changed_static_data()
+            # A call may store the value that a byte had, where another input would change it.
+            self.changed_static_data |= bool(tracker and tracker.keeps_state)
         failure = None
         try:
             self._check_fault(fault)

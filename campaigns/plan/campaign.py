@@ -71,6 +71,7 @@ def load_campaign(
     parameters: Mapping[str, Value] | None = None,
     baseline: str | Path | None = None,
     scope: str | None = None,
+    require_proof: bool = False,
 ) -> Campaign:
     """Return a built-in campaign, or the one in a file. The other arguments replace its own."""
     built_in = {path.stem: path for path in _BUILT_IN.glob("*.toml")}
@@ -88,6 +89,8 @@ def load_campaign(
     override: dict[str, object] = {} if seed is None else {"seed": seed}
     if scope:
         override["scope"] = scope
+    if require_proof:
+        override["require_proof"] = True
     if baseline:
         override["baseline"] = str(Path(baseline).resolve())
     defaults = file.model_dump(exclude={"name", "runs", "report", "claims"}, exclude_unset=True)
@@ -164,6 +167,7 @@ def _plan(
     refuse_unknown(shared, [manifest for _, manifests, _ in runs for manifest in manifests])
     jobs = [job for _, _, own in runs for job in own]
     _refuse_clashes(jobs)
+    _refuse_idle_gate(selections, jobs)
     notes = [note for run in runs for note in notes_on(*run)]
     warnings = [
         *map(left_out, [*notes, *unusable]),
@@ -220,6 +224,16 @@ def _sharing_budgets(jobs: list[Job]) -> list[Job]:
         )
         for job in jobs
     ]
+
+
+def _refuse_idle_gate(selections: list[Selection], jobs: list[Job]) -> None:
+    """Refuse to require a proof if no job could give one, since that would pass unproved."""
+    required = any(selection.setting("require_proof") for selection in selections)
+    if required and not any(getattr(job.settings, "require_proof", False) for job in jobs):
+        raise InputError(
+            "a proof is required, and only taint gives one: add that check, and an emulated "
+            "core such as cortex-m4"
+        )
 
 
 def _refuse_clashes(jobs: list[Job]) -> None:

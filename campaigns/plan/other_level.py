@@ -8,7 +8,7 @@ import shlex
 from dataclasses import replace
 
 from leakbench.campaigns.plan.job import Job
-from leakbench.results import OTHER_LEVEL, Finding, Result, RunWarning, counted
+from leakbench.results import OTHER_LEVEL, Result, RunWarning, counted
 from leakbench.targets.toolchain.compilers import PREBUILT
 
 
@@ -24,16 +24,12 @@ def advisory_jobs(jobs: list[Job]) -> list[Job]:
     return [job for job in extra if job.cell not in planned]
 
 
-def _line(finding: Finding) -> object:
-    return finding.kind, finding.file, finding.line, finding.function
-
-
 def warning_of(extra: Result, default: Result) -> RunWarning | None:
     """Return a warning of what the result at Oz adds to that at the default level, if anything."""
     where = f"{extra.check} on {extra.platform}, {extra.compiler}"
     command = shlex.join(extra.command)
-    known = {_line(finding) for finding in default.findings}
-    findings = [f for f in extra.findings if _line(f) not in known and not f.accepted]
+    known = {finding.line_key for finding in default.findings}
+    findings = [f for f in extra.findings if f.line_key not in known and not f.accepted]
     if findings and (default.verdict != "leak" or default.expected.verdict == "no-leak-found"):
         first, more = findings[0], len(findings) - 1
         text = (

@@ -2,7 +2,6 @@
 #include <nanobind/nanobind.h>
 #include <nanobind/ndarray.h>
 #include <nanobind/stl/function.h>
-#include <nanobind/stl/map.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
@@ -16,21 +15,6 @@ using namespace leakbench;
 
 namespace
 {
-
-using Secrets = std::vector<std::tuple<std::uint32_t, std::uint32_t, std::uint64_t>>;
-
-void construct_tracker(Tracker *self, const Secrets &before_prepare, const Secrets &before_call,
-                       std::uint64_t marked_origin)
-{
-    new (self) Tracker;
-    for (auto [start, size, origins] : before_prepare) {
-        self->before_prepare.push_back({start, size, origins});
-    }
-    for (auto [start, size, origins] : before_call) {
-        self->before_call.push_back({start, size, origins});
-    }
-    self->marked_origin = marked_origin;
-}
 
 void construct(Machine *self, const std::string &library, nb::handle core, nb::handle layout,
                nb::callable decode, nb::handle wiring)
@@ -93,12 +77,13 @@ std::optional<Fault> observe(Machine &self, Frames frames, Probes &probes, bool 
 // Make one call, and count its instructions. Return its fault, if any, and its tally.
 std::pair<std::optional<Fault>, Tally> attempt(Machine &self, Frames frame, bool keep_static_data,
                                                Tracker *tracker, bool in_unicorn,
-                                               std::uint64_t most)
+                                               std::uint64_t most, SymbolicTrace *symbolic)
 {
     CallOptions options;
     options.max_instructions = most;
     options.whole = options.counted = true;
-    options.tracker = tracker, options.keep_static_data = keep_static_data;
+    options.tracker = tracker, options.symbolic = symbolic;
+    options.keep_static_data = keep_static_data;
     options.in_unicorn = in_unicorn;
     nb::gil_scoped_release unlocked;
     auto fault = self.call(frame.data(), options);
@@ -190,18 +175,7 @@ NB_MODULE(_emulator, m)
         .def_prop_ro("power", channel(&Recording::power))
         .def("add_power", &add_power);
 
-    nb::class_<Tracker>(m, "Tracker")
-        .def("__init__", &construct_tracker)
-        .def_prop_ro("findings",
-                     [](const Tracker &self) {
-                         return std::vector<std::pair<Site, std::uint64_t>>(self.findings.begin(),
-                                                                            self.findings.end());
-                     })
-        .def("secret_bits",
-             [](Tracker &self, std::uint32_t address) { return self.memory.get<1>(address).bits; })
-        .def_ro("declassified", &Tracker::declassified)
-        .def_ro("hooks_applied", &Tracker::hooks_applied)
-        .def_ro("origins_read", &Tracker::origins_read);
+    bind_trackers(m);
 
     nb::class_<Machine>(m, "Machine")
         .def("__init__", &construct, nb::arg(), nb::arg(), nb::arg(), nb::arg(),
@@ -209,7 +183,8 @@ NB_MODULE(_emulator, m)
         .def("observe", &observe)
         .def("record", &record)
         .def("tally", &tally)
-        .def("attempt", &attempt, nb::arg(), nb::arg(), nb::arg().none(), nb::arg(), nb::arg())
+        .def("attempt", &attempt, nb::arg(), nb::arg(), nb::arg().none(), nb::arg(), nb::arg(),
+             nb::arg().none() = nb::none())
         .def("changed_static_data", &Machine::changed_static_data)
         .def_prop_ro("followed", &Machine::followed)
         .def_prop_ro("longest_run", &Machine::longest_run)

@@ -38,5 +38,6 @@ template <class T> nb::object copy_of(const std::vector<T> &values)
 
 void bind_lockstep(nb::module_ &);
 void bind_probes(nb::module_ &);
+void bind_trackers(nb::module_ &);
 
 } // namespace leakbench

@@ -120,9 +120,15 @@ void Machine::launch()
 LB_NOINLINE void Machine::track(std::uint32_t pc, const Instruction &instruction, bool runs)
 {
     Tracker *tracker = options_.tracker;
-    if (runs || (tracker && tracker->is_secret_condition(instruction))) {
+    if (runs || (tracker && tracker->follows_skipped(instruction))) {
         for (const Slot slot : instruction.inputs) {
             slots_[slot] = read_slot(slot);
+        }
+        if (options_.symbolic && instruction.condition != always) {
+            slots_[instruction.tested()] = read_slot(instruction.tested());
+            for (const Write &write : instruction.writes) {
+                slots_[write.to] = read_slot(write.to);
+            }
         }
         preview(instruction);
         if (tracker) {

@@ -55,7 +55,7 @@ template <bool Plain> inline std::uint64_t Machine::run_instruction(const Instru
     Tracker *const tracker = options_.tracker;
     std::uint64_t next = next_ | thumb_;
     if (!condition_passed_) {
-        if (tracker && tracker->is_secret_condition(instruction)) {
+        if (tracker && tracker->follows_skipped(instruction)) {
             preview(instruction);
             tracker->follow(pc_, instruction, slots_.data(), false);
         }

@@ -75,8 +75,7 @@ void Machine::run(std::uint32_t function, Phase phase)
     std::memset(stack_->bytes + (lowest_ - stack_->start), 0, top - lowest_);
     if (Tracker *tracker = options_.tracker) {
         tracker->memory.fill(lowest_, top - lowest_, 0);
-        tracker->start(phase == Phase::before ? tracker->before_call : tracker->before_prepare,
-                       *this, core_);
+        tracker->start(*this, core_, layout_, phase != Phase::before, options_.symbolic);
     }
     lowest_ = top;
     halted_ = in_it_ = auditing_ = timing_ = counting_ = tracing_ = traced_ = false;
@@ -338,7 +337,7 @@ LB_COLD void Machine::refill_registers()
             store_bytes(bytes_at(each.address, 4, true), 4, lb_random_word(&state));
             std::memcpy(kept, &state, sizeof state);
             if (Tracker *tracker = options_.tracker) {
-                tracker->memory.fill(each.address, 4, tracker->memory.get<4>(each.state).origins);
+                tracker->refill(each);
             }
         }
     }

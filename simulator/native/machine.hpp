@@ -45,9 +45,10 @@ struct CallOptions {
     bool timed = false;   // count its cycles
     bool counted = false; // count its instructions
     Tracker *tracker = nullptr;
-    Probes *probes = nullptr;      // get the values and transitions of the traced function
-    bool keep_static_data = false; // static data and its taint stay as the last call left them
-    bool in_unicorn = false;       // do not try the interpreter
+    SymbolicTrace *symbolic = nullptr; // records the call, beside a tracker
+    Probes *probes = nullptr;          // get the values and transitions of the traced function
+    bool keep_static_data = false;     // static data and its taint stay as the last call left them
+    bool in_unicorn = false;           // do not try the interpreter
     std::uint64_t max_instructions = ~std::uint64_t(0); // a lower limit than the layout's
 };
 
@@ -73,7 +74,7 @@ struct Probe {
     std::vector<std::uint32_t> fetch;
 };
 
-class Machine final : CallStack
+class Machine final : MachineView
 {
 public:
     // With a `wiring`, the channel `data` is the weighted sum of its tests.
@@ -127,11 +128,6 @@ private:
         std::uint32_t start, size;
         Machine *machine;
     };
-    struct Window {
-        std::uint32_t start = 0, size = 0;
-        std::uint8_t *bytes = nullptr;
-        bool writable = false;
-    };
     struct Call {
         std::uint32_t from, back;
     };
@@ -162,6 +158,10 @@ private:
     void fail(const char *kind, std::uint64_t number = 0, std::string message = {});
     std::uint64_t word_of(std::size_t place) const;
     std::vector<std::uint32_t> callers() const override;
+    const Window &window_at(std::uint32_t address) const override
+    {
+        return windows_[address >> window_bits];
+    }
     void cross_phase_boundary(std::uint32_t pc);
     void cross_trace_boundary(std::uint32_t pc);
     std::vector<std::uint8_t> copy_of_memory(bool (*wanted)(const Region &)) const;
@@ -176,6 +176,7 @@ private:
     // marks.cpp
     void mark_bytes();
     bool has_hook(std::uint32_t pc) const;
+    std::uint32_t hooked_pointer(const HookedCall &call);
     void apply_hooks(std::uint32_t pc);
     void apply(const HookedCall &call);
 

@@ -175,9 +175,8 @@ inline void Machine::retire()
 inline std::uint8_t *Machine::bytes_at(std::uint64_t address, unsigned size, bool write)
 {
     const Window &window = windows_[std::uint32_t(address) >> window_bits];
-    const std::uint64_t offset = address - window.start;
-    const bool inside = offset < window.size && offset + size <= window.size;
-    return inside && (window.writable || !write) ? window.bytes + offset : nullptr;
+    const bool allowed = window.holds(address, size) && (window.writable || !write);
+    return allowed ? window.bytes + (address - window.start) : nullptr;
 }
 
 inline void Machine::note_stack(std::uint32_t address)

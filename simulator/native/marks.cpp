@@ -14,8 +14,10 @@ LB_COLD void Machine::mark_bytes()
     if (argument(1) && std::uint64_t(argument(0) - window.start) + argument(1) > window.size) {
         return fail("write", std::max(argument(0), window.start + window.size));
     }
-    tracker.memory.fill(argument(0), argument(1),
-                        pc_ == layout_.classify ? tracker.marked_origin : 0);
+    tracker.note_mark(Slot(core_.first_argument));
+    tracker.note_mark(Slot(core_.first_argument + 1));
+    pc_ == layout_.classify ? tracker.classify(argument(0), argument(1))
+                            : tracker.declassify(argument(0), argument(1));
     if (pc_ == layout_.declassify && tracker.reporting && argument(1)) {
         tracker.declassified[calls_.back().from] = argument(2);
     }
@@ -25,6 +27,20 @@ bool Machine::has_hook(std::uint32_t pc) const
 {
     return std::any_of(layout_.hooks.begin(), layout_.hooks.end(),
                        [pc](const Hook &hook) { return hook.address == pc; });
+}
+
+// Return the argument of a call that points to the bytes which its hook names.
+std::uint32_t Machine::hooked_pointer(const HookedCall &call)
+{
+    if (call.hook->pointer_register >= 0) {
+        const auto slot = Slot(core_.first_argument + call.hook->pointer_register);
+        options_.tracker->note_mark(slot);
+        return std::uint32_t(word_of(slot));
+    }
+    const std::uint32_t address = call.stack_pointer + call.hook->stack_word * core_.word;
+    const std::uint8_t *bytes = bytes_at(address, 4, false);
+    options_.tracker->note_mark_at(address);
+    return bytes ? std::uint32_t(load_bytes(bytes, 4)) : 0;
 }
 
 // Apply the hooks of the functions that return to `pc`, and of the one that begins there.
@@ -51,12 +67,7 @@ LB_NOINLINE void Machine::apply_hooks(std::uint32_t pc)
             })) {
             continue;
         }
-        if (hook.pointer_register >= 0) {
-            call.pointer = std::uint32_t(word_of(core_.first_argument + hook.pointer_register));
-        } else if (const auto *at =
-                       bytes_at(call.stack_pointer + hook.stack_word * core_.word, 4, false)) {
-            call.pointer = std::uint32_t(load_bytes(at, 4));
-        }
+        call.pointer = hook.ranges.empty() ? 0 : hooked_pointer(call);
         hooked_calls_.push_back(call);
         if (hook.at_call) {
             apply(call);
@@ -70,14 +81,15 @@ void Machine::apply(const HookedCall &call)
 {
     Tracker &tracker = *options_.tracker;
     for (unsigned word = 0; word < call.hook->result_words; word++) {
-        tracker.make_public(Slot(core_.first_argument + word));
+        const auto slot = Slot(core_.first_argument + word);
+        tracker.declassify_slot(slot, word_of(slot));
     }
     const Window &window = windows_[call.pointer >> window_bits];
     for (const auto &[start, end] : call.hook->ranges) {
         if (const std::uint64_t offset = std::uint64_t(call.pointer - window.start) + start;
             offset < window.size) {
             const auto size = std::min<std::uint64_t>(end - start, window.size - offset);
-            tracker.memory.fill(call.pointer + start, std::uint32_t(size), 0);
+            tracker.declassify(call.pointer + start, std::uint32_t(size));
         }
     }
     tracker.hooks_applied |= std::uint64_t(1) << call.hook->entry;

@@ -12,28 +12,15 @@
 
 #include "instruction.hpp"
 #include "shadow.hpp"
+#include "symbolic.hpp"
 
 namespace leakbench
 {
-
-// Identifies a finding: the instruction's address, its Leak, whether it leaks through its
-// condition, and the calls that led there.
-using Site = std::tuple<std::uint32_t, int, bool, std::vector<std::uint32_t>>;
 
 // A range of memory to mark as coming from `origins`.
 struct Secret {
     std::uint32_t start, size;
     std::uint64_t origins;
-};
-
-// The part of a machine that a tracker asks for the calls that led to a finding.
-class CallStack
-{
-public:
-    virtual std::vector<std::uint32_t> callers() const = 0;
-
-protected:
-    ~CallStack() = default;
 };
 
 // Propagates taint through the instructions that a machine runs, and collects the leaks.
@@ -44,40 +31,61 @@ public:
     // made public.
     std::vector<Secret> before_prepare, before_call;
     std::uint64_t marked_origin = 0; // the origin of what the code itself marks as secret
+    // The origin that declassified bits get. With none, they count as constants from then on.
+    std::uint64_t declassified_origin = 0;
 
     // Gathered over all calls, while `reporting`.
     std::map<Site, std::uint64_t> findings;              // with the origins of each
     std::map<std::uint32_t, std::uint32_t> declassified; // each call, with its reason's address
     std::uint64_t origins_read = 0;
-    std::uint64_t hooks_applied = 0; // a bit for each [[declassify]] table
+    std::uint64_t hooks_applied = 0;        // a bit for each [[declassify]] table
+    std::uint64_t declassified_secrets = 0; // how often secret bits were declassified
+    bool marks_vary = false;                // a secret decides which bytes are marked
     bool reporting = false;
 
     Shadow memory;
+    Footprint footprint;
 
-    // Begin a function of the harness.
-    void start(const std::vector<Secret> &secrets, const CallStack &calls, const Core &core);
+    // Begin `prepare` or the call. A `trace` is given all that the tracker is, until the next
+    // start.
+    void start(const MachineView &machine, const Core &core, const Layout &layout, bool preparing,
+               SymbolicTrace *trace);
 
-    void make_public(Slot slot) { slots_[slot] = {}; }
+    void classify(std::uint32_t start, std::uint32_t size);
+    void declassify(std::uint32_t start, std::uint32_t size);
+    void declassify_slot(Slot slot, std::uint64_t value);
+    // Note a register, or a word of memory, that says which bytes to classify or declassify.
+    void note_mark(Slot slot);
+    void note_mark_at(std::uint32_t address);
+    // Note that a random register has a new value.
+    void refill(const RandomRegister &random);
 
-    // Return whether an instruction's condition is secret.
-    bool is_secret_condition(const Instruction &instruction) const
+    // Return whether an instruction must be followed even though its condition fails.
+    bool follows_skipped(const Instruction &instruction) const
     {
-        return instruction.condition != always && slots_[instruction.tested()].origins;
+        return trace_ || is_secret_condition(instruction);
     }
 
-    // Follow an instruction that runs, or whose condition is secret. `values` has the slots after
+    // Follow an instruction that runs, or that follows_skipped(). `values` has the slots after
     // its steps, and before its writes.
     void follow(std::uint32_t pc, const Instruction &instruction, const std::uint64_t *values,
                 bool runs);
 
 private:
+    bool is_secret_condition(const Instruction &instruction) const
+    {
+        return instruction.condition != always && slots_[instruction.tested()].origins;
+    }
     static std::uint64_t ones(unsigned bits) { return ~std::uint64_t(0) >> (64 - bits); }
     void report(std::uint32_t pc, Leak leak, bool conditional, std::uint64_t origins);
+    Taint declassified_from(Taint taint);
     Taint load(std::uint32_t address, unsigned bits);
     void store(std::uint32_t address, unsigned bits, Taint taint);
 
     std::array<Taint, max_slots> slots_ = {};
-    const CallStack *calls_ = nullptr;
+    const MachineView *machine_ = nullptr;
+    SymbolicTrace *trace_ = nullptr;
+    bool preparing_ = false;
     std::uint64_t word_ones_ = 0;
     Slot stack_pointer_ = 0;
 };
@@ -103,6 +111,12 @@ inline void Tracker::store(std::uint32_t address, unsigned bits, Taint taint)
 inline void Tracker::follow(std::uint32_t pc, const Instruction &instruction,
                             const std::uint64_t *values, bool runs)
 {
+    if (trace_) {
+        trace_->follow(pc, instruction, values, runs);
+        if (!runs && !is_secret_condition(instruction)) {
+            return;
+        }
+    }
     std::uint64_t condition = 0, read = 0;
     if (is_secret_condition(instruction)) {
         // Even if it is skipped, it runs with another secret, so its other leaks count too.
@@ -129,9 +143,11 @@ inline void Tracker::follow(std::uint32_t pc, const Instruction &instruction,
         const auto address = std::uint32_t(values[step.a]);
         if (step.op == Op::load) {
             const Taint loaded = load(address, step.bits);
+            footprint.read(address, step.bits / 8);
             read |= loaded.origins;
             slots_[step.to] = {a.origins ? ones(step.bits) : loaded.bits, loaded.origins | origins};
         } else if (step.op == Op::store && runs) {
+            footprint.write(address, step.bits / 8);
             store(address, step.bits,
                   {a.origins | condition ? ones(step.bits) : b.bits, origins | condition});
         }

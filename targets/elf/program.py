@@ -238,6 +238,14 @@ class Program:
         index = bisect.bisect_right(self._labels, address, key=lambda label: label[0])
         return self._labels[index - 1][2] if index and self.read(address, 1) else None
 
+    def object_at(self, address: int) -> tuple[str, int] | None:
+        """Return the variable or the table that holds an address, and the offset into it."""
+        for symbol in self._symbols:
+            offset = address - symbol["st_value"]
+            if symbol["st_info"]["type"] == "STT_OBJECT" and 0 <= offset < symbol["st_size"]:
+                return symbol.name, offset
+        return None
+
     def code(self) -> Iterator[tuple[int, bytes]]:
         """Yield each function's address and bytes, as far as its size or the next symbol."""
         functions = {label[0] for label in self._labels}

@@ -8,7 +8,7 @@ import pytest
 from instructions import lines_for
 from support import arg, assembly, gcc_for, runner
 
-from leakbench.ctcheck.taint import tracker_for
+from leakbench.ctcheck.emulated_tracker import tracker_for
 
 WORDS = 256  # of the state: registers, then memory from word 128
 MORE = {

@@ -207,6 +207,8 @@ int __wrap_main(int argc, char **argv)
         lb_watch(argv + 9, (size_t)argc - 9);
         lb_taint(frames, lb_map_file(argv[5], &size), count, (uint64_t)atof(argv[6]),
                  atof(argv[7]) != 0, atof(argv[8]));
+    } else if (!strcmp(argv[1], "observe") && argc >= 10) {
+        lb_observe(frames, count, (size_t)atof(argv[5]), atof(argv[6]), argv + 7, (size_t)argc - 7);
     } else if (!strcmp(argv[1], "time") && argc == 8) {
         lb_time(atof(argv[5]), atof(argv[6]), atof(argv[7]));
     } else {

@@ -32,6 +32,7 @@ static struct {
 void lb_declassify(const void *pointer, size_t size, const char *reason, const char *function,
                    const char *file, int line)
 {
+    lb_note_public(pointer, size);
     if (!state || !size) {
         return;
     }

@@ -12,11 +12,11 @@
 #include <signal.h>
 #include <sys/auxv.h>
 #include <sys/mman.h>
-#include <sys/stat.h>
 #include <ucontext.h>
 
 #include "lb_host.h"
 #include "lb_memcheck.h"
+#include "lb_sites.h"
 
 static int report_library(struct dl_phdr_info *object, size_t size, void *unused)
 {
@@ -37,40 +37,13 @@ void lb_report_libraries(void)
 
 #ifdef __x86_64__
 
-#define PAGE 4096u
-#define BREAKPOINT 0xcc
-#define NO_REGISTER 16
 #define COPY_BYTES 32
-#define MOST_LISTS 32
 #define MOST_FRAMES 64
 #define SEEN 65536u
 #define MOST_REPEATS 2000 /* of a secret operand with no new caller, before it is let go */
 
-enum { UNUSED, IN_REGISTER, IN_MEMORY, IN_THREAD, IN_OBJECT };
-
 typedef struct {
-    uint64_t kind, size;
-    uint64_t base, index, scale; /* in the order of ucontext's registers */
-    uint64_t offset;             /* into the stored registers, or added to the address */
-} operand;
-
-typedef struct {
-    uint64_t address, length; /* the address is from where its object is loaded */
-    uint64_t relative;        /* where it holds a displacement from the instruction pointer, or 0 */
-    uint64_t x87;             /* 1 more than the place on the x87 stack that it reads, or 0 */
-    operand operands[3];
-} site;
-
-/* A file of watched instructions. The program's own has an empty path. */
-typedef struct {
-    char path[PAGE];
-    site sites[];
-} listing;
-
-typedef struct {
-    const listing *file;
-    size_t count;
-    uintptr_t base;
+    lb_sites of;
     uint8_t (*copies)[COPY_BYTES];
     uint32_t *repeats; /* for each site */
 } watched;
@@ -86,8 +59,8 @@ static struct {
     uint64_t seen[SEEN]; /* hashes of the stacks that were reported */
 } *state;
 
-/* General registers, vector registers, then the top of the x87 stack and one other place on it. */
-uint8_t lb_stored_registers[16 * 8 + 16 * 32 + 2 * 8];
+/* Of the x87 stack, it has the top and one other place, as doubles. */
+uint8_t lb_stored_registers[STORED_X87 + 2 * 8];
 extern const char lb_store_x87[][32], lb_store_wide_registers[], lb_store_registers[],
     lb_registers_stored[];
 __asm__(".pushsection .text.lb_store_registers, \"ax\", @progbits\n"
@@ -121,18 +94,7 @@ __asm__(".pushsection .text.lb_store_registers, \"ax\", @progbits\n"
 
 static int is_secret(const operand *what, const greg_t *registers)
 {
-    uint64_t address = what->offset;
-    if (what->kind == IN_REGISTER) {
-        address += (uintptr_t)lb_stored_registers;
-    } else if (what->kind == IN_OBJECT) {
-        address += state->list->base;
-    } else {
-        address += what->base == NO_REGISTER ? 0 : (uint64_t)registers[what->base];
-        address += what->index == NO_REGISTER ? 0 : (uint64_t)registers[what->index] * what->scale;
-    }
-    if (what->kind == IN_THREAD) {
-        __asm__("add %%fs:0, %0" : "+r"(address) : : "cc");
-    }
+    const uint64_t address = lb_address_of(what, &state->list->of, registers, lb_stored_registers);
     uint64_t undefined[4] = {0};
     if (what->kind != UNUSED) {
         lb_ask_valgrind(LB_GET_VBITS, address, (uintptr_t)undefined, what->size);
@@ -145,7 +107,7 @@ static int is_secret(const operand *what, const greg_t *registers)
 static void report(greg_t *registers)
 {
     void *frames[MOST_FRAMES];
-    const uintptr_t address = state->list->base + state->current->address;
+    const uintptr_t address = state->list->of.base + state->current->address;
     registers[REG_RIP] = (greg_t)address;
     lb_ask_valgrind(LB_SILENCE_ERRORS, 1, 0, 0);
     int depth = backtrace(frames, MOST_FRAMES), first = 0;
@@ -157,7 +119,7 @@ static void report(greg_t *registers)
     for (int i = first; i < depth; i++) {
         hash = lb_mix(hash + (uintptr_t)frames[i]);
     }
-    const size_t number = (size_t)(state->current - state->list->file->sites);
+    const size_t number = (size_t)(state->current - state->list->of.file->sites);
     if (++state->list->repeats[number] == MOST_REPEATS) {
         *(uint8_t *)address = state->list->copies[number][0];
         lb_ask_valgrind(LB_DISCARD_TRANSLATIONS, address, 1, 0);
@@ -174,20 +136,9 @@ static void report(greg_t *registers)
     }
 }
 
-static const site *site_at(const watched *list, uintptr_t address)
-{
-    const site *sites = list->file->sites;
-    size_t low = 0, high = list->count;
-    while (high - low > 1) {
-        size_t middle = (low + high) >> 1;
-        *(list->base + sites[middle].address <= address ? &low : &high) = middle;
-    }
-    return list->base + sites[low].address == address ? sites + low : NULL;
-}
-
 static greg_t copy_of(const watched *list, const site *each)
 {
-    return (greg_t)list->copies[each - list->file->sites];
+    return (greg_t)list->copies[each - list->of.file->sites];
 }
 
 static const char *store_for(const site *each)
@@ -215,7 +166,7 @@ static void on_breakpoint(int signal, siginfo_t *info, void *context)
         return;
     }
     for (const watched *list = lists; list < lists + list_count; list++) {
-        const site *found = site_at(list, (uintptr_t)registers[REG_RIP] - 1);
+        const site *found = lb_site_at(&list->of, (uintptr_t)registers[REG_RIP] - 1);
         if (found && lb_under_test) {
             state->list = list;
             state->current = found;
@@ -226,18 +177,6 @@ static void on_breakpoint(int signal, siginfo_t *info, void *context)
         }
     }
     otherwise.sa_sigaction(signal, info, context);
-}
-
-static int find_base(struct dl_phdr_info *object, size_t size, void *wanted)
-{
-    (void)size;
-    watched *list = wanted;
-    list->base = object->dlpi_addr;
-    /* The program comes first. Under valgrind, a library may be found by another path. */
-    struct stat ours, theirs;
-    return !list->file->path[0] ||
-           (!stat(list->file->path, &ours) && !stat(object->dlpi_name, &theirs) &&
-            ours.st_dev == theirs.st_dev && ours.st_ino == theirs.st_ino);
 }
 
 /* Write a copy of the instruction at `code` that jumps back. Return 0 if that is too far. */
@@ -258,29 +197,24 @@ static int copy_instruction(uint8_t *copy, const uint8_t *code, const site *each
 
 static int set_breakpoints(watched *list)
 {
-    const int everything = PROT_READ | PROT_WRITE | PROT_EXEC;
     /* The program lies in the lowest 2 GiB, and libraries where mmap() puts things. */
-    const int near = list->file->path[0] ? 0 : MAP_32BIT;
-    list->copies =
-        mmap(NULL, list->count * COPY_BYTES, everything, MAP_PRIVATE | MAP_ANONYMOUS | near, -1, 0);
-    if (list->copies == MAP_FAILED || !dl_iterate_phdr(find_base, list)) {
+    const int near = list->of.file->path[0] ? 0 : MAP_32BIT;
+    list->copies = mmap(NULL, list->of.count * COPY_BYTES, PROT_READ | PROT_WRITE | PROT_EXEC,
+                        MAP_PRIVATE | MAP_ANONYMOUS | near, -1, 0);
+    if (list->copies == MAP_FAILED) {
         return 0;
     }
-    list->repeats = lb_allocate(list->count * sizeof *list->repeats);
-    const site *sites = list->file->sites;
-    const uintptr_t first = (list->base + sites[0].address) & ~(uintptr_t)(PAGE - 1);
-    const size_t size = list->base + sites[list->count - 1].address + 1 - first;
-    if (mprotect((void *)first, size, everything)) {
-        return 0;
-    }
-    for (size_t i = 0; i < list->count; i++) {
-        uint8_t *code = (uint8_t *)(list->base + sites[i].address);
+    list->repeats = lb_allocate(list->of.count * sizeof *list->repeats);
+    const site *sites = list->of.file->sites;
+    for (size_t i = 0; i < list->of.count; i++) {
+        uint8_t *code = (uint8_t *)(list->of.base + sites[i].address);
         if (!copy_instruction(list->copies[i], code, sites + i)) {
             return 0;
         }
         *code = BREAKPOINT;
     }
-    lb_ask_valgrind(LB_DISCARD_TRANSLATIONS, first, size, 0);
+    lb_ask_valgrind(LB_DISCARD_TRANSLATIONS, list->of.base + sites[0].address,
+                    sites[list->of.count - 1].address + 1 - sites[0].address, 0);
     return 1;
 }
 
@@ -294,10 +228,8 @@ void lb_watch(char *const *files, size_t count)
         lb_fail("watching instructions");
     }
     while (list_count < count) {
-        size_t size;
         watched *list = lists + list_count;
-        list->file = lb_map_file(files[list_count++], &size);
-        list->count = (size - sizeof(listing)) / sizeof(site);
+        list->of = lb_open_sites(files[list_count++]);
         if (!set_breakpoints(list)) {
             lb_fail("watching instructions");
         }

@@ -5,6 +5,7 @@
  *     harness touch   PLAN FRAMES REPORT
  *     harness explore PLAN FRAMES REPORT CALLS INSTRUCTIONS SECONDS
  *     harness taint   PLAN FRAMES REPORT CALLS ORIGINS REHEARSE SECONDS [WATCHED...]
+ *     harness observe PLAN FRAMES REPORT CALLS SECONDS RECORDS PUBLIC OBSERVED...
  *     harness time    PLAN FRAMES REPORT MEASUREMENTS SECONDS SUSPICIOUS
  *
  * It writes what it saw to REPORT, an event to a line, which targets/host/program.py reads. The
@@ -81,6 +82,11 @@ void lb_taint(const uint8_t *frames, lb_call *calls, size_t count, uint64_t orig
 /* host_watch.c */
 void lb_report_libraries(void);
 void lb_watch(char *const *files, size_t count);
+
+/* host_observe.c. `files` are RECORDS, PUBLIC and the OBSERVED listings. */
+void lb_observe(const uint8_t *frames, size_t count, size_t calls, double seconds,
+                char *const *files, size_t file_count);
+void lb_note_public(const void *pointer, size_t size); /* these bytes are declassified */
 
 /* host_time.c */
 void lb_time(double measurements, double seconds, double suspicious);

@@ -1,0 +1,1 @@
+"""Asks a solver about recorded calls: for paths that never ran, witnesses and refutations."""
