@@ -33,7 +33,7 @@ sanitize: dev
 long: dev
 	@scripts/need $(COMPILERS)
 	EVERY_LEVEL=1 $(BIN)/pytest --numprocesses auto tests/ctcheck/test_levels.py \
-		tests/ctcheck/test_languages.py tests/simulator/test_lifting.py tests/simulator/test_lockstep.py \
+		tests/ctcheck/test_languages.py tests/ctcheck/test_soundness.py tests/simulator/test_lifting.py tests/simulator/test_lockstep.py \
 		tests/campaigns/long_*.py
 
 ctcheck: setup
@@ -74,7 +74,7 @@ hardware: dev
 
 bench: dev .venv/bench build/released/bin/leakbench
 	@scripts/need $(COMPILERS) chromium verilator
-	@status=0; for part in run gate papers traces boards report statistics_speed engine catalogue_speed probing_speed; do \
+	@status=0; for part in run gate papers traces boards report statistics_speed engine catalogue_speed probing_speed proofs; do \
 		$(BIN)/python benchmarks/$$part.py || status=1; done; \
 		$(BIN)/python benchmarks/against_unicorn.py build/released/bin/leakbench || status=1; \
 		exit $$status

@@ -217,7 +217,7 @@ def observed_site(
     found = instruction.details()
     if kind == "latency":
         watched = class_of(instruction, assume)
-        return kind, watched and _site(instruction, watched)
+        return kind, _site(instruction, watched) if watched else None
     memory = [_operand(found, each) for each in found.operands if each.type == x86.X86_OP_MEM]
     if (
         kind == "branch"

@@ -23,7 +23,8 @@ from mutation.oracle import is_harmless
 
 AT_ITS_LINE, ELSEWHERE, MADE_HARMLESS = "found at its line", "found elsewhere", "made harmless"
 CLEAN, ESCAPED, FALSE_ALARM, UNDECIDED = "no leak found", "escaped", "false alarm", "no verdict"
-FAULTS = ESCAPED, FALSE_ALARM, UNDECIDED
+FALSE_PROOF = "false proof"
+FAULTS = ESCAPED, FALSE_PROOF, FALSE_ALARM, UNDECIDED
 LEVELS = get_args(Level)
 
 
@@ -56,7 +57,7 @@ def _ending(mutant: Mutant, manifest: Path, result: Result) -> str:
     with suppress(KernelError):  # a build that cannot be run is not shown to be harmless
         if is_harmless(mutant, made):
             return MADE_HARMLESS
-    return ESCAPED
+    return FALSE_PROOF if result.proof else ESCAPED
 
 
 @contextmanager

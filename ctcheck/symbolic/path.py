@@ -1,6 +1,6 @@
 """Turns the symbolic trace of one call into formulas: which inputs take its path, and what then."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection
 from functools import cached_property
 
 import numpy as np
@@ -85,7 +85,7 @@ class Path:
                 if number not in made:
                     made[number] = self._term(call, *row[:-1])
         leaves = cone[cone["op"] == Leaf.INPUT][["number", "origins"]].tolist()
-        return {byte_of(*leaf, call) for leaf in leaves for call in range(calls)}
+        return {byte_of(at, origins, call) for at, origins in leaves for call in range(calls)}
 
     def _term(
         self, call: int, number: int, a: int, b: int, c: int, op: int, bits: int, origins: int
@@ -132,7 +132,7 @@ class Path:
 
     def _before(self, goals: Indices, role: int) -> Indices:
         indices = self._with_role(role)
-        return indices[indices < goals[-1]]
+        return indices[: np.searchsorted(indices, goals[-1])]
 
     def left(self) -> Formula:
         """Return that a call does not take this path."""
@@ -140,8 +140,8 @@ class Path:
         read, terms = self._translate(steering, 1), self._terms
         return terms.of(Kind.NOT, terms.all_of(self._is(k, 0) for k in steering.tolist())), read
 
-    def other_value(self, goals: Indices, known: Iterable[int], on_path: bool) -> Formula:
-        """Return that one of some observations has none of the `known` values.
+    def other_value(self, goals: Indices, known: Collection[int] | None, on_path: bool) -> Formula:
+        """Return that one of some observations has none of the `known` values, or not its own.
 
         With `on_path`, the call also follows this path as far as that observation.
         """
@@ -149,7 +149,8 @@ class Path:
         read = self._translate(np.concatenate([before, goals]), 1)
 
         def is_new(index: int) -> Term:
-            return terms.all_of(terms.of(Kind.NOT, self._is(index, 0, value)) for value in known)
+            values = [None] if known is None else known
+            return terms.all_of(terms.of(Kind.NOT, self._is(index, 0, value)) for value in values)
 
         return self._at_any(goals, before, lambda index: self._is(index, 0), is_new), read
 

@@ -1,7 +1,8 @@
 """Searches the paths of a function with a solver, which chooses inputs that are then run.
 
-It looks for branches that never went one way, and for two secrets that differ at an instruction.
-Then it asks for an input that takes none of the known paths, until there is none.
+It looks for two secrets that differ at an instruction, for branches that never went one way, and
+for turns of a loop in which a branch never did. Then it asks for an input that takes none of the
+known paths, until there is none.
 """
 
 from collections import Counter, defaultdict, deque
@@ -50,9 +51,11 @@ class PathSearch:
         self._variables = Variables(self._terms, input_bytes)
         self._paths: dict[bytes, Path] = {}
         self._waiting: deque[Path] = deque()
+        self._unturned: list[Path] = []  # those whose loops have not been asked about
+        self._turns: dict[tuple[Site, int], set[int]] = defaultdict(set)  # outcomes, by the turn
         self._recorded = 0
         self._outcomes: dict[Point, set[int]] = defaultdict(set)
-        self._tries: Counter[tuple[str, Point]] = Counter()
+        self._tries: Counter[tuple[str, object]] = Counter()
         self._may_leak: set[Point] = set()  # two secrets differ there, or the solver cannot say
         self._gap = ""  # why the known paths can never be shown to be all
 
@@ -71,6 +74,8 @@ class PathSearch:
         for frame in seeds:
             self._follow(frame)
             self._examine_new_paths()
+        while self._unturned:
+            self._seek_other_turns(self._unturned.pop())
         uncovered, excluded = Solver(self._terms, self._variables), 0
         while self._is_worth_covering:
             if self._gap:
@@ -92,8 +97,11 @@ class PathSearch:
 
     @property
     def _is_worth_covering(self) -> bool:
-        """Return whether covering every path could still give a proof, or refute a finding."""
-        return not self._may_leak or bool(self.refuted())
+        """Return whether covering every path could give a proof, refute a finding or find one.
+
+        Paths that part on a secret are too many to cover for the last of these.
+        """
+        return not self._may_leak or bool(self.refuted()) or not self._parts
 
     def refuted(self) -> set[Site]:
         """Return the findings' sites that do not leak on the known paths."""
@@ -151,10 +159,14 @@ class PathSearch:
             return False
         self._paths[path.identity] = path
         self._waiting.append(path)
+        self._unturned.append(path)
         self._recorded += trace.size + len(path.observations)
         for site, own in path.revealed.items():
             if _is_jump(site):
-                self._outcomes[site[:3]].update(np.unique(path.observations["value"][own]).tolist())
+                values = path.observations["value"][own]
+                self._outcomes[site[:3]].update(np.unique(values).tolist())
+                for turn, value in enumerate(values[:_ENDS].tolist()):
+                    self._turns[site, turn].add(value)
         return True
 
     def _examine_new_paths(self) -> None:
@@ -173,7 +185,7 @@ class PathSearch:
         solver.require(*formula)
         return solver.inputs(path.frame, self._budget, share)
 
-    def _may_try(self, question: str, point: Point) -> bool:
+    def _may_try(self, question: str, point: object) -> bool:
         self._tries[question, point] += 1
         return self._tries[question, point] <= _TRIES
 
@@ -215,6 +227,28 @@ class PathSearch:
                     ways, formula = len(known), path.other_value(own, known, on_path)
                     if (frames := self._solve(path, formula, _QUICK)) is not None:
                         self._follow(frames[:1])
+
+    def _seek_other_turns(self, path: Path) -> None:
+        """Run inputs with which a branch goes a new way in one of the first times that it runs.
+
+        That leads, byte by byte, through a comparison of public strings.
+        """
+        origins = path.observations["origins"]
+        for site, own in path.revealed.items():
+            turns = [
+                k for k, at in enumerate(own[:_ENDS]) if origins[at] and not origins[at] & SECRET
+            ]
+            while _is_jump(site) and (
+                turns := [k for k in turns if len(self._turns[site, k]) == 1]
+            ):
+                self._budget.allowance()
+                frames = None
+                with suppress(BoundError):
+                    if self._may_try("turns", (site, turns[-1], len(turns))):
+                        frames = self._solve(path, path.other_value(own[turns], None, True), _QUICK)
+                if frames is None or not self._follow(frames[:1]):
+                    break
+                self._examine_new_paths()
 
 
 def _is_jump(site: Site) -> bool:

@@ -11,14 +11,15 @@ from leakbench.errors import InputError
 
 KEY = arg("key", "secret", count=4)
 MODE = arg("mode", "public")
-HEAD = """#include "leakbench.h"
+HEAD = """#include <string.h>
+#include "leakbench.h"
 static inline uint32_t hide(uint32_t x) { __asm__ volatile("" : "+r"(x)); return x; }
 static const volatile uint8_t table[256] = {1, 2, 3}; static volatile uint32_t kept[4];
 #define LOOK(x) (out[0] = table[(x) & 255])
 #define SHOW(x) LB_DECLASSIFY(x, "it is announced")
 void f(const void *in, volatile uint32_t *out, %s) { const uint32_t *key = in; out[3] = key[0];
 """
-LINE = 8  # of a kernel's body
+LINE = 9  # of a kernel's body
 
 
 def kernel(shop, body, mode=MODE, key=KEY, after="", **keys):
@@ -73,6 +74,13 @@ def test_the_solver_finds_a_header_and_one_length_in_thousands(shop):
     loop = "for (uint32_t i = 0; i < mode; i++) out[1] = i;\nif (hide(mode) == 3217) LOOK(key[1]);"
     (finding,) = taint(shop, loop, MODE | {"range": [0, 5000]}).findings
     assert finding.public == {"mode": "3217"}
+
+
+def test_a_string_comparison_is_passed_beside_a_secret_branch(shop):
+    body = """if (hide(key[2] & 1)) out[0] = out[1] = out[2] = 5;
+    if (!memcmp(mode + 1, "LEAKY", hide(5))) LOOK(key[1]);"""
+    result = taint(shop, body, arg("mode", "public", "u8", 8))
+    assert [finding.line for finding in result.findings] == [LINE, LINE + 1]
 
 
 def test_a_loop_is_proved_only_if_every_length_is_covered(shop):
@@ -211,7 +219,7 @@ def test_a_refutation_and_a_witness_keep_to_the_secrets_range(shop, key):
 
 
 def test_a_finding_that_is_neither_confirmed_nor_refuted_stays_a_leak(shop):
-    body = "float x = key[1] & 255; LOOK(hide(x * x == 2.0f));"
+    body = "float x = key[1] & 255; LOOK(hide(x * 0.37f == 0.1f));"
     result = shop.one("taint", kernel(shop, body, fpu=True), solver_seconds=60)
     assert (result.verdict, [f.confirmed for f in result.findings]) == ("leak", [False])
 
