@@ -22,6 +22,9 @@ inputs:
       Set it to true, to check every level with every compiler that is installed: a leak may be in
       one build alone.
     default: "false"
+  require-proof:
+    description: Set it to true, to fail where taint finds no leak and has no proof.
+    default: "false"
   baseline:
     description: A file of findings that are accepted.
     default: ""
@@ -85,6 +88,7 @@ runs:
         COMPILERS: ${{ inputs.compilers }}
         LEVELS: ${{ inputs.levels }}
         SWEEP: ${{ inputs.sweep }}
+        REQUIRE_PROOF: ${{ inputs.require-proof }}
         BASELINE: ${{ inputs.baseline }}
         OUT: ${{ inputs.out }}
       run: |
@@ -94,9 +98,11 @@ runs:
           sweep=() LEVELS=${LEVELS:-O2,Os}
           echo "::notice::leakbench checks $LEVELS alone. With sweep: true it checks every build."
         fi
+        proof=()
+        if [ "${REQUIRE_PROOF:-}" = true ]; then proof=(--require-proof); fi
         leakbench=$RUNNER_TEMP/leakbench/bin/leakbench status=0
         "$leakbench" check --checks "$CHECKS" --platform "$PLATFORMS" \
-          "${sweep[@]}" ${COMPILERS:+--cc "$COMPILERS"} ${LEVELS:+--opt "$LEVELS"} \
+          "${sweep[@]}" "${proof[@]}" ${COMPILERS:+--cc "$COMPILERS"} ${LEVELS:+--opt "$LEVELS"} \
           ${BASELINE:+--baseline "$BASELINE"} --out "$OUT" -- "${targets[@]}" || status=$?
         # With status 2 nothing ran, and any results are those of an earlier run.
         if [ "$status" != 2 ] && [ -f "$OUT/results.json" ]; then

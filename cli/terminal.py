@@ -26,6 +26,7 @@ from rich.text import Text
 from leakbench.cli.doctor import Need
 from leakbench.reports.changes import Change, tally
 from leakbench.reports.matrix import (
+    PROOF_MARKS,
     WORDS,
     Matrix,
     is_study,
@@ -41,11 +42,10 @@ from leakbench.reports.plain import (
     warning_text,
 )
 from leakbench.reports.witnesses import replay_command
-from leakbench.results import Proof, Result, Run, counted
+from leakbench.results import Result, Run, counted
 
 _STYLES = {"leak": "bold red", "no-leak-found": "blue", "refuted": "bold red", "held": "blue"}
 _SHORT = {"no-leak-found": "none"}  # so that the matrix fits 80 columns
-_PROVED: dict[Proof | None, str] = {"all-inputs": "proved", "all-secrets": "proved*"}
 _LEGEND = {
     "all-inputs": "proved: for all inputs, under the assumptions that are listed.",
     "all-secrets": "proved*: for all secrets at the public values tried, under the assumptions.",
@@ -129,7 +129,11 @@ def print_targets(targets: list[dict[str, Any]]) -> None:
 def _cell(results: list[Result], several_platforms: bool) -> Text:
     words = (
         _text(
-            ("accepted" if r.accepted else _PROVED.get(r.proof) or _SHORT.get(r.verdict, r.verdict))
+            (
+                "accepted"
+                if r.accepted
+                else PROOF_MARKS.get(r.proof) or _SHORT.get(r.verdict, r.verdict)
+            )
             + (" !" if r.unexpected else "")
             + (f" ({short(r.platform)})" if several_platforms else ""),
             _STYLES.get(r.verdict, "yellow"),

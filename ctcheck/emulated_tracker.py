@@ -139,9 +139,13 @@ class _Observer:
 class EmulatedTracker:
     """Tracks the secrets in the emulator through the calls of one fixed value."""
 
-    def __init__(self, emulator: Emulator, evidence: Evidence) -> None:
+    def __init__(
+        self, emulator: Emulator, evidence: Evidence, footprint: _emulator.Footprint | None = None
+    ) -> None:
+        """The trackers of one build may share a `footprint`, which shows state between them."""
         self.emulator, self.evidence = emulator, evidence
         self.native, self.values = tracker_for(emulator), PublicValues(emulator.inputs)
+        self.native.footprint = footprint or self.native.footprint
         self.witnesses = Witnesses(emulator.inputs, _Observer(emulator), evidence)
         self.suspects: dict[Site, Suspect] = {}
         self.returned: list[Frames] = []  # the frame of each call that was followed to its end

@@ -60,7 +60,7 @@ class Evidence:
     _hooks: set[int] = field(default_factory=set)  # the [[declassify]] tables that were applied
     _findings: dict[object, Finding] = field(default_factory=dict)
     _confirmed: dict[object, Finding] = field(default_factory=dict)
-    _refuted: dict[object, Finding] = field(default_factory=dict)
+    _refuted: list[tuple[Finding, Call]] = field(default_factory=list)
     _witness_bytes: int = 0
     _secrets: dict[object, dict[str, None]] = field(default_factory=lambda: defaultdict(dict))
     _callers: dict[object, dict[Location, None]] = field(default_factory=lambda: defaultdict(dict))
@@ -89,7 +89,12 @@ class Evidence:
 
     def refute(self, finding: Finding, call: Call) -> None:
         """List a finding as refuted, unless another of its kind stands on its line."""
-        self._refuted.setdefault(finding.line_key, _in_call(finding, call))
+        self._refuted.append((finding, call))
+
+    def reinstate_refuted(self) -> None:
+        """Make findings of all that were refuted, since what that rested on does not hold."""
+        while self._refuted:
+            self.add(*self._refuted.pop(0))
 
     def confirm(self, finding: Finding, call: Call) -> None:
         """Let a finding that has a witness stand for its line, once that is added."""
@@ -137,10 +142,12 @@ class Evidence:
         failures = [failure for each in self.explorations for failure in each.failures]
         held = held_sentence(self.build.manifest, varied=self._values)
         unmatched = self._unmatched()
-        refuted = [each for key, each in self._refuted.items() if key not in self._findings]
+        lines = {each.line_key: _in_call(each, call) for each, call in self._refuted}
+        refuted = [each for key, each in lines.items() if key not in self._findings]
+        scope = ", for the public values that are held" if held else ""
         sentences = [
             summary_of(findings) if findings else clean,
-            f"The solver refuted {counted(len(refuted), 'finding')}." if refuted else "",
+            f"The solver refuted {counted(len(refuted), 'finding')}{scope}." if refuted else "",
             "" if findings else self._varied_sentence(),
             "" if findings else held,
             f"{counted(len(missed), 'line')} never ran." if missed else "",

@@ -1,6 +1,7 @@
 """Makes calls on the host that record what some instructions reveal, for ctgrind's witnesses."""
 
 from collections.abc import Collection
+from contextlib import suppress
 from functools import cache
 from itertools import groupby
 from typing import NamedTuple
@@ -12,6 +13,7 @@ from leakbench.ctcheck.input_bytes import given_to_call, public_spans
 from leakbench.ctcheck.observed import in_words
 from leakbench.ctcheck.watches import listing_of, observed_site
 from leakbench.ctcheck.witnesses import Revealed
+from leakbench.errors import KernelError
 from leakbench.results import Kind
 from leakbench.settings import Assumed
 from leakbench.targets.host.program import HostProgram, Parameter
@@ -58,8 +60,9 @@ class HostObserver:
         records = np.zeros(len(frames) * len(known) * most, _RECORD)
         files = (np.frombuffer(bytearray(each), "V1") for each in (self._public(), *listings))
         more: list[Parameter] = [calls, self._seconds, records, *files]
-        events, _, _ = self._program.attempt("observe", frames, more)
-        self._seconds -= sum(float(used) for (used,) in events["seconds"])
+        with suppress(KernelError):  # a `prepare` may refuse a drawn secret, which leaves no record
+            events, _, _ = self._program.attempt("observe", frames, more)
+            self._seconds -= sum(float(used) for (used,) in events["seconds"])
         return [
             {site: own[1 : 1 + int(own["value"][0])] for site, own in zip(known, rows, strict=True)}
             for rows in records.reshape(len(frames), len(known), most)

@@ -1,7 +1,6 @@
 """Sorts the bytes of a call's arguments into secret ones, and public ones that vary or are held."""
 
 from dataclasses import dataclass
-from functools import cached_property
 
 from leakbench.simulator.emulator import Emulator
 from leakbench.simulator.symbolic import Range
@@ -29,6 +28,12 @@ def public_spans(inputs: Inputs, slot: Argument) -> list[Span]:
     return [(a, b) for a, b in zip(edges[::2], edges[1::2], strict=True) if a < b]
 
 
+def is_held(inputs: Inputs, slot: Argument) -> bool:
+    """Return whether the manifest holds the public bytes of an argument at one value."""
+    fixed = slot.name in inputs.case and slot.variation == "never"
+    return bool(public_spans(inputs, slot)) if slot.role == "secret" else fixed and slot.shares == 1
+
+
 @dataclass(frozen=True)
 class InputBytes:
     """Gives the emulated addresses of each kind of input byte, for one fixed value."""
@@ -50,29 +55,24 @@ class InputBytes:
         return self._public_of(given_to_call(self.emulator.inputs))
 
     @property
-    def prepared_outputs(self) -> list[Range]:
-        """Return the outputs if `prepare` may fill them. Otherwise they begin as zeros."""
-        manifest = self.emulator.build.manifest
-        return self._public_of(
-            [s for s in manifest.args if manifest.prepare and s.role == "output"]
-        )
+    def outputs(self) -> list[Range]:
+        return self._public_of([s for s in self.emulator.build.manifest.args if s.role == "output"])
 
-    @cached_property
-    def set_by_prepare(self) -> set[str]:
-        """Return the arguments that `prepare` changes, whose `range` then says nothing."""
-        emulator = self.emulator
-        if not emulator.build.manifest.prepare:
-            return set()
-        before = emulator.inputs.sample(2)
-        after = emulator.prepared(before.copy())
-        names = before.dtype.names or ()
-        return {name for name in names if before[name].tobytes() != after[name].tobytes()}
+    @property
+    def static_data(self) -> list[Range]:
+        """Return the program's writable data."""
+        sections = self.emulator.build.program.sections
+        return [(each.start, len(each.contents)) for each in sections if each.writable]
+
+    def may_be_prepared(self, slot: Argument) -> bool:
+        """Return whether `prepare` can change an argument, whose `range` then says nothing."""
+        return bool(self.emulator.build.manifest.prepare and slot.count)
 
     def _is_constant(self, slot: Argument) -> bool:
         """Return whether a public argument's range has only the value that it is given."""
         low, high = slot.bounds
         alone = low == high and slot.shares == 1 and all(each == low for each in slot.held_values)
-        return alone and slot.name not in self.set_by_prepare
+        return alone and not self.may_be_prepared(slot)
 
     @property
     def unknown(self) -> list[Range]:
@@ -80,17 +80,12 @@ class InputBytes:
         slots = given_to_call(self.emulator.inputs)
         return self._public_of([slot for slot in slots if not self._is_constant(slot)])
 
-    @cached_property
+    @property
     def held(self) -> list[Argument]:
-        """Return the arguments whose public bytes the manifest holds at one value."""
+        """Return the arguments whose public bytes are known to be at their held value."""
         inputs = self.emulator.inputs
-
-        def is_held(slot: Argument) -> bool:
-            fixed = slot.name in inputs.case and slot.variation == "never" and slot.shares == 1
-            return bool(public_spans(inputs, slot)) if slot.role == "secret" else fixed
-
-        slots = filter(is_held, given_to_call(inputs))
-        return [s for s in slots if s.name not in self.set_by_prepare and not self._is_constant(s)]
+        slots = (slot for slot in given_to_call(inputs) if is_held(inputs, slot))
+        return [s for s in slots if not self.may_be_prepared(s) and not self._is_constant(s)]
 
     @property
     def free(self) -> list[Range]:

@@ -13,7 +13,6 @@ class Sensitivity:
 
     leak: str
     metrics: Metrics
-    is_certain: bool = False  # a proof leaves nothing to chance
 
     @classmethod
     def of_share(cls, trials: int, leak: str) -> "Sensitivity":
@@ -38,8 +37,8 @@ class Sensitivity:
 
     def stated_in(self, outcome: Outcome) -> Outcome:
         """Return the outcome with this sensitivity added, as `detectable` and in its metrics."""
-        sentence = f"It would catch {self.leak}." if self.is_certain else would_catch(self.leak)
-        return outcome.model_copy(update={"detectable": sentence}).with_metrics(self.metrics)
+        stated = outcome.model_copy(update={"detectable": would_catch(self.leak)})
+        return stated.with_metrics(self.metrics)
 
 
 def would_catch(leak: str) -> str:

@@ -14,8 +14,10 @@ from leakbench.ctcheck.tracking import TrackingCheck, TrackingSettings
 from leakbench.ctcheck.wording import timing_assumptions
 from leakbench.metrics import Metrics, TaintMetrics
 from leakbench.results import Outcome, Proof, counted
+from leakbench.simulator import _emulator
 from leakbench.simulator.emulator import Emulator
 from leakbench.targets.inputs import Frames, Inputs, cases_of
+from leakbench.targets.manifests.manifest import Manifest
 from leakbench.targets.platforms.bare_metal import engine_in
 from leakbench.targets.toolchain.build import Build, Capability
 
@@ -51,14 +53,17 @@ class Taint(TrackingCheck[TaintSettings]):
         evidence, instructions, stack = Evidence(build), 0, 0
         unread = [secret.name for secret in manifest.secrets]
         budget, conclusions = Budget(settings.solver_seconds), list[Conclusion]()
+        footprint = _emulator.Footprint()
         for done, case in enumerate(cases, start=1):
             inputs = Inputs(manifest, build.platform.pointer_size, settings.seed, case)
-            tracker = _tracker(inputs, evidence, settings, context)
+            tracker = EmulatedTracker(
+                _emulator_for(inputs, build, settings, context), evidence, footprint
+            )
             evidence.failure, conclusion = tracker.follow_held_calls(), Conclusion(None)
             if not evidence.failure:
                 tracker.follow_further_calls()
                 tracker.witnesses.draw(tracker.suspects)
-                conclusion = Prover(tracker, budget).conclude()
+                conclusion = Prover(tracker, budget).conclude(conclusions)
                 unread = [name for name in tracker.unread_secrets() if name in unread]
             tracker.witnesses.draw(tracker.suspects)
             tracker.finish(conclusion.refuted)
@@ -69,6 +74,9 @@ class Taint(TrackingCheck[TaintSettings]):
                 break
             context.advance(done, len(cases))
         weakest = min(conclusions, key=lambda each: _STRENGTH.index(each.proof))
+        if footprint.keeps_state:
+            weakest = Conclusion(None, "state is kept between calls, in static data")
+            evidence.reinstate_refuted()
         clean = (
             f"No leak found in {counted(evidence.calls, 'simulated call')}: no branch, address or "
             f"variable-time instruction of the model depended on the secret. {_in_words(weakest)}"
@@ -76,7 +84,7 @@ class Taint(TrackingCheck[TaintSettings]):
         assumptions = [*timing_assumptions(settings.assume), *_ASSUMPTIONS]
         metrics: Metrics = {"instructions": instructions, "stack_bytes": stack}
         outcome = evidence.outcome(clean, assumptions, unread, metrics)
-        return [_with_proof(outcome, weakest, settings.require_proof)]
+        return [_with_proof(outcome, weakest, manifest, settings.require_proof)]
 
     def compare(
         self,
@@ -87,7 +95,9 @@ class Taint(TrackingCheck[TaintSettings]):
         settings: TaintSettings,
         context: JobContext,
     ) -> None:
-        tracker = _tracker(inputs, evidence, settings, context)
+        tracker = EmulatedTracker(
+            _emulator_for(inputs, evidence.build, settings, context), evidence
+        )
         tracker.compare(frames, calls)
         tracker.finish()
 
@@ -95,14 +105,13 @@ class Taint(TrackingCheck[TaintSettings]):
         if not outcome.proof:
             return super().sensitivity(outcome, build)
         leak = f"a leak of any size, even if only {_CAUGHT[outcome.proof]}"
-        return Sensitivity(leak, {"detectable_share": 0.0}, is_certain=True)
+        return Sensitivity(leak, {"detectable_share": 0.0})
 
 
-def _tracker(
-    inputs: Inputs, evidence: Evidence, settings: TaintSettings, context: JobContext
-) -> EmulatedTracker:
-    engine = engine_in(context.platform_settings)
-    return EmulatedTracker(Emulator(evidence.build, inputs, settings.assume, engine), evidence)
+def _emulator_for(
+    inputs: Inputs, build: Build, settings: TaintSettings, context: JobContext
+) -> Emulator:
+    return Emulator(build, inputs, settings.assume, engine_in(context.platform_settings))
 
 
 def _in_words(conclusion: Conclusion) -> str:
@@ -119,7 +128,25 @@ def _in_words(conclusion: Conclusion) -> str:
     )
 
 
-def _with_proof(outcome: Outcome, conclusion: Conclusion, required: bool) -> Outcome:
+def _trusted(outcome: Outcome, conclusion: Conclusion, manifest: Manifest) -> list[str]:
+    """Return what a proof or a refutation assumes, beyond what a test does."""
+    if not (conclusion.proof or outcome.refuted):
+        return []
+    further = {
+        "The `registers` of an `rng` keep the values that the manifest gives them.": any(
+            rng.registers for rng in manifest.rngs
+        ),
+        "The real random-number functions give no stream that the supplied ones cannot.": (
+            conclusion.paths or outcome.refuted
+        )
+        and any(rng.function for rng in manifest.rngs),
+    }
+    return [*_PROOF_ASSUMPTIONS, *(sentence for sentence, applies in further.items() if applies)]
+
+
+def _with_proof(
+    outcome: Outcome, conclusion: Conclusion, manifest: Manifest, required: bool
+) -> Outcome:
     """Return a clean outcome with its proof, and any other as it is."""
     if outcome.verdict != "no-leak-found":
         return outcome
@@ -127,6 +154,6 @@ def _with_proof(outcome: Outcome, conclusion: Conclusion, required: bool) -> Out
         "proof": conclusion.proof,
         "proof_limit": conclusion.limit or None,
         "proof_required": required,
-        "assumptions": [*outcome.assumptions, *(_PROOF_ASSUMPTIONS if conclusion.proof else [])],
+        "assumptions": [*outcome.assumptions, *_trusted(outcome, conclusion, manifest)],
     }
     return outcome.model_copy(update=proved)

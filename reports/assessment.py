@@ -7,13 +7,13 @@ from functools import cached_property
 
 from leakbench.errors import InputError
 from leakbench.reports.changes import Change, compare
-from leakbench.reports.matrix import PROOF_WORDS, Matrix, Row, basis_of, is_study
+from leakbench.reports.matrix import Matrix, Row, basis_of, is_study
 from leakbench.reports.overview import Overview
 from leakbench.reports.plain import assumptions_of, cell_of, name_of
 from leakbench.reports.project_paths import from_the_top
 from leakbench.reports.ranking import Ranked, current_results, rank
 from leakbench.reports.redaction import is_redacted, redact, redact_finding
-from leakbench.results import BuildRecord, Proof, Result, Run, RunWarning, counted
+from leakbench.results import BuildRecord, Proof, Result, Run, RunWarning
 
 # So that the summary fits one page, it lists fewer findings as its table grows, and a table of more
 # variants than this is printed in two columns.
@@ -21,8 +21,8 @@ _MOST_IN_ONE_COLUMN = 12
 _SUMMARY_ROWS, _FEWEST_HEADLINES, _MOST_HEADLINES = 14, 3, 8
 
 _PROOFS: dict[Proof, str] = {
-    "all-inputs": "for any input within its range",
-    "all-secrets": "for any secret, at the public values that were tried",
+    "all-inputs": "for all inputs within their ranges",
+    "all-secrets": "for all secrets at the public values that were tried",
 }
 
 
@@ -80,7 +80,8 @@ class Assessment:
     @cached_property
     def unexecuted(self) -> list[Result]:
         """Return, for each target with lines that never ran, the result that lists the most."""
-        ordered = sorted(self.current, key=lambda result: len(result.never_executed))
+        unproved = (result for result in self.current if result.proof != "all-inputs")
+        ordered = sorted(unproved, key=lambda result: len(result.never_executed))
         return [*{result.target: result for result in ordered if result.never_executed}.values()]
 
     @property
@@ -94,16 +95,15 @@ class Assessment:
         return [r for r in self.current if r.verdict == "no-leak-found" and not r.proof]
 
     @property
-    def proofs(self) -> list[str]:
-        """Return a sentence for each kind of proof that a current result has."""
-        counts = Counter(result.proof for result in self.current)
-        return [
-            f"“{PROOF_WORDS[proof].capitalize()}” ({counted(counts[proof], 'result')} of taint): "
-            f"there is no secret branch, address or variable-time operand {scope}, on the model of "
-            "the core and under the listed assumptions."
-            for proof, scope in _PROOFS.items()
-            if counts[proof]
-        ]
+    def proofs(self) -> str:
+        """Return a sentence on what the current results' proofs mean, or "" if there are none."""
+        kinds = [scope for p, scope in _PROOFS.items() if any(r.proof == p for r in self.current)]
+        return (
+            "“Proved” means no secret branch, address or variable-time operand, on the model of "
+            f"the core and under the listed assumptions: {', or '.join(kinds)}."
+            if kinds
+            else ""
+        )
 
     @property
     def verdicts(self) -> Counter[str]:

@@ -12,7 +12,6 @@ from leakbench.metrics import T_CAP
 from leakbench.reports import figures, matrix
 from leakbench.reports.assessment import Assessment
 from leakbench.reports.changes import tally
-from leakbench.reports.matrix import PROOF_WORDS
 from leakbench.reports.plain import cell_of, how_reached, name_of
 from leakbench.reports.reading import effort, reading
 from leakbench.reports.remedies import remedy
@@ -86,7 +85,7 @@ def template() -> "jinja2.Template":
     environment.globals.update(
         OTHER_LEVEL=OTHER_LEVEL,
         SIDE_CHANNELS=SIDE_CHANNELS,
-        PROOF_WORDS=PROOF_WORDS,
+        PROOF_MARKS=matrix.PROOF_MARKS,
         replay_command=replay_command,
     )
     environment.tests.update(recorded=matrix.is_recorded, study=matrix.is_study)

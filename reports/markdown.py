@@ -87,7 +87,8 @@ def _blocks(run: Run) -> Iterator[str]:
     yield from _table(["Target", "Variant", *columns], [*map(_variant, overview.variants)])
     if least := effort(report.tested):
         yield f"“None found” is not proof. Each such result rests on at least {least}."
-    yield from map(_text, report.proofs)
+    if report.proofs:
+        yield report.proofs
     if report.findings:
         yield "### Findings"
         yield "⚠ marks those that are neither expected nor accepted."

@@ -18,6 +18,7 @@ WORDS = {
     "refuted": "refuted",
     "not-testable": "not testable here",
 }
+PROOF_MARKS: dict[Proof | None, str] = {"all-inputs": "proved", "all-secrets": "proved*"}
 PROOF_WORDS: dict[Proof | None, str] = {
     "all-inputs": "proved for all inputs",
     "all-secrets": "proved for all secrets",

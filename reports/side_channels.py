@@ -193,8 +193,9 @@ class Assessed:
             order = f"at order {self.result.order}" if self.result.order else ""
             how = order or f"by {_checks([self.result])}"
             return f"{how}, only without noise" if noiseless else how
-        kinds = {f.kind for result in self.leaking for f in _leaks(result, self.side_channel)}
-        causes = [cause for kind, cause in _CAUSES.items() if kind in kinds]
+        found = [f for result in self.leaking for f in _leaks(result, self.side_channel)]
+        causes = [cause for kind, cause in _CAUSES.items() if any(f.kind == kind for f in found)]
+        causes += ["unconfirmed"] if all(f.confirmed is False for f in found) else []
         return _listed(causes) or f"by {_checks(self.leaking)}"
 
     @cached_property

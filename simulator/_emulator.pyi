@@ -55,16 +55,21 @@ class Tracker:
     hooks_applied: int
     declassified_secrets: int
     marks_vary: bool
+    footprint: Footprint
+    declassified_origin: int
+    prepared_origin: int
+    prepare_steering: int
+    def secret_bits(self, address: int, /) -> int: ...
+    def __init__(self, before_prepare: _Secrets, before_call: _Secrets, marked: int, /) -> None: ...
+
+class Footprint:
     keeps_state: bool
     reads_prepared: bool
-    def secret_bits(self, address: int, /) -> int: ...
-    def __init__(
-        self, before_prepare: _Secrets, before_call: _Secrets, marked: int, declassified: int = 0, /
-    ) -> None: ...
 
 class SymbolicTrace:
     has_variables: bool
     free_inputs: list[tuple[int, int]]
+    secret_inputs: list[tuple[int, int]]
     public_inputs: list[tuple[int, int]]
     watched: set[int]
     observations: bytes

@@ -368,13 +368,17 @@ class Emulator:
         trace records the call. A call that `may_hang` is given only the emulator's `patience`.
         """
         most = self.patience if may_hang else self.layout.max_instructions
+        try:
+            self.ready(frame)
+        except KernelError as error:  # of a `prepare` on the host
+            return Attempt(0, 0, False, False, error.with_traceback(None), _contents(frame))
         fault, tally = self._machine.attempt(
-            as_bytes(self.ready(frame)), keep_static_data, tracker, self.in_unicorn, most, symbolic
+            as_bytes(frame), keep_static_data, tracker, self.in_unicorn, most, symbolic
         )
         if not fault:
             self.changed_static_data |= self._machine.changed_static_data()
             # A call may store the value that a byte had, where another input would change it.
-            self.changed_static_data |= bool(tracker and tracker.keeps_state)
+            self.changed_static_data |= bool(tracker and tracker.footprint.keeps_state)
         failure = None
         try:
             self._check_fault(fault)

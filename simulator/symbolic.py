@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Sequence
 from enum import IntEnum
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -43,16 +44,25 @@ _OBSERVATION = np.dtype(
 )
 
 
+class Unknowns(NamedTuple):
+    """Names the bytes that are variables, beside those that a tracker marks as secret."""
+
+    public: Sequence[Range] = ()
+    secret: Sequence[Range] = ()
+
+
 def new_trace(
-    public: Sequence[Range], watched: Collection[int], free: Sequence[Range] | None = None
+    public: Sequence[Range], watched: Collection[int], unknowns: Unknowns | None = None
 ) -> _emulator.SymbolicTrace:
     """Return a trace that observes the instructions at `watched`, whatever they depend on.
 
-    With `free`, those public bytes and all secret ones are variables.
+    Only with `unknowns` does it have variables and terms.
     """
     trace = _emulator.SymbolicTrace()
     trace.public_inputs, trace.watched = [*public], {*watched}
-    trace.has_variables, trace.free_inputs = free is not None, [*(free or ())]
+    if unknowns is not None:
+        trace.has_variables = True
+        trace.free_inputs, trace.secret_inputs = [*unknowns.public], [*unknowns.secret]
     return trace
 
 

@@ -5,7 +5,7 @@ import signal
 from collections import Counter
 from contextlib import closing, contextmanager, suppress
 
-from support import CLEAN, OUT, arg
+from support import CLEAN, OUT, arg, ctrl_c_interrupts
 
 from leakbench.capture.boards.calls import Calls
 from leakbench.capture.boards.driver import Driver
@@ -85,14 +85,11 @@ def swallowing_ctrl_c(monkeypatch, owner, method, call):
                 signal.raise_signal(signal.SIGINT)
         return real(*arguments, **keys)
 
-    before = signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
-    try:
+    with ctrl_c_interrupts():
         with monkeypatch.context() as patch:
             patch.setattr(owner, method, swallowing)
             yield calls
         assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
-    finally:
-        signal.signal(signal.SIGINT, before)
 
 
 FAULTS = ["time-out", "missed trigger", "bad CRC", "stale reply", "hung", "USB"]

@@ -1,8 +1,10 @@
 """Write a kernel and its manifest as a user would, and put them through leakbench."""
 
 import json
+import signal
 import subprocess
 import sys
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -85,6 +87,16 @@ def command(*arguments, cwd, env=None):
     )
     assert "Traceback" not in done.stdout + done.stderr
     return done
+
+
+@contextmanager
+def ctrl_c_interrupts():
+    """Let SIGINT raise KeyboardInterrupt, even in a background job, which ignores it."""
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, before)
 
 
 def sources(result, kind=None):

@@ -6,7 +6,7 @@ known paths, until there is none.
 """
 
 from collections import Counter, defaultdict, deque
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from contextlib import suppress
 from itertools import pairwise
 
@@ -22,7 +22,7 @@ from leakbench.ctcheck.symbolic.solver import Solver
 from leakbench.ctcheck.symbolic.variables import Variables
 from leakbench.results import counted
 from leakbench.simulator.isa.effect import Leak
-from leakbench.simulator.symbolic import SECRET, STEERS, Range, Site, new_trace
+from leakbench.simulator.symbolic import SECRET, STEERS, Site, Unknowns, new_trace
 from leakbench.targets.inputs import Frames
 
 MOST_PATHS, MOST_ROUNDS = 1024, 32
@@ -33,7 +33,7 @@ _QUICK = 0.15  # of the budget, for one question that no proof needs
 
 
 class PathSearch:
-    """Searches the paths that the secrets and the `free` public bytes can take.
+    """Searches the paths that the secrets and the `unknowns` can take.
 
     Each call that it makes is tracked as any other is, so its findings are ordinary ones.
     """
@@ -42,10 +42,10 @@ class PathSearch:
         self,
         tracker: EmulatedTracker,
         input_bytes: InputBytes,
-        free: Sequence[Range],
+        unknowns: Unknowns,
         budget: Budget,
     ) -> None:
-        self._tracker, self._public, self._free = tracker, input_bytes.public, free
+        self._tracker, self._public, self._unknowns = tracker, input_bytes.public, unknowns
         self._budget = budget
         self._terms = Terms(8 * tracker.emulator.build.platform.pointer_size)
         self._variables = Variables(self._terms, input_bytes)
@@ -139,17 +139,19 @@ class PathSearch:
         if len(self._paths) == MOST_PATHS or self._recorded > _MOST_RECORDED:
             raise BoundError("there are more paths than the solver keeps")
         tracker = self._tracker
-        trace = new_trace(self._public, {site[0] for site in tracker.suspects}, self._free)
+        trace = new_trace(self._public, {site[0] for site in tracker.suspects}, self._unknowns)
         (attempt,) = tracker.follow(Series(frame, crashes=True), symbolic=trace)
         path = Path(frame, trace, self._terms, self._variables)
         first = next(iter(self._paths.values()), path)
+        footprint = tracker.native.footprint
         gaps = {
             f"a call failed: {str(attempt.failure).rstrip('.')}": not attempt.returned,
             "a call is too long for the solver": trace.cut_short,
             "an input decides which bytes are declassified, or marked secret": trace.marks_vary,
-            "the call reads static data that `prepare` has set": tracker.native.reads_prepared,
-            "the public inputs that `prepare` sets change with the secrets": not self._free
-            and trace.inputs_hash != first.trace.inputs_hash,
+            "the call reads static data that `prepare` has set": footprint.reads_prepared,
+            "the public inputs that `prepare` sets change with the secrets": (
+                not self._unknowns.public and trace.inputs_hash != first.trace.inputs_hash
+            ),
             f"declassified values decide the path over {counted(MOST_ROUNDS, 'time')} in a call": (
                 path.rounds > MOST_ROUNDS
             ),

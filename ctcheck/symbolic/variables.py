@@ -6,7 +6,7 @@ from functools import cache, reduce
 import numpy as np
 from bitwuzla import Kind
 
-from leakbench.ctcheck.input_bytes import InputBytes
+from leakbench.ctcheck.input_bytes import InputBytes, is_held, public_spans
 from leakbench.ctcheck.symbolic.operations import Term, Terms
 from leakbench.simulator.symbolic import SECRET
 from leakbench.targets.inputs import Frames
@@ -25,26 +25,31 @@ def byte_of(address: int, origins: int, call: int) -> Byte:
 class Variables:
     """Relates the bytes that a call reads to the elements of its frame.
 
-    A byte that `prepare` sets may have any value, and no frame chooses it.
+    A byte that no frame chooses may have any value. So may one that `prepare` can set, and a frame
+    chooses that only if any value is valid there.
     """
 
     def __init__(self, terms: Terms, input_bytes: InputBytes) -> None:
         self._terms, self._emulator = terms, input_bytes.emulator
-        self._slots, self._prepared = (
-            self._emulator.build.manifest.slots,
-            input_bytes.set_by_prepare,
-        )
+        self._slots, self._bytes = self._emulator.build.manifest.slots, input_bytes
+        self._place = cache(self._place_of)
         self._shares, self._limits = cache(self._shares_by_position), cache(self._limits_of)
 
     def _type(self, slot: int) -> np.dtype[np.generic]:
         return self._emulator.inputs.dtype[self._slots[slot].name].base
 
-    def _place(self, address: int) -> tuple[int, int, int] | None:
+    def _place_of(self, address: int) -> tuple[int, int, int] | None:
         """Return a byte's slot, its element and its place in that, if a frame chooses it."""
         if not (found := self._emulator.layout.slot_at(address)):
             return None
         slot = self._slots[found[0] - 1]  # a frame has the return value first
-        if slot.name in self._prepared or slot.role == "output":
+        inputs = self._emulator.inputs
+        held = is_held(inputs, slot) and any(
+            a <= found[1] < b for a, b in public_spans(inputs, slot)
+        )
+        limited = slot.range or slot.shares > 1 or held
+        fixed_shares = slot.role == "public" and slot.shares > 1 and slot.name in inputs.case
+        if slot.role == "output" or fixed_shares or (limited and self._bytes.may_be_prepared(slot)):
             return None
         return found[0] - 1, *divmod(found[1], self._type(found[0] - 1).itemsize)
 
@@ -81,16 +86,21 @@ class Variables:
         def at_most(term: Term, most: int) -> Term:
             return terms.of(Kind.BV_ULE, term, terms.constant(most, term.sort().bv_size()))
 
+        # Draws keep to finite numbers, and to 32 bits of a size. A caller need not.
+        if (
+            not argument.range
+            and (argument.is_float or argument.type == "usize")
+            and not shares[1:]
+        ):
+            return []
         if argument.is_float:  # both zeros count as zero
             ends = np.array([low or -0.0, high or 0.0], dtype).view(f"u{dtype.itemsize}").tolist()
             least, most = (self._ordered(terms.constant(end, bits), bits) for end in ends)
             own = self._ordered(shares[0], bits)
             return [terms.of(Kind.BV_ULE, least, own), terms.of(Kind.BV_ULE, own, most)]
-        if argument.type == "usize" and not argument.range:
-            high = 2**bits - 1  # draws keep to 32 bits, and a caller need not
         size = argument.modulus or 1 << (argument.bits or bits)
         formulas = [at_most(share, size - 1) for share in shares]
-        formulas += [at_most(share, 0) for share in shares[1:] if argument.zero_masks]
+        formulas += [at_most(share, 0) for share in shares[:-1] if argument.zero_masks]
         if high - low < size - 1:
             formulas.append(at_most(self._above_lowest(argument, shares, bits), int(high - low)))
         return formulas

@@ -104,6 +104,9 @@ void Machine::run(std::uint32_t function, Phase phase)
     if (!halted_ || phase_ != Phase::after) {
         fail("stopped");
     }
+    if (options_.tracker && phase == Phase::before && !fault_) {
+        options_.tracker->finish();
+    }
     longest_run_ = std::max(longest_run_, fault_ ? 0 : executed_);
 }
 

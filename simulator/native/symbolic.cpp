@@ -10,7 +10,7 @@ constexpr std::size_t most_terms = 4 << 20, most_observations = 2 << 20, most_si
 constexpr std::uint32_t most_watched = 1 << 16; // observations of constants, at one site
 
 void SymbolicTrace::start(const MachineView &machine, const Core &core, const Layout &layout,
-                          Shadow &secrets, Footprint &footprint)
+                          Shadow &secrets, Footprint &footprint, std::uint64_t public_hash)
 {
     machine_ = &machine, layout_ = &layout, secrets_ = &secrets, footprint_ = &footprint;
     word_ = core.word, ones_ = ~std::uint64_t(0) >> (64 - 8 * word_);
@@ -20,7 +20,7 @@ void SymbolicTrace::start(const MachineView &machine, const Core &core, const La
     pages_.clear(), constants_.clear(), site_numbers_.clear(), times_watched_.clear();
     cut_short = marks_vary = false;
     constant(0);
-    path_hash_ = public_hash_ = 0;
+    path_hash_ = entries_ = 0, public_hash_ = public_hash;
     for (const auto &[first, size] : public_inputs) {
         const Window &window = machine.window_at(first);
         for (std::uint32_t k = 0; k < size; k++) {
@@ -116,7 +116,7 @@ void SymbolicTrace::observe(std::uint8_t roles, const Symbol &symbol, Leak leak,
     }
     observations.push_back(
         {symbol.value, public_hash_, symbol.term, found->second, roles, symbol.origins});
-    cut_short = observations.size() >= most_observations || sites.size() >= most_sites;
+    cut_short |= observations.size() >= most_observations || sites.size() >= most_sites;
 }
 
 // Observe the condition of an instruction, and return whether it steers. If it does not, the

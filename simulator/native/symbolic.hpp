@@ -42,6 +42,7 @@ class SymbolicTrace
 public:
     bool has_variables = false;                // without them, it only observes what is `watched`
     Ranges free_inputs;                        // the public bytes that are variables
+    Ranges secret_inputs;                      // secret bytes beyond those that the tracker knows
     Ranges public_inputs;                      // all public bytes, with which `public_hash` begins
     std::unordered_set<std::uint32_t> watched; // instructions that are observed even if constant
 
@@ -54,15 +55,15 @@ public:
     bool marks_vary = false;       // an input decides which bytes are marked secret or public
 
     // Begin the call. Each byte that is secret in `secrets` when it is first read is a variable.
+    // `public_hash` covers what `prepare` has declassified.
     void start(const MachineView &machine, const Core &core, const Layout &layout, Shadow &secrets,
-               Footprint &footprint);
+               Footprint &footprint, std::uint64_t public_hash);
     // Follow an instruction, as Tracker::follow does. `values` also has the slots that it writes.
     void follow(std::uint32_t pc, const Instruction &instruction, const std::uint64_t *values,
                 bool runs);
 
     // Give bytes values that no input decides. With no origin, they are constants.
     void renew(std::uint32_t start, std::uint32_t size, std::uint8_t origin);
-    // Return the origin of the random numbers that come from the state at this address.
     std::uint8_t origin_at(std::uint32_t address) { return cell(address).origins; }
     void declassify(std::uint32_t start, std::uint32_t size);
     void declassify_slot(Slot slot, std::uint64_t value);
@@ -117,6 +118,7 @@ private:
     Slot stack_pointer_ = 0;
     std::uint32_t pc_ = 0;
     bool is_watched_ = false;
+    std::size_t entries_ = 0;       // of tables, that loads have chosen among
     std::uint64_t public_hash_ = 0; // of the public inputs, and of all that was declassified
     std::uint64_t path_hash_ = 0;   // of the steering observations, and the fresh values so far
     std::array<Symbol, max_slots> slots_;

@@ -7,18 +7,20 @@ namespace leakbench
 
 // A load whose address varies within a block of this size chooses among values, and not paths.
 constexpr std::uint64_t table_block = 1024;
+constexpr std::size_t most_entries = 8 << 20; // that the loads of one call may choose among
 
 // Return the cell of a byte. One that is read before it is written may become a variable.
 SymbolicTrace::Cell &SymbolicTrace::cell(std::uint32_t address, bool is_read)
 {
     Cell &found = pages_[address / 256][address % 256];
     if (!found.known && is_read && has_variables) {
-        const bool is_free = std::any_of(free_inputs.begin(), free_inputs.end(), [&](auto range) {
-            return address - range.first < range.second;
-        });
-        const std::uint8_t origin = secrets_->get<1>(address).bits ? from_secret
-                                    : is_free                      ? from_public
-                                                                   : 0;
+        auto has = [address](const Ranges &ranges) {
+            return std::any_of(ranges.begin(), ranges.end(), [address](auto range) {
+                return address - range.first < range.second;
+            });
+        };
+        const bool is_secret = secrets_->get<1>(address).bits || has(secret_inputs);
+        const std::uint8_t origin = is_secret ? from_secret : has(free_inputs) ? from_public : 0;
         if (origin) {
             found = {add({address, 0, 0, 0, input_leaf, 0, origin, 0}), 0, 0xff, origin};
         }
@@ -76,6 +78,7 @@ std::optional<SymbolicTrace::Symbol> SymbolicTrace::look_up(const Symbol &addres
             overruns = true;
             return std::nullopt;
         }
+        cut_short |= ++entries_ > most_entries;
         footprint_->read(at, size);
         return load(at, size, load_bytes(window.bytes + (at - window.start), size));
     }

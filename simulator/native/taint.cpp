@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "lb_random.h"
+
 namespace leakbench
 {
 
@@ -21,10 +23,18 @@ void Tracker::start(const MachineView &machine, const Core &core, const Layout &
     for (const Secret &secret : preparing ? before_prepare : before_call) {
         memory.fill(secret.start, secret.size, secret.origins);
     }
-    footprint.start(layout, preparing);
+    footprint->start(machine, layout, preparing);
+    prepared_hash_ = preparing ? 0 : prepared_hash_;
     if ((trace_ = preparing ? nullptr : trace)) {
-        trace_->start(machine, core, layout, memory, footprint);
+        trace_->start(machine, core, layout, memory, *footprint, prepared_hash_);
     }
+}
+
+void Tracker::finish()
+{
+    footprint->finish(*machine_, [this](std::uint32_t address) {
+        return memory.get<1>(address).bits || (trace_ && trace_->origin_at(address));
+    });
 }
 
 void Tracker::classify(std::uint32_t start, std::uint32_t size)
@@ -41,11 +51,14 @@ void Tracker::declassify(std::uint32_t start, std::uint32_t size)
     if (trace_) {
         trace_->declassify(start, size);
     }
-    for (std::uint32_t k = 0; k < size && !preparing_; k++) {
-        memory.set<1>(start + k, declassified_from(memory.get<1>(start + k)));
-    }
-    if (preparing_) {
-        memory.fill(start, size, 0);
+    const Window &window = machine_->window_at(start);
+    for (std::uint32_t at = start; at - start < size; at++) {
+        Taint taint = memory.get<1>(at);
+        if (preparing_) {
+            prepared_hash_ = lb_mix(prepared_hash_ ^ window.bytes[at - window.start]);
+            taint = taint.bits && prepared_origin ? Taint{taint.bits, prepared_origin} : Taint{};
+        }
+        memory.set<1>(at, preparing_ ? taint : declassified_from(taint));
     }
 }
 
@@ -89,6 +102,7 @@ void Tracker::refill(const RandomRegister &random)
 
 void Tracker::report(std::uint32_t pc, Leak leak, bool conditional, Word origins)
 {
+    prepare_steering |= preparing_ && (leak == Leak::branch || leak == Leak::address) ? origins : 0;
     if (reporting && leak != Leak::none) {
         // Past the limit, callers are dropped, so that no instruction is.
         auto callers =

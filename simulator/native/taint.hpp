@@ -31,8 +31,9 @@ public:
     // made public.
     std::vector<Secret> before_prepare, before_call;
     std::uint64_t marked_origin = 0; // the origin of what the code itself marks as secret
-    // The origin that declassified bits get. With none, they count as constants from then on.
-    std::uint64_t declassified_origin = 0;
+    // The origins that bits get if the call, or `prepare`, declassifies them. With none, they count
+    // as constants from then on.
+    std::uint64_t declassified_origin = 0, prepared_origin = 0;
 
     // Gathered over all calls, while `reporting`.
     std::map<Site, std::uint64_t> findings;              // with the origins of each
@@ -41,15 +42,19 @@ public:
     std::uint64_t hooks_applied = 0;        // a bit for each [[declassify]] table
     std::uint64_t declassified_secrets = 0; // how often secret bits were declassified
     bool marks_vary = false;                // a secret decides which bytes are marked
+    std::uint64_t prepare_steering = 0; // the origins that decide a branch or address in `prepare`
     bool reporting = false;
 
     Shadow memory;
-    Footprint footprint;
+    std::shared_ptr<Footprint> footprint = std::make_shared<Footprint>(); // trackers may share one
 
     // Begin `prepare` or the call. A `trace` is given all that the tracker is, until the next
     // start.
     void start(const MachineView &machine, const Core &core, const Layout &layout, bool preparing,
                SymbolicTrace *trace);
+
+    // End a call that has returned.
+    void finish();
 
     void classify(std::uint32_t start, std::uint32_t size);
     void declassify(std::uint32_t start, std::uint32_t size);
@@ -86,6 +91,7 @@ private:
     const MachineView *machine_ = nullptr;
     SymbolicTrace *trace_ = nullptr;
     bool preparing_ = false;
+    std::uint64_t prepared_hash_ = 0; // of the bytes that `prepare` has declassified
     std::uint64_t word_ones_ = 0;
     Slot stack_pointer_ = 0;
 };
@@ -143,11 +149,11 @@ inline void Tracker::follow(std::uint32_t pc, const Instruction &instruction,
         const auto address = std::uint32_t(values[step.a]);
         if (step.op == Op::load) {
             const Taint loaded = load(address, step.bits);
-            footprint.read(address, step.bits / 8);
+            footprint->read(address, step.bits / 8);
             read |= loaded.origins;
             slots_[step.to] = {a.origins ? ones(step.bits) : loaded.bits, loaded.origins | origins};
         } else if (step.op == Op::store && runs) {
-            footprint.write(address, step.bits / 8);
+            footprint->write(address, step.bits / 8);
             store(address, step.bits,
                   {a.origins | condition ? ones(step.bits) : b.bits, origins | condition});
         }

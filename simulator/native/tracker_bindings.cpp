@@ -2,6 +2,7 @@
 #include <nanobind/nanobind.h>
 #include <nanobind/stl/map.h>
 #include <nanobind/stl/pair.h>
+#include <nanobind/stl/shared_ptr.h>
 #include <nanobind/stl/tuple.h>
 #include <nanobind/stl/unordered_set.h>
 #include <nanobind/stl/vector.h>
@@ -17,7 +18,7 @@ namespace
 using Secrets = std::vector<std::tuple<std::uint32_t, std::uint32_t, std::uint64_t>>;
 
 void construct_tracker(Tracker *self, const Secrets &before_prepare, const Secrets &before_call,
-                       std::uint64_t marked_origin, std::uint64_t declassified_origin)
+                       std::uint64_t marked_origin)
 {
     new (self) Tracker;
     for (auto [start, size, origins] : before_prepare) {
@@ -26,7 +27,7 @@ void construct_tracker(Tracker *self, const Secrets &before_prepare, const Secre
     for (auto [start, size, origins] : before_call) {
         self->before_call.push_back({start, size, origins});
     }
-    self->marked_origin = marked_origin, self->declassified_origin = declassified_origin;
+    self->marked_origin = marked_origin;
 }
 
 template <class T> nb::bytes bytes_of(const std::vector<T> &items)
@@ -53,6 +54,7 @@ void bind_trackers(nb::module_ &m)
         .def(nb::init<>())
         .def_rw("has_variables", &SymbolicTrace::has_variables)
         .def_rw("free_inputs", &SymbolicTrace::free_inputs)
+        .def_rw("secret_inputs", &SymbolicTrace::secret_inputs)
         .def_rw("public_inputs", &SymbolicTrace::public_inputs)
         .def_rw("watched", &SymbolicTrace::watched)
         .def_prop_ro("observations",
@@ -64,8 +66,13 @@ void bind_trackers(nb::module_ &m)
         .def_ro("marks_vary", &SymbolicTrace::marks_vary)
         .def("cone", &cone);
 
+    nb::class_<Footprint>(m, "Footprint")
+        .def(nb::init<>())
+        .def_prop_ro("keeps_state", &Footprint::keeps_state)
+        .def_prop_ro("reads_prepared", &Footprint::reads_prepared);
+
     nb::class_<Tracker>(m, "Tracker")
-        .def("__init__", &construct_tracker, nb::arg(), nb::arg(), nb::arg(), nb::arg() = 0)
+        .def("__init__", &construct_tracker)
         .def_prop_ro("findings",
                      [](const Tracker &self) {
                          return std::vector<std::pair<Site, std::uint64_t>>(self.findings.begin(),
@@ -73,10 +80,10 @@ void bind_trackers(nb::module_ &m)
                      })
         .def("secret_bits",
              [](Tracker &self, std::uint32_t address) { return self.memory.get<1>(address).bits; })
-        .def_prop_ro("keeps_state",
-                     [](const Tracker &self) { return self.footprint.keeps_state(); })
-        .def_prop_ro("reads_prepared",
-                     [](const Tracker &self) { return self.footprint.reads_prepared(); })
+        .def_rw("footprint", &Tracker::footprint)
+        .def_rw("declassified_origin", &Tracker::declassified_origin)
+        .def_rw("prepared_origin", &Tracker::prepared_origin)
+        .def_ro("prepare_steering", &Tracker::prepare_steering)
         .def_ro("declassified", &Tracker::declassified)
         .def_ro("declassified_secrets", &Tracker::declassified_secrets)
         .def_ro("marks_vary", &Tracker::marks_vary)

@@ -13,7 +13,7 @@ from masked import (
     marks,
     written,
 )
-from support import CLEAN, CORES, OUT, arg, command
+from support import CLEAN, CORES, OUT, arg, command, ctrl_c_interrupts
 
 from leakbench.campaigns import accept_findings, make_campaign, run_campaign
 from leakbench.elements import WORDING
@@ -378,7 +378,7 @@ def test_it_stops_at_once_when_interrupted(shop):
 
     reported, target = [], written(shop, M4, "ldr r2, [r1];bx lr")
     campaign = make_campaign([target], checks="probing", traces=10**8)
-    with pytest.raises(KeyboardInterrupt):
+    with ctrl_c_interrupts(), pytest.raises(KeyboardInterrupt):
         run_campaign(campaign, shop.path / "out", progress=interrupt)
     assert max(reported) < 10**8  # of twice as many, for the two fixed values
 

@@ -11,7 +11,8 @@ from leakbench.errors import InputError
 
 KEY = arg("key", "secret", count=4)
 MODE = arg("mode", "public")
-HEAD = """#include <string.h>
+HEAD = """#include <stdlib.h>
+#include <string.h>
 #include "leakbench.h"
 static inline uint32_t hide(uint32_t x) { __asm__ volatile("" : "+r"(x)); return x; }
 static const volatile uint8_t table[256] = {1, 2, 3}; static volatile uint32_t kept[4];
@@ -19,12 +20,17 @@ static const volatile uint8_t table[256] = {1, 2, 3}; static volatile uint32_t k
 #define SHOW(x) LB_DECLASSIFY(x, "it is announced")
 void f(const void *in, volatile uint32_t *out, %s) { const uint32_t *key = in; out[3] = key[0];
 """
-LINE = 9  # of a kernel's body
+LINE = 10  # of a kernel's body
 
 
 def kernel(shop, body, mode=MODE, key=KEY, after="", **keys):
     third = "const uint8_t *mode" if "count" in mode else "uint32_t mode"
     return shop.target(f"{HEAD % third}{body}\n}}\n{after}", [key, OUT, mode], **keys)
+
+
+def prepared(shop, sets, body, key=KEY, **keys):
+    prepare = f"void p(int c, uint64_t s, uint32_t *key, uint32_t *out, uint32_t mode) {{ {sets} }}"
+    return kernel(shop, body, key=key, after=prepare, prepare="p", **keys)
 
 
 def taint(shop, body, mode=MODE, key=KEY, seconds=60, **settings):
@@ -156,19 +162,57 @@ def test_what_the_solver_cannot_follow_gives_no_proof_for_all_inputs(shop, body,
     assert (result.proof, why in result.proof_limit) == ("all-secrets", True)
 
 
-def test_what_prepare_sets_is_not_taken_for_constant(shop):
-    prepare = "void p(int c, uint64_t s, uint32_t *key, uint32_t *out, uint32_t mode) { %s }"
+RARE = "hide(mode == 0x5ca1ab1e)"
 
-    def checked(body, sets):
-        target = kernel(shop, body, after=prepare % sets, prepare="p")
-        return shop.one("taint", target, solver_seconds=60)
 
-    assert checked("out[0] = key[1] + mode;", "key[1] = s;").proof == "all-inputs"
-    assert (
-        checked("LOOK(key[1] & kept[0]);", "kept[0] = mode == 0x5ca1ab1e;").proof == "all-secrets"
-    )
-    assert checked("LOOK(key[1] & out[2]);", "out[2] = mode == 0x5ca1ab1e;").proof == "all-secrets"
-    assert checked("if (mode == 0x5ca1ab1e) LOOK(key[1]);", "key[1] = s;").verdict == "leak"
+@pytest.mark.parametrize(
+    ("sets", "body", "proof", "keys"),
+    [
+        ("key[1] = s;", "out[0] = key[1] + mode;", "all-inputs", {}),
+        ("if (s & 1) out[0] = out[1] = 3;", "out[0] = key[1] + kept[0];", "all-inputs", {}),
+        ("kept[0] = 7;", "LOOK(kept[0]);", "all-inputs", {}),
+        # A public value that was not tried changes what it sets.
+        (f"kept[0] = {RARE};", "LOOK(key[1] & kept[0]);", "all-secrets", {}),
+        (f"out[2] = {RARE};", "LOOK(key[1] & out[2]);", "all-secrets", {}),
+        (f"if ({RARE}) kept[0] = kept[1] = 1;", "if (kept[0]) LOOK(key[1]);", "all-secrets", {}),
+        # A secret reaches the call without taint: by a branch, by an address, or on the host.
+        ("if (hide(key[0] & 1)) kept[0] = kept[1] = 64;", "LOOK(kept[0]);", None, {}),
+        ("out[key[0] == 0x5ca1ab1e] = 1;", "LOOK(out[1]);", None, {}),
+        ("out[2] = key[1] * 3;", "LOOK(out[2]);", None, {"prepare_on": "host"}),
+    ],
+)
+def test_what_prepare_sets_is_not_taken_for_constant(shop, sets, body, proof, keys):
+    result = shop.one("taint", prepared(shop, sets, body, **keys), solver_seconds=60)
+    assert (result.verdict, result.proof) == (CLEAN, proof)
+
+
+def test_the_solver_works_beside_prepare_and_trusts_no_range_that_it_can_change(shop):
+    behind = prepared(shop, "key[1] = s;", "if (mode == 0x5ca1ab1e) LOOK(key[1]);")
+    assert shop.one("taint", behind, solver_seconds=60).verdict == "leak"
+    sets, narrow = "key[1] |= (key[1] == 4660) << 31;", KEY | {"range": [0, 65535]}
+    assert shop.one("taint", prepared(shop, sets, "LOOK(key[1] >> 31);", narrow)).verdict == "leak"
+    assert taint(shop, "LOOK(key[1] >> 31);", key=narrow).proof == "all-inputs"
+
+
+def test_state_between_fixed_values_is_never_proved_and_a_freed_heap_is_no_state(shop):
+    modes = MODE | {"fixed_values": [1, 2]}
+    result = taint(shop, "if (mode == 1) kept[0] = key[1]; else LOOK(kept[0]);", modes)
+    assert (result.proof, "state is kept" in result.proof_limit) == (None, True)
+    body = "volatile uint32_t *p = malloc(8); p[0] = key[1]; out[0] = p[0]; %s"
+    assert taint(shop, body % "free((void *)p);").proof == "all-inputs"
+    assert taint(shop, body % "").proof is None
+
+
+@pytest.mark.parametrize(
+    ("key", "test"),
+    [
+        (arg("key", "secret", count=1, shares=2, zero_masks=True), "key[1] == 0x5ca1ab1e"),
+        (arg("key", "secret", "f32", 4), "key[1] == 0x7fc00000"),  # no draw is a NaN
+    ],
+)
+def test_the_solver_excludes_no_value_that_a_secret_can_have(shop, key, test):
+    (finding,) = taint(shop, f"LOOK(hide({test}));", key=key).findings
+    assert finding.confirmed
 
 
 def test_a_loop_that_gcc_counts_from_the_secret_is_refuted_on_a_core_alone(shop):

@@ -69,7 +69,8 @@ USE = "cmp r3, #0; beq 1f; nop; 1:"  # a branch on r3
         (A9, f"mov r3, #0; cmp r2, #7; moveq r3, #1; {USE}", "branch"),
         # Jumps.
         (M4, "cbz r2, 1f; nop; 1:", "branch"),
-        (M4, "and r2, #1; tbb [pc, r2]; .byte 1, 1", "address branch"),
+        (M4, "and r2, #1; tbb [pc, r2]; .byte 1, 2; nop", "address branch"),
+        (M4, "and r2, #1; tbb [pc, r2]; .byte 1, 1", "address"),  # both entries lead to one place
         (M4, "and r2, #1; orr r2, lr, r2; push {r2}; pop {pc}", None),  # that bit is set anyway
         (
             M4,
@@ -150,7 +151,9 @@ def test_a_branch_for_one_key_in_2_to_the_32_with_all_that_it_shows(shop, platfo
     assert (result.verdict, result.simulated, finding.secrets) == ("leak", True, ["other"])
     assert [(place.function, place.line) for place in finding.stack] == [("inner", 4), ("f", 14)]
     assert finding.instruction.startswith(("b", "c.b"))
-    assert [line.line for line in result.never_executed] == [5, 6, 7, 8, 9, 10]
+    assert {each["other"][8:] == "78563412" for each in finding.witness} == {False, True}
+    unsolved = taint(shop, target, platform, gcc_for(platform), solver_seconds=0)
+    assert [line.line for line in unsolved.never_executed] == [5, 6, 7, 8, 9, 10]
 
 
 @pytest.mark.parametrize("platform", CORES)

@@ -107,3 +107,23 @@ def test_redaction_removes_a_witness_and_keeps_that_there_was_one(shop):
     (before,), (after,) = (each.results[0].findings for each in (run, redact(run)))
     assert (after.confirmed, after.witness, after.observed) == (True, None, [])
     assert before.witness[0]["key"] not in redact(run).model_dump_json()
+
+
+PREPARE = "void p(int c, uint64_t s, uint8_t *key, uint32_t *out, uint32_t mode) { %s }"
+
+
+@pytest.mark.parametrize(
+    ("rest", "confirmed"), [("hide(key[1]) ^ key[1]", False), ("key[1]", True)]
+)
+def test_two_inputs_whose_prepare_declassifies_other_values_are_no_witness(shop, rest, confirmed):
+    sets = PREPARE % 'uint8_t bit = s & 1; LB_DECLASSIFY(bit, "shown"); kept = bit;'
+    code = f"{HEAD}out[0] = table[kept ^ {rest}]; }}\n{sets}"
+    for result in shop.run(shop.target(code, [KEY, OUT, MODE], prepare="p"), **BOTH).results:
+        assert [finding.confirmed for finding in result.findings] == [confirmed]
+
+
+def test_a_prepare_that_refuses_a_drawn_secret_loses_no_finding(shop):
+    sets = PREPARE % "if (!(key[0] | key[1] | key[2] | key[3])) __builtin_trap();"
+    code = f"{HEAD}out[0] = table[hide(key[4] == 9 && key[5] == 9 && key[6] == 9)]; }}\n{sets}"
+    target = shop.target(code, [KEY, OUT, MODE], prepare="p", prepare_on="host")
+    assert [result.verdict for result in shop.run(target, **BOTH).results] == ["leak"] * 2

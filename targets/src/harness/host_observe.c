@@ -130,9 +130,9 @@ static void observe_series(const uint8_t *frame, size_t calls, record *records,
     while (calls--) {
         lb_watchdog(1);
         lb_load(frame);
+        now.records = calls ? NULL : records; /* what `prepare` declassifies is public too */
         lb_prepare(lb_buffer);
         if (!calls) {
-            now.records = records;
             for (const uint64_t *span = public; span < public + 3 * spans; span += 3) {
                 lb_note_public((uint8_t *)lb_buffer[span[0]] + span[1], span[2] - span[1]);
             }
