@@ -86,7 +86,7 @@ class _C:
         if kind == "divide" and self.logged < LOG and depth == 2:
             self.logged += 1
             return (
-                f"c = hide({self.steering()}); log[{self.logged - 1}] = c; c = hide(c) / hide(5);"
+                f"c = hide({self.steering()}); log[{self.logged - 1}] = c; c = hide(c / hide(5));"
             )
         if kind == "if":
             test = f"{self.steering()} {rng.choice(['==', '<', '&'])} {self.number()}u"
@@ -106,8 +106,9 @@ class _C:
     def program(self):
         rng = self.rng
         head = _HEAD % (", ".join(str(rng.randrange(256)) for _ in range(64)), self.number())
-        if rng.random() < 0.3:
-            head += f'b = {self.value()} & 3; log[0] = b; LB_DECLASSIFY(b, "it is announced");\n'
+        if rng.random() < 0.3:  # nothing can leak before this, so one class serves the whole call
+            shown = rng.choice(["k", "k >> 2", "k * p", "k + p >> 1", "(k ^ 5) - 1 >> 30"])
+            head += f'b = ({shown}) & 3; log[0] = b; LB_DECLASSIFY(b, "it is announced");\n'
         body = "\n".join(self.statement() for _ in range(rng.randint(1, 4)))
         return f"{head}{body}\nram[0] = a ^ b ^ c;\n}}\n"
 
