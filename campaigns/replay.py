@@ -42,8 +42,6 @@ def replay(target: str, results: Path, name: str) -> Replay:
     run = load_run(results)
     result, stored, record = _find(run, name, results)
     manifest = load_target(target)
-    if manifest.name != result.target:
-        raise InputError(f"the witness {name} is of {result.target}, and not of {manifest.name}")
     known = settable(manifest.parameters, manifest.tables)
     settings = {
         "checks": [result.check],
@@ -54,6 +52,10 @@ def replay(target: str, results: Path, name: str) -> Replay:
         "assume": sorted({each for s in run.provenance.settings for each in s.get("assume", ())}),
     }
     job = campaign_from([target], settings, str(results)).jobs[0]
+    if job.manifest.name != result.target:
+        raise InputError(
+            f"the witness {name} is of {result.target}, and not of {job.manifest.name}"
+        )
     assert isinstance(job.check, TrackingCheck)
     build = Builder().build(job.manifest, job.platform, job.compiler, job.opt)
     context = JobContext(job.platform_settings)
