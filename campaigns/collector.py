@@ -35,7 +35,7 @@ class Collector:
     def __init__(self, campaign: Campaign, directory: Path, progress: Progress) -> None:
         self._campaign, self._directory, self._progress = campaign, directory, progress
         self._jobs = [*campaign.jobs, *campaign.advisory]
-        self._provenance = provenance_of(campaign, directory)
+        self._provenance = provenance_of(campaign)
         self._repeats: dict[Job, Job] = {}
         self._costs: list[Cost] = []
         self._results: dict[Job, list[Result]] = {}

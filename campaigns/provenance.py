@@ -1,6 +1,5 @@
 """Records the software, the machine and the settings of a run."""
 
-import os
 import platform
 from contextlib import suppress
 from datetime import UTC, datetime
@@ -17,7 +16,7 @@ from leakbench.targets.manifests.catalogue import is_built_in
 _PACKAGES = ("leakbench", "ziglang", "unicorn", "capstone", "bitwuzla", "numpy", "scipy")
 
 
-def provenance_of(campaign: Campaign, out: Path) -> Provenance:
+def provenance_of(campaign: Campaign) -> Provenance:
     """Return the provenance of a run that starts now, without its builds."""
     versions = {name: version(name) for name in _PACKAGES} | {"python": platform.python_version()}
     for check in dict.fromkeys(job.check for job in campaign.jobs):
@@ -33,7 +32,6 @@ def provenance_of(campaign: Campaign, out: Path) -> Provenance:
         started=datetime.now(UTC).isoformat(timespec="seconds"),
         complete=False,
         machine=machine(),
-        out=os.path.relpath(out),
         repository=repository_of(own_files),
         versions=versions,
         report=campaign.report.model_dump(exclude_none=True),

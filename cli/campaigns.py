@@ -248,7 +248,7 @@ def _execute(
         raise typer.Exit(130) from None
     # If the reader of a pipe has left, typer and rich would end with status 1, which means a leak.
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)
-    print_run(finished, campaign.notes)
+    print_run(finished, campaign.notes, out)
     if campaign.advisory:
         print("Another level or compiler may leak where these do not: --sweep checks them all.")
     print(f"Report: {(out / REPORT_FILE).resolve()}")

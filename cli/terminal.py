@@ -8,6 +8,7 @@ import threading
 import time
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 from rich import box
@@ -212,11 +213,11 @@ def _print_assumptions(console: Console, run: Run) -> None:
         console.print(_text(f"  and {more:,} more, in the report", "dim"))
 
 
-def print_run(run: Run, printed: Collection[str] = ()) -> None:
+def print_run(run: Run, printed: Collection[str] = (), out: Path = Path()) -> None:
     """Print the matrix, the studies, what needs attention, the warnings and the claims.
 
-    For a single build, every result needs attention. Warnings that repeat the notes which note
-    `printed` before the run are left out.
+    For a single build, every result needs attention. Warnings that repeat the notes that were
+    `printed` before the run are left out. `out` is the directory of the results.
     """
     console, matrix = Console(soft_wrap=True), Matrix([run])
     for order in sorted({column.order or 1 for column in matrix.columns}):
@@ -249,7 +250,7 @@ def print_run(run: Run, printed: Collection[str] = ()) -> None:
         mark = "! " if result.unexpected else ""
         heading = f"\n{mark}{result.target} ({cells}) {names}: {result.verdict}"
         console.print(_text(heading, "bold"), _text(details(result, _FINDINGS_SHOWN)), sep="\n")
-        replays = (replay_command(run, result, finding) for finding in result.findings)
+        replays = (replay_command(run, str(out), result, finding) for finding in result.findings)
         if command := next(filter(None, replays), None):
             console.print(_text(f"To see two inputs that differ: {shlex.join(command)}", "dim"))
     _print_assumptions(console, run)

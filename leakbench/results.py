@@ -312,7 +312,6 @@ class Provenance(Record):
     started: str = ""
     complete: bool = True
     machine: str = ""
-    out: str = ""  # the directory of the results, from the one where the run began
     repository: Repository | None = None
     versions: dict[str, str] = {}
     settings: list[dict[str, Any]] = []

@@ -1,5 +1,6 @@
 """Writes the HTML report, as one file that needs no network."""
 
+import os
 import re
 import shlex
 from collections.abc import Sequence
@@ -19,7 +20,8 @@ from leakbench.reports.side_channels import SIDE_CHANNELS, assessed
 from leakbench.reports.tables import csv_texts
 from leakbench.reports.variants import families
 from leakbench.reports.witnesses import arguments_of, confirmation, replay_command
-from leakbench.results import OTHER_LEVEL, Run, counted
+from leakbench.repository import Repository
+from leakbench.results import OTHER_LEVEL, RESULTS_FILE, Run, counted
 
 if TYPE_CHECKING:
     import jinja2
@@ -103,6 +105,15 @@ def is_redacted_page(path: Path) -> bool:
         return _REDACTED in page.read(200)
 
 
+def _results_beside(runs: Sequence[Run], page: Path) -> str:
+    """Return the page's directory as its commands name it, if that has its results, or else DIR."""
+    if runs[1:] or not page.with_name(RESULTS_FILE).is_file():
+        return "DIR"
+    return (runs[0].provenance.repository or Repository()).path_from_top(
+        os.path.relpath(page.parent)
+    )
+
+
 def write_report(
     runs: Sequence[Run], path: str | Path, names: Sequence[str] = (), redacted: bool = False
 ) -> None:
@@ -118,6 +129,7 @@ def write_report(
         several=len(runs) > 1,
         matrix=report.matrix,
         anchors=anchors,
+        out=_results_beside(runs, Path(path)),
         families=families(report.matrix),
         comparisons=figures.comparisons(report.current),
         brief=len(report.results) > _MOST_UNFOLDED,

@@ -14,8 +14,7 @@ def from_the_top(run: Run) -> Run:
         build.model_copy(update={"directory": repository.path_from_top(build.directory)})
         for build in run.provenance.builds
     ]
-    moved: dict[str, object] = {"builds": builds, "repository": Repository()}
-    moved["out"] = run.provenance.out and repository.path_from_top(run.provenance.out)
+    moved = {"builds": builds, "repository": Repository()}
     return run.model_copy(
         update={
             "provenance": run.provenance.model_copy(update=moved),

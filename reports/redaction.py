@@ -172,7 +172,6 @@ def redact(run: Run) -> Run:
     provenance = run.provenance
     changed = {
         "seed": 0,
-        "out": "",
         "settings": [*map(_without_seeds, provenance.settings)],
         "builds": [*map(_build, provenance.builds)],
         "report": provenance.report | {_MARK: "source and secrets"},

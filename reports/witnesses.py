@@ -41,13 +41,15 @@ def confirmation(finding: Finding) -> str:
     return "confirmed: with one input it {}; with another it {}".format(*finding.observed)
 
 
-def replay_command(run: Run, result: Result, finding: Finding) -> list[str]:
-    """Return the command that runs a finding's witness again, or nothing if it has none."""
+def replay_command(run: Run, out: str, result: Result, finding: Finding) -> list[str]:
+    """Return the command that runs a finding's witness again, or nothing if it has none.
+
+    `out` is the directory of the run's results.
+    """
     build = next((b for b in run.provenance.builds if b.build_key == result.build_key), None)
-    if not (finding.witness and build and run.provenance.out):
+    if not (finding.witness and build):
         return []
     named = result.command[2:3] if result.command[1:2] == ["check"] else []
     target = named or [posixpath.join(build.directory, build.manifest)]
-    out = run.provenance.out
-    out = f"./{out}" if out.startswith("-") else out
-    return ["leakbench", "replay", *target, out, result.witness_id(finding)]
+    directory = f"./{out}" if out.startswith("-") else out
+    return ["leakbench", "replay", *target, directory, result.witness_id(finding)]
