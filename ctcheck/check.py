@@ -85,6 +85,10 @@ class Check(ABC, Generic[S]):
         """
         return settings
 
+    def for_other_level(self, settings: S) -> S:
+        """Return the settings of the run at Oz, which gives only warnings."""
+        return settings
+
     def keeps_traces(self, settings: S, platform: Platform) -> bool:
         """Return whether the check stores its traces on disk."""
         return False

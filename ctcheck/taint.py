@@ -101,6 +101,9 @@ class Taint(TrackingCheck[TaintSettings]):
         tracker.compare(frames, calls)
         tracker.finish()
 
+    def for_other_level(self, settings: TaintSettings) -> TaintSettings:
+        return settings.model_copy(update={"solver_seconds": settings.solver_seconds / 2})
+
     def sensitivity(self, outcome: Outcome, build: Build) -> Sensitivity:
         if not outcome.proof:
             return super().sensitivity(outcome, build)

@@ -16,7 +16,9 @@ def advisory_jobs(jobs: list[Job]) -> list[Job]:
     """Return a copy at Oz of each job at the default level, unless that is planned already."""
     planned = {job.cell for job in jobs}
     extra = (
-        replace(job, opt=OTHER_LEVEL, advisory=True)
+        replace(
+            job, opt=OTHER_LEVEL, settings=job.check.for_other_level(job.settings), advisory=True
+        )
         for job in jobs
         if job.check.tries_other_level and job.opt != PREBUILT
         if not (job.selection.names_levels or job.selection.sweep)
