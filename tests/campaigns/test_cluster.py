@@ -1,5 +1,6 @@
 """Runs on a real scheduler and two worker processes, which may not touch the client's files."""
 
+import gc
 import os
 import signal
 import subprocess
@@ -299,6 +300,7 @@ def test_the_clients_memory_does_not_grow_with_the_slices(farm, shop, monkeypatc
                 peaks.append(tracemalloc.get_traced_memory()[1])
 
         peaks = []
+        gc.collect()  # or what the last run left counts, whenever the collector has not come to it
         monkeypatch.setattr(slices, "_MOST", size)
         run_campaign(campaign, shop.path / "out", None, progress, farm.address)
         return peaks[-2]
