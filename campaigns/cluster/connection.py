@@ -18,7 +18,10 @@ T = TypeVar("T")
 # The seconds to wait for the scheduler, for a first worker, and for another when all have gone.
 _CONNECT, _FIRST_WORKER, _NEXT_WORKER = 5, 5, 300
 _POLL = 0.5
-_SETTINGS = {"distributed.admin.large-graph-warning-threshold": "1GB"}
+_SETTINGS = {
+    "distributed.admin.low-level-log-length": 0,  # or the client keeps the last 1,000 tasks it sent
+    "distributed.admin.large-graph-warning-threshold": "1GB",
+}
 
 
 @contextmanager
