@@ -9,6 +9,8 @@ from support import OUT, arg, command
 from leakbench.reports.redaction import redact
 from leakbench.results import load_run
 
+pytestmark = pytest.mark.slow
+
 KEY, MODE = arg("key", "secret", "u8", 16), arg("mode", "public", range=[1, 200])
 HEAD = """#include <stdlib.h>
 #include "leakbench.h"
