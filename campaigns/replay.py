@@ -46,7 +46,7 @@ def replay(target: str, results: Path, name: str) -> Replay:
     settings = {
         "checks": [result.check],
         "platforms": [result.platform],
-        **({} if result.compiler == PREBUILT else {"compilers": [result.compiler]}),
+        "compilers": [result.compiler],
         "opts": ["O2" if result.opt == PREBUILT else result.opt],
         "parameters": {key: value for key, value in record.parameters.items() if key in known},
         "assume": sorted({each for s in run.provenance.settings for each in s.get("assume", ())}),

@@ -23,6 +23,7 @@ from leakbench.simulator.symbolic import (
     by_site,
     new_trace,
     observations_of,
+    origins_by_site,
     sites_of,
 )
 from leakbench.targets.faults import without_prepares_randombytes
@@ -205,13 +206,10 @@ class EmulatedTracker:
             self.evidence.count(self.values, frame)
             self.returned += [frame] if attempts[-1].returned else []
             call = Call(self.values, frame[0], i + 1)
-            for site in self._origins():
+            for site in origins_by_site(self.native):
                 if site not in self.suspects:
                     self.suspects[site] = Suspect(self.finding_at(site), call)
         return attempts
-
-    def _origins(self) -> dict[Site, int]:
-        return {(*site[:3], tuple(site[3])): bits for site, bits in self.native.findings}
 
     def compare(self, frames: Frames, calls: int = 1) -> None:
         """Follow a series of calls on each of two inputs, and confirm where they differ."""
@@ -228,7 +226,7 @@ class EmulatedTracker:
     def finish(self, refuted: Collection[Site] = ()) -> None:
         """Add what the tracker has gathered to the evidence."""
         emulator, evidence, build = self.emulator, self.evidence, self.emulator.build
-        origins = self._origins()
+        origins = origins_by_site(self.native)
         for site, suspect in self.suspects.items():
             secrets = {"secrets": secrets_named(build, origins[site])}
             add = evidence.refute if site in refuted else evidence.add

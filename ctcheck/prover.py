@@ -16,7 +16,15 @@ from leakbench.ctcheck.wording import listed
 from leakbench.results import Proof, counted
 from leakbench.simulator import _emulator
 from leakbench.simulator.isa.effect import Leak
-from leakbench.simulator.symbolic import DECLASSIFIED, PUBLIC, SECRET, Range, Site, Unknowns
+from leakbench.simulator.symbolic import (
+    DECLASSIFIED,
+    PUBLIC,
+    SECRET,
+    Range,
+    Site,
+    Unknowns,
+    origins_by_site,
+)
 from leakbench.targets.inputs import Frames
 from leakbench.targets.manifests.arguments import Held
 from leakbench.targets.manifests.manifest import CLASS, MASKS, SEED
@@ -117,7 +125,7 @@ class Prover:
         )
         tracker.footprint = self._tracker.native.footprint
         attempt = emulator.attempt(frame.copy(), tracker=tracker)
-        findings = [((*site[:3], tuple(site[3])), origins) for site, origins in tracker.findings]
+        findings = origins_by_site(tracker).items()
         return _Dependence(
             reduce(or_, (origins for site, origins in findings if site[1] != Leak.LATENCY), 0),
             {site: origins for site, origins in findings if origins & SECRET},

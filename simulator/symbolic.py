@@ -66,9 +66,18 @@ def new_trace(
     return trace
 
 
+def _site(native: tuple[int, int, bool, list[int]]) -> Site:
+    return *native[:3], tuple(native[3])
+
+
+def origins_by_site(tracker: _emulator.Tracker) -> dict[Site, int]:
+    """Return the sites at which a tracker has seen marked bits, with the origins of each."""
+    return {_site(site): origins for site, origins in tracker.findings}
+
+
 def sites_of(trace: _emulator.SymbolicTrace) -> list[Site]:
     """Return the sites that the trace's observations refer to by their index."""
-    return [(*site[:3], tuple(site[3])) for site in trace.sites]
+    return [*map(_site, trace.sites)]
 
 
 def observations_of(trace: _emulator.SymbolicTrace) -> NDArray[np.void]:
