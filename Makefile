@@ -51,7 +51,7 @@ lint: dev build/actionlint/bin/actionlint
 	@# -S keeps the editable install's import hook from showing another tree.
 	cd build/typed && PYTHONPATH=$$(echo ../../.venv/lib/python*/site-packages) ../../$(BIN)/python -S \
 		../../$(BIN)/lint-imports ../../pyproject.toml --no-cache --no-logo
-	MYPYPATH=build/typed $(BIN)/mypy --cache-dir build/mypy benchmarks
+	MYPYPATH=build/typed $(BIN)/mypy --cache-dir build/mypy benchmarks examples/oscilloscope
 	@$(BIN)/clang-format --dry-run --Werror $(C_FILES) $(CXX_FILES) $(BENCH_FILES)
 	verilator --lint-only -Wall examples/rtl/*.v
 	scripts/warnings $(BIN)/python

@@ -1,7 +1,7 @@
 """Measure what leakbench adds to a board's trace. `make bench` runs this.
 
-A campaign runs on the virtual bench, and the time inside the stand-in scope is taken out. What is
-left is the emulator's check of each reply, SimpleSerial, the store with its syncs, and the sums.
+A campaign runs on the virtual bench, and the time inside the virtual scope is taken out. What is
+left is the emulator's check of each reply, chipwhisperer, the store with its syncs, and the sums.
 """
 
 import sys
@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from leakbench.campaigns import make_campaign, run_campaign
-from leakbench.capture.boards.virtual.scope import Usart, VirtualScope
+from leakbench.capture.boards.virtual.lite import Lite
 
 _TRACES, _SAMPLES, _MOST = 6400, 24_400, 2e-3
 # 6,100 cycles, or a little less.
@@ -56,8 +56,8 @@ class Clock:
 
 def main() -> int:
     clock, marks = Clock(), []
-    clock.leave_out(Usart, "write")
-    clock.leave_out(VirtualScope, "capture")
+    for transfer in ("control_write", "control_read"):
+        clock.leave_out(Lite, transfer)
 
     def mark(step: str, done: int, total: int) -> None:
         if step != "build" and total > _TRACES:

@@ -70,7 +70,7 @@ def command_of(campaign: Campaign, job: Job, outcome: Outcome) -> list[str]:
     build = {
         "checks": job.check.name,
         "platform": job.platform.name,
-        "cc": None if manifest.rtl else job.compiler.name,
+        "cc": None if manifest.own_platform else job.compiler.name,
         "opt": job.opt if job.opt in get_args(Level) else None,
         "param": [text for text in parameters if text.partition("=")[0] in known],
     }

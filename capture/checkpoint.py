@@ -26,11 +26,13 @@ from leakbench.targets.toolchain.build import Build
 from leakbench.tomlfile import Choices
 
 # Raise this with any change to the traces that a binary gives, so that no store mixes two models:
-# in simulator/native/model.hpp, capture/rtl/toggles.py or capture/boards/virtual/.
+# in simulator/native/model.hpp or capture/rtl/toggles.py.
 MODEL_VERSION = 1
+# Raise this instead if only the traces of the virtual bench change.
+_BENCH_VERSION = 2
 
 _SCOPE_KEYS = {"scope", "gain", "clock", "samples_per_cycle", "offset", "samples"}
-_SCOPE_KEYS |= {"batch", "segments", "stream"}
+_SCOPE_KEYS |= {"batch", "segments", "stream", "settle"}
 
 P = TypeVar("P", bound=PlatformSettings, covariant=True)
 
@@ -69,10 +71,7 @@ class Acquisition(Generic[P]):
     def location(self, identity: Mapping[str, Any]) -> StoreLocation:
         """Return where its store is. `identity` is what the source adds to binary and inputs."""
         shared = {
-            # The file's own hash would change with the folder of its sources.
-            "binary": sha256(
-                b"".join(s.start.to_bytes(8) + s.contents for s in self.build.program.sections)
-            )[:16],
+            "binary": self.build.contents_hash[:16],
             "arguments": sha256(self.inputs.plan[1:].tobytes())[:16],
             "seed": self.settings.seed,
         }
@@ -116,8 +115,12 @@ def simulation_store(acquisition: Acquisition[SimulationSettings]) -> StoreLocat
 
 def scope_store(acquisition: Acquisition[BoardSettings]) -> StoreLocation:
     scope = acquisition.platform_settings
-    virtual = {"noise": scope.noise, "model": MODEL_VERSION} if scope.is_virtual else {}
-    return acquisition.location(scope.model_dump(include=_SCOPE_KEYS) | virtual)
+    own = scope.model_dump(include=_SCOPE_KEYS)
+    if scope.oscilloscope:
+        own |= scope.model_dump(include={"oscilloscope", "oscilloscope_options"})
+    if scope.is_virtual:
+        own |= {"noise": scope.noise, "model": MODEL_VERSION, "bench": _BENCH_VERSION}
+    return acquisition.location(own | acquisition.build.other_input_hashes)
 
 
 def traces_left(location: StoreLocation | None, wanted: int) -> tuple[int, Store | None]:

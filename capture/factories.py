@@ -2,17 +2,19 @@
 
 from typing import Any
 
-from leakbench.capture.boards.factory import BoardFactory
+from leakbench.capture.boards.firmware.factory import FirmwareFactory
+from leakbench.capture.boards.simpleserial.factory import SimpleSerialFactory
 from leakbench.capture.emulated import EmulatorFactory
 from leakbench.capture.factory import SourceFactory
-from leakbench.capture.rtl.cw305 import Cw305Factory
+from leakbench.capture.rtl.cw305.factory import Cw305Factory
 from leakbench.capture.rtl.toggles import ToggleFactory
 from leakbench.targets.toolchain.build import Platform
 
 FACTORIES: dict[str, type[SourceFactory[Any]]] = {
     "emulator": EmulatorFactory,
     "toggles": ToggleFactory,
-    "board": BoardFactory,
+    "board": FirmwareFactory,
+    "simpleserial": SimpleSerialFactory,
     "cw305": Cw305Factory,
 }
 

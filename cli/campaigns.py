@@ -10,6 +10,7 @@ import typer
 from leakbench.cli import studies
 from leakbench.cli.options import (
     OUTPUT,
+    Bitstream,
     Listed,
     Parameters,
     Scheduler,
@@ -137,7 +138,7 @@ def check(
     scope: Scope = None,
     scope_model: ScopeModel = None,
     serial_number: SerialNumber = None,
-    bitstream: Annotated[Path | None, typer.Option(help="cw305: the file to program.")] = None,
+    bitstream: Bitstream = None,
     dry_run: DryRun = False,
     baseline: Baseline = None,
     param: Parameters = None,

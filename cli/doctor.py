@@ -6,13 +6,13 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Callable
-from dataclasses import dataclass
 from importlib.metadata import version
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, cast
 
-from leakbench.errors import InputError, LeakbenchError
+from leakbench.cli.need import Need
+from leakbench.errors import LeakbenchError
 
 # For each package manager: its install command, and the packages not named after their program.
 _MANAGERS = {
@@ -35,17 +35,6 @@ _MANAGERS = {
     "pacman": ("pacman -S", {"riscv64-unknown-elf-gcc": "riscv64-elf-gcc"}),
 }
 _OLDEST_VALGRIND = (3, 19)
-
-
-@dataclass(frozen=True)
-class Need:
-    """Describes one thing that leakbench needs, and whether it was found to work."""
-
-    name: str
-    purpose: str
-    essential: bool  # whether the default checks need it
-    found: str | None  # its version or path, if it works
-    cure: str  # what to do if it does not
 
 
 def _install(program: str) -> str:
@@ -104,7 +93,7 @@ def _cache() -> str:
 
 
 def _boards() -> str | None:
-    from leakbench.capture.boards.scope import library
+    from leakbench.capture.boards.bench import library
 
     if not find_spec("chipwhisperer"):
         return None  # the error of `library` would give the same advice a second time
@@ -149,7 +138,7 @@ def _host() -> str | None:
 
 def needs() -> list[Need]:
     """Test each tool, package and directory that some check uses."""
-    from leakbench.capture.boards.scope import INSTALL_ADVICE
+    from leakbench.capture.boards.bench import INSTALL_ADVICE
 
     again = "install leakbench again, with pip"
     optional = {
@@ -184,32 +173,6 @@ def board_needs(platform: str, **settings: Any) -> list[Need]:
 
     `settings` are campaign keys.
     """
-    from leakbench.campaigns import make_campaign, run_campaign
-    from leakbench.capture.boards.driver import FAILURES
-    from leakbench.targets.platforms.boards import BOARDS
-    from leakbench.targets.sources import BOARDS_DIR
+    from leakbench.cli.self_test import try_bench
 
-    if platform not in BOARDS:
-        raise InputError(f"{platform} is no board: use one of {', '.join(BOARDS)}")
-    settings = {"checks": ["tvla"], "platforms": [platform], "traces": 200, **settings}
-    with tempfile.TemporaryDirectory() as scratch:
-        campaign = make_campaign([BOARDS_DIR / "self-test" / "self-test.toml"], **settings)
-        (result,) = run_campaign(campaign, scratch).results
-    m, name = result.metrics, f"simulated {platform}" if result.simulated else platform
-    if not m.get("controls"):
-        return [Need(name, "tvla", True, None, result.text)]
-    gain = "" if m["gain"] is None else f", at {m['gain']} dB"
-    failed = ", ".join(f"{n} {kind.replace('_', ' ')}" for kind in FAILURES if (n := m.get(kind)))
-    found = {
-        "scope": f"{m['scope_model']} {m['serial_number']}, clock {m['clock']:,.0f} Hz{gain}",
-        name: (
-            f"flashed, and its results are the emulator's; a call takes {m['most_cycles']} cycles"
-        ),
-        "known leak": f"|t| {m['known_leak_t']:.0f}",
-    }
-    seen = f"|t| {m['max_t']:.0f} in {m['traces']} traces" if result.verdict == "leak" else None
-    return [
-        *(Need(part, "tvla", True, text, "") for part, text in found.items()),
-        Need("a leaky function", "tvla", True, seen, f"it was not seen. {result.text}"),
-        Need("a steady link", "speed", False, None if failed else "no failures", f"{failed}"),
-    ]
+    return try_bench(platform, None, settings)

@@ -23,6 +23,7 @@ ScopeModel = Annotated[
     ),
 ]
 SerialNumber = Annotated[str | None, typer.Option(help="Boards: which of several scopes to use.")]
+Bitstream = Annotated[Path | None, typer.Option(help="cw305: the file to program.")]
 Parameters = Annotated[
     Listed,
     typer.Option(

@@ -24,7 +24,7 @@ from rich.progress import (
 from rich.table import Table
 from rich.text import Text
 
-from leakbench.cli.doctor import Need
+from leakbench.cli.need import Need
 from leakbench.reports.changes import Change, tally
 from leakbench.reports.matrix import (
     PROOF_MARKS,

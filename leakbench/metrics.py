@@ -109,8 +109,9 @@ class _OfBoard(TypedDict, total=False):
     scope_model: str
     serial_number: str
     clock: float
-    samples_per_cycle: int
+    samples_per_cycle: int | float
     offset: int
+    settle: int
     gain: float | None
     partial: bool
     batch: bool

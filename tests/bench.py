@@ -5,14 +5,19 @@ import signal
 from collections import Counter
 from contextlib import closing, contextmanager, suppress
 
+import numpy as np
 from support import CLEAN, OUT, arg, ctrl_c_interrupts
 
-from leakbench.capture.boards.calls import Calls
-from leakbench.capture.boards.driver import Driver
-from leakbench.capture.boards.factory import bench_for
-from leakbench.capture.boards.virtual.scope import Usart, VirtualScope
+from leakbench.capture.boards.firmware.calls import Calls
+from leakbench.capture.boards.firmware.driver import FirmwareDriver
+from leakbench.capture.boards.scope import Scope
+from leakbench.capture.boards.virtual.bench import VirtualBench, VirtualMicrocontroller
+from leakbench.capture.boards.virtual.probe import Probe
+from leakbench.capture.boards.virtual.scope import VirtualScope
+from leakbench.capture.boards.virtual.target import Target
 from leakbench.capture.store import open_store
 from leakbench.targets import load_target
+from leakbench.targets._inputs import classes
 from leakbench.targets.inputs import Inputs, cases_of
 from leakbench.targets.platforms.boards import BOARDS
 from leakbench.targets.platforms.scope_settings import BoardSettings
@@ -62,15 +67,29 @@ def disk_used(shop):
     return sum(size + -size % 4096 for size in sizes)
 
 
+def firmware_of(shop, target, board="cwlite-arm", cc="zig", opt="O2"):
+    """Return the calls of a target's firmware, and its HEX file."""
+    made = Builder().build(load_target(target), BOARDS[board], find_compiler(cc), opt)
+    calls = Calls(made, Inputs(made.manifest, 4, 7, cases_of(made.manifest)[0]))
+    return calls, BOARDS[board].image(made.path).save(shop.path / "image")
+
+
+@contextmanager
+def connected(calls, image, leave=lambda scope: None, **settings):
+    """Yield a driver and its virtual bench. `leave` changes the scope as another program might."""
+    chosen = BoardSettings(scope="virtual", **settings)
+    model = chosen.scope_model or calls.board.scope
+    with closing(VirtualMicrocontroller(calls.board, model, chosen, 0, image)) as bench:
+        leave(bench.scope)
+        with closing(FirmwareDriver(bench, image, calls, chosen)) as driver:
+            yield driver, bench
+
+
 @contextmanager
 def driving(shop, target, board="cwlite-arm", cc="zig", opt="O2", **settings):
     """Yield a driver on a virtual bench, and that bench's board."""
-    made = Builder().build(load_target(target), BOARDS[board], find_compiler(cc), opt)
-    image = BOARDS[board].image(made.path).save(shop.path / "image")
-    calls = Calls(made, Inputs(made.manifest, 4, 7, cases_of(made.manifest)[0]))
-    chosen = BoardSettings(scope="virtual", **settings)
-    with closing(bench_for(BOARDS[board], chosen, 0, image)) as bench:
-        yield Driver(bench, image, calls, chosen), bench.target
+    with connected(*firmware_of(shop, target, board, cc, opt), **settings) as (driver, bench):
+        yield driver, bench.target
 
 
 @contextmanager
@@ -98,7 +117,7 @@ FAULTS = ["time-out", "missed trigger", "bad CRC", "stale reply", "hung", "USB"]
 def inject(monkeypatch, rate, kinds=FAULTS[:-1], seed=0):
     """Make each of these happen at `rate`, by request or by trigger. Return their counts."""
     rng, made = random.Random(seed), Counter()
-    write, edge, arm = Usart.write, VirtualScope._edge, VirtualScope.arm
+    send, edge, arm = VirtualScope.send, Probe._edge, Scope.arm
     late, last = bytearray(), bytearray()
 
     def happens(kind, rate=rate):
@@ -106,36 +125,66 @@ def inject(monkeypatch, rate, kinds=FAULTS[:-1], seed=0):
         made[kind] += happened
         return happened
 
-    def faulty_write(usart, data):
-        if len(data) > 2 and happens("hung"):
-            usart._scope._target.hold_in_reset()
-        usart._waiting += late
+    def faulty_send(scope, data):
+        is_request = len(data) > 3
+        if is_request and happens("hung"):
+            scope.board.hold_in_reset()
+        scope.received += late
         late.clear()
-        before = len(usart._waiting)
-        write(usart, data)
-        reply = usart._waiting[before:]
-        if len(data) <= 2 or not reply:
+        before = len(scope.received)
+        send(scope, data)
+        reply = scope.received[before:]
+        if not (is_request and len(reply) > 6):
             return
         if happens("time-out"):  # it comes after the next request
             late.extend(reply)
-            del usart._waiting[before:]
+            del scope.received[before:]
         elif happens("bad CRC"):
-            usart._waiting[before + rng.randrange(len(reply) - 6)] ^= 1 << rng.randrange(8)
+            scope.received[before + rng.randrange(len(reply) - 6)] ^= 0x80
         elif len(last) == len(reply) and happens("stale reply"):
-            usart._waiting[before:before] = last
+            scope.received[before:before] = last
         last[:] = reply
 
-    def faulty_edge(scope, high):
-        armed = scope._armed
-        if not (high and armed and happens("missed trigger", rate / armed.wanted)):
-            edge(scope, high)
+    def faulty_edge(probe, high):
+        sweep = probe.sweep
+        if not (high and sweep and happens("missed trigger", rate / sweep.wanted)):
+            edge(probe, high)
 
-    def faulty_arm(scope):
+    def faulty_arm(scope, shot, seconds):
         if happens("USB"):
             raise OSError("pipe error")
-        arm(scope)
+        arm(scope, shot, seconds)
 
-    monkeypatch.setattr(Usart, "write", faulty_write)
-    monkeypatch.setattr(VirtualScope, "_edge", faulty_edge)
-    monkeypatch.setattr(VirtualScope, "arm", faulty_arm)
+    monkeypatch.setattr(VirtualScope, "send", faulty_send)
+    monkeypatch.setattr(Probe, "_edge", faulty_edge)
+    monkeypatch.setattr(Scope, "arm", faulty_arm)
     return made
+
+
+def after_trace(monkeypatch, first, change, board=Target):
+    """From this trace on, `change` what the probe picks up."""
+    levels, announce, state = board.levels, VirtualBench.announce, {"begun": first == 0}
+
+    def watch(bench, trace):
+        announce(bench, trace)
+        state["begun"] |= first <= trace < 10**9
+
+    monkeypatch.setattr(VirtualBench, "announce", watch)
+    monkeypatch.setattr(
+        board, "levels", lambda t: change(levels(t)) if state["begun"] else levels(t)
+    )
+
+
+def with_crosstalk(monkeypatch):
+    """Make the probe pick up each trace's class, as a faulty set-up might."""
+    flush = Probe.flush
+
+    def crosstalk(probe):
+        pending = probe._pending
+        flush(probe)
+        if pending:
+            label = np.zeros(1, np.uint8)
+            classes(0, np.array([probe.trace - 1]), label)
+            pending[0].segments[-1] += 20.0 * label[0]
+
+    monkeypatch.setattr(Probe, "flush", crosstalk)

@@ -193,6 +193,9 @@ def _board_library(top, family):
         ("idle", None, [board, number]),
         ("trigger_cycles", number, [board]),
         ("trigger_edges", number, [board]),
+        ("usb_clock", None, [board, ctypes.c_bool]),
+        ("pulse", None, [board]),
+        ("leaking", number, [board]),
         ("faults", number, [board]),
     ]:
         function = getattr(library, f"cw305_{name}")
@@ -222,7 +225,9 @@ class SimulatedCW305:
             faults = self._call("faults")
             self._call("close")
             self._board = None
-            assert not faults, "both sides drove the bus, or the scope's clock was not PLL1"
+            assert not faults, (
+                "both sides drove the bus, a byte came late, or the clock was not PLL1"
+            )
 
     def _call(self, name, *arguments):
         assert self._board, "the board is closed"
@@ -245,6 +250,15 @@ class SimulatedCW305:
         data = ctypes.create_string_buffer(size)
         self._call("read", address, data, size)
         return bytearray(data.raw)
+
+    def sendCtrl(self, request, value):  # noqa: N802
+        """Stop the USB clock, start it, or pulse usb_trigger."""
+        assert (request, value in (4, 5, 6)) == (0x22, True)
+        self._call("pulse") if value == 6 else self._call("usb_clock", value == 5)
+
+    @property
+    def leaking_cycles(self):
+        return self._call("leaking")
 
     def idle(self, cycles):
         self._call("idle", cycles)

@@ -82,7 +82,7 @@ def load_campaign(
             f"{campaign} is neither a file nor a built-in campaign: {suggest(path.name, built_in)}"
         )
     data = read_toml(path)
-    if "function" in data:
+    if data.keys() & {"function", "simpleserial"}:
         raise InputError(f"{path} is a manifest, not a campaign: use `leakbench check {path}`")
     run_type = selection_type()
     file = parse(_file_type(run_type), data, str(path))

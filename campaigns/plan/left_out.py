@@ -20,7 +20,8 @@ def left_out(text: str, target: str | None = None) -> RunWarning:
 
 def platforms_of(selection: Selection, manifest: Manifest) -> list[str]:
     """Return the platforms that a run names, or else those that suit the kind of target."""
-    return ["rtl"] if manifest.rtl and not selection.names_platforms else selection.platforms
+    own = manifest.own_platform
+    return [own] if own and not selection.names_platforms else selection.platforms
 
 
 def _platforms_for(check: str) -> list[str]:
@@ -55,7 +56,7 @@ def refuse_inapplicable_checks(runs: Sequence[PlannedRun]) -> None:
 
 def notes_on(selection: Selection, manifests: list[Manifest], jobs: list[Job]) -> list[str]:
     """Return a note on each thing that a run names, and that has no effect in it."""
-    needs_no_cc = all(manifest.rtl or manifest.is_all_rust for manifest in manifests)
+    needs_no_cc = all(manifest.own_platform or manifest.is_all_rust for manifest in manifests)
     asked = [
         [manifest.name for manifest in manifests],
         selection.platforms if selection.names_platforms else [],

@@ -107,7 +107,7 @@ class Tvla(Check[TvlaSettings]):
 
 def _with_advice(outcome: Outcome, manifest: Manifest) -> Outcome:
     """Point a clean verdict on masked code to the stricter test."""
-    masked = not manifest.rtl and any(secret.shares > 1 for secret in manifest.secrets)
+    masked = not manifest.own_platform and any(secret.shares > 1 for secret in manifest.secrets)
     if not (masked and outcome.verdict == "no-leak-found"):
         return outcome
     advice = "For masked code, the check probing is the stricter test."

@@ -6,11 +6,10 @@ from collections.abc import Callable
 import numpy as np
 from pydantic import BaseModel
 
-from leakbench.capture.boards.calls import CALIBRATION
-from leakbench.capture.boards.driver import Driver, Window
-from leakbench.capture.boards.link import Mode
+from leakbench.capture.boards.digitiser import Codes
+from leakbench.capture.boards.driver import CALIBRATION, Driver, Duration, Mode, Window
 from leakbench.capture.boards.models import MODELS, Model, Shot, captures_for, segmented
-from leakbench.capture.boards.scope import BoardError, Codes
+from leakbench.capture.boards.read_back import CLOCK_TOLERANCE
 from leakbench.errors import InputError
 from leakbench.targets.platforms.scope_settings import BoardSettings
 
@@ -21,9 +20,8 @@ _FIRST_GAIN, _BACK_OFF, _ROUNDS = 25.0, 12.0, 8  # the first two are in dB
 # the traces that set the gain.
 _PEAK = 0.7
 _TRACES = 16
-
-
 MARGIN = 8  # the cycles of the trigger that are not the function's
+BRIEF = Window([Shot(0, 16)], 16)  # for a capture whose samples are not wanted
 
 
 class SetUp(BaseModel):
@@ -31,24 +29,28 @@ class SetUp(BaseModel):
 
     scope_model: str
     serial_number: str
+    oscilloscope: Model | None = None  # what it can do, if it is no ChipWhisperer
     clock: float
-    samples_per_cycle: int
+    samples_per_cycle: int | float
     offset: int
     samples: int
-    cycles: int  # of the longest call that was seen
+    cycles: int  # of the longest call that was seen, or 0 if calls cannot be timed
     expands: bool  # whether the firmware derives the inputs from the seed, so that none are sent
     segments: bool
     stream: bool
     gain: float | None = None
+    has_known_leak: bool = True  # whether the board has the positive control
+    limits: list[str] = []  # those of the instrument, a sentence each
 
     @property
     def model(self) -> Model:
-        return MODELS[self.scope_model]
+        return self.oscilloscope or MODELS[self.scope_model]
 
     @property
     def window(self) -> Window:
         """Return the captures that make one trace of the function."""
-        streams = self.stream and self.clock * self.samples_per_cycle <= self.model.stream_rate
+        rate = self.clock * self.samples_per_cycle
+        streams = self.stream and rate <= self.model.stream_rate * (1 + CLOCK_TOLERANCE)
         shots = captures_for(self.model, self.offset, self.samples, streams)
         if self.segments and self.expands:
             shots = [segmented(self.model, shot) for shot in shots]
@@ -57,13 +59,23 @@ class SetUp(BaseModel):
     @property
     def known_leak(self) -> Window:
         """Return the capture of the firmware's known leak, which is the positive control."""
-        shot = Shot(0, _KNOWN_LEAK_CYCLES * self.samples_per_cycle)
+        shot = Shot(
+            0, min(math.ceil(_KNOWN_LEAK_CYCLES * self.samples_per_cycle), self.model.samples)
+        )
         return Window([segmented(self.model, shot) if self.segments else shot], shot.samples)
 
 
-def samples_for(settings: BoardSettings, cycles: int, varies: bool, samples_per_cycle: int) -> int:
-    """Return the samples in a trace, given the `cycles` of the longest call that was seen."""
-    whole = math.ceil(MARGIN + cycles * (_HEADROOM if varies else 1)) * samples_per_cycle
+def samples_for(settings: BoardSettings, call: Duration | None, samples_per_cycle: float) -> int:
+    """Return the samples in a trace, given how long a call lasts if that is known."""
+    if not call:
+        if not settings.samples:
+            raise InputError(
+                "This scope cannot tell how long the trigger lasts: set `samples` to the length of "
+                "a trace"
+            )
+        return settings.samples
+    cycles = math.ceil(MARGIN + call.cycles * (_HEADROOM if call.varies else 1))
+    whole = math.ceil(cycles * samples_per_cycle)
     if settings.offset >= whole:
         raise InputError(f"`offset` is {settings.offset:,}, and a call lasts {whole:,} samples")
     return settings.samples or max(whole - settings.offset, 8)
@@ -71,24 +83,22 @@ def samples_for(settings: BoardSettings, cycles: int, varies: bool, samples_per_
 
 def calibrate(driver: Driver, settings: BoardSettings) -> SetUp:
     """Time the longest known call on the board, and choose the trace's length and the gain."""
-    calibration_cycles = driver.calls.calibration_cycles
-    varies, cycles = (
-        calibration_cycles.min() != calibration_cycles.max(),
-        _measure_cycles(driver, CALIBRATION + int(calibration_cycles.argmax())),
-    )
-    scope = driver.scope
+    call, scope = driver.measure(), driver.digitiser
     found = SetUp(
         scope_model=scope.model.name,
         serial_number=scope.serial_number,
+        oscilloscope=scope.model if settings.oscilloscope else None,
         clock=scope.clock,
         samples_per_cycle=scope.samples_per_cycle,
         offset=settings.offset,
-        samples=samples_for(settings, cycles, varies, scope.samples_per_cycle),
-        cycles=cycles,
+        samples=samples_for(settings, call, scope.samples_per_cycle),
+        cycles=call.cycles if call else 0,
         expands=driver.expands,
-        segments=settings.segments,
+        segments=settings.segments and driver.makes_segments,
         stream=settings.stream,
         gain=settings.gain,
+        has_known_leak=driver.has_known_leak,
+        limits=scope.limits,
     )
 
     def take(gain: float) -> Codes:
@@ -98,26 +108,6 @@ def calibrate(driver: Driver, settings: BoardSettings) -> SetUp:
     if found.gain is None and scope.model.gains:
         found.gain = find_gain(take, scope.model)
     return found
-
-
-def _measure_cycles(driver: Driver, trace: int) -> int:
-    """Return a call's cycles by the board's timer, checked against the scope's trigger count."""
-    counts = []
-    for _ in range(2):
-        taken = driver.take(Mode.FIXED_VS_RANDOM, trace, 1, Window([Shot(0, 16)], 16))
-        (cycles,) = taken.cycles.tolist()
-        counts.append(driver.scope.trigger_samples)
-    earlier, count = counts
-    each = driver.scope.samples_per_cycle
-    # Some scopes are reported not to clear their count between captures.
-    if count is not None and earlier is not None:
-        seen = min(count, count - earlier, key=lambda samples: abs(samples / each - cycles))
-        if abs(seen / each - cycles) > 2 * MARGIN + cycles / 50:
-            raise BoardError(
-                f"The trigger lasts {cycles:,} of the board's cycles, and {count:,} of the scope's "
-                f"samples, at {each} to a cycle. Check that the board runs on the scope's clock."
-            )
-    return int(cycles)
 
 
 def find_gain(take: Callable[[float], Codes], model: Model) -> float:

@@ -1,52 +1,60 @@
-"""Takes traces from a board, and recovers from failed captures and replies.
+"""Takes traces from a board of any kind, and recovers from failed captures and replies."""
 
-A trace counts only with the firmware's reply, whose digest proves which call the trace shows.
-"""
-
-import math
-import time
+from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from enum import IntEnum
 from functools import partial
-from pathlib import Path
-from typing import TypeVar
+from typing import ClassVar, TypeVar
 
 import numpy as np
+from numpy.typing import NDArray
 
-from leakbench.capture.boards.calls import Calls, Expected
-from leakbench.capture.boards.interrupts import interruptible
-from leakbench.capture.boards.link import Area, Link, Mode, TransientError
-from leakbench.capture.boards.models import Shot
-from leakbench.capture.boards.scope import (
+from leakbench.capture.boards.bench import (
     Bench,
     BoardError,
-    Codes,
     NoScopeError,
-    Scope,
+    TransientError,
+    library,
     usb_errors,
 )
-from leakbench.targets.inputs import Frames, Numbers, as_bytes
+from leakbench.capture.boards.digitiser import Codes, Digitiser
+from leakbench.capture.boards.interrupts import interruptible
+from leakbench.capture.boards.models import Shot
+from leakbench.capture.boards.plugin import PluginScope
+from leakbench.capture.boards.scope import Scope
+from leakbench.targets.inputs import HELD, Frames, Inputs, Numbers, as_bytes
 from leakbench.targets.platforms.scope_settings import BoardSettings
 
 T = TypeVar("T")
 TRIES = 8
+# The first trace numbers of the calibration and of the two controls. No test reaches them.
+CALIBRATION, FIXED_CONTROL, KNOWN_CONTROL = 1 << 62, 1 << 61, 1 << 60
 _USB_SECONDS = 1.0
 # The kinds of failure, by the metric that counts each, and the message if retries do not help.
 FAILURES = {
-    "failed_captures": "The scope sees no trigger, or loses samples. Check the wire to TIO4",
+    "failed_captures": "The scope sees no trigger, or loses samples. Check the trigger's wire",
     "no_replies": "The board does not reply. Check that it is the platform that was named, its "
     "clock and serial wires, and that the firmware was flashed",
     "bad_replies": "The board's replies are garbled. Check its clock and serial wires",
     "stale_replies": "The board's replies are those to earlier requests",
     "wrong_replies": "The board's results are not the emulator's",
-    "usb_errors": "USB fails",
+    "usb_errors": "The connection to an instrument fails",
 }
 
 
-class _Recovery(IntEnum):
+class Mode(IntEnum):
+    """Says where a call's inputs come from. leakbench's firmware has the same numbers."""
+
+    FIXED_VS_RANDOM = 0  # a fair coin chooses the class
+    FIXED = 1  # both classes have the fixed secrets
+    UPLOADED = 2  # they were sent to leakbench's firmware beforehand
+    KNOWN_LEAK = 3  # the class switches something that is known to leak
+
+
+class Recovery(IntEnum):
     """Lists the steps of recovery after a failure. Each includes those before it."""
 
     NONE = 0
@@ -64,85 +72,153 @@ class Window:
 
 
 @dataclass(frozen=True)
+class Expected:
+    """Holds the inputs of consecutive calls, with their results and cycles if a model has them.
+
+    Without a model, the cycles are zeros, and the driver fills `after` in from the board's replies.
+    """
+
+    labels: NDArray[np.uint8]
+    before: Frames  # as they are drawn and sent
+    prepared: Frames  # as the function gets them
+    after: Frames
+    cycles: Numbers
+    digests: NDArray[np.uint32] | None = None  # with which leakbench's firmware must reply
+
+
+@dataclass(frozen=True)
 class CapturedTraces:
-    """Holds consecutive traces from a board, with the emulator's prediction for their calls."""
+    """Holds consecutive traces from a board, with their calls."""
 
     expected: Expected  # of these traces, and perhaps more
     power: Codes
-    cycles: Numbers  # of the function, by the board's own timer
+    cycles: Numbers  # of each call, as they were measured; zeros if they cannot be
 
 
-def overhead_cycles(calls: Calls) -> int:
-    """Estimate the cycles that the firmware spends on a call outside the function under test."""
-    drawn = sum(a.elements for a in calls.build.manifest.slots if a.role != "output")
-    return 2000 + 220 * drawn + 8 * calls.inputs.dtype.itemsize + calls.image.static_ram
+@dataclass(frozen=True)
+class Request:
+    """Describes one capture, of the calls from trace `first` on, which are `rows` of `expected`."""
+
+    mode: Mode
+    first: int
+    shot: Shot
+    expected: Expected
+    rows: slice
 
 
-def idle_turns(shot: Shot, samples_per_cycle: int, fewest: int) -> int:
-    """Return the turns of the firmware's 3-cycle idle loop that must follow a call.
+@dataclass(frozen=True)
+class Duration:
+    """Gives the cycles of the longest call that was seen, and whether others were shorter."""
 
-    The firmware must idle until the scope has its last sample, even after a call of `fewest`
-    cycles.
-    """
-    return max((shot.offset + shot.samples) // samples_per_cycle - fewest, 0) // 3 + 16
+    cycles: int
+    varies: bool
+
+    @classmethod
+    def among(cls, cycles: Numbers) -> "Duration":
+        return cls(int(cycles.max()), bool(cycles.min() != cycles.max()))
 
 
-class Driver:
+def drawn(inputs: Inputs, mode: Mode, first: int, count: int) -> tuple[NDArray[np.uint8], Frames]:
+    """Return the classes and the inputs of consecutive traces."""
+    traces = np.arange(first, first + count, dtype=np.int64)
+    by_class = mode == Mode.FIXED_VS_RANDOM
+    reference_calls = inputs.reference_calls(traces) if by_class else np.full(count, HELD)
+    return inputs.labels(traces), inputs.frames(traces, reference_calls)
+
+
+def copy_of(frames: Frames) -> Frames:
+    """Return a copy of the frames that includes the padding between their fields."""
+    return as_bytes(frames).copy().view(frames.dtype)[:, 0]
+
+
+class Driver(ABC):
     """Drives a scope and its board, and retries each step that fails.
 
     `failures` counts each kind of failure, and the resets, for the caller to read and clear.
     """
 
-    def __init__(self, bench: Bench, image: Path, calls: Calls, settings: BoardSettings) -> None:
-        self._bench, self._settings, self.calls = bench, settings, calls
+    messages: ClassVar[dict[str, str]] = FAILURES
+    has_known_leak: ClassVar[bool] = True
+    makes_segments: ClassVar[bool] = False  # whether one request can make several calls
+    expands = False  # whether the board derives the inputs from the seed, so that none are sent
+    digitiser: Digitiser
+
+    def __init__(self, bench: Bench, settings: BoardSettings) -> None:
+        library()  # it raises if chipwhisperer is missing, before usb_errors() needs its usb1
+        self._bench, self._settings = bench, settings
         self.failures: Counter[str] = Counter()
-        self.expands = settings.batch and calls.can_expand
         self._gain: float | None = None
-        self._recovery = _Recovery.RESET
+        self._recovery, self._connections = Recovery.RESET, ExitStack()
         with ExitStack() as on_failure:
-            with interruptible():
-                self.scope = Scope(bench, settings)
-                on_failure.callback(self.close)
-                if settings.flash:
-                    self.scope.flash(image)
-                self._open_link()
+            on_failure.callback(self.close)
+            try:
+                with interruptible():
+                    self._connect(flash=settings.flash)
+            except usb_errors() as error:
+                raise BoardError(f"The bench could not be set up ({error}).") from None
             on_failure.pop_all()
 
-    def _open_link(self) -> None:
-        self.scope.start_clocks()
-        self.scope.set_gain(self._gain)
-        self._link = Link(self.scope, self.failures)
+    @abstractmethod
+    def _connect(self, flash: bool) -> None:
+        """Open and set up the instruments and the board, and choose the `digitiser`."""
+
+    @abstractmethod
+    def _synchronise(self, reset: bool) -> None:
+        """Bring the board to where it waits for a request, by way of a reset if that is asked."""
+
+    @abstractmethod
+    def _expect(self, mode: Mode, first: int, count: int) -> Expected: ...
+
+    @abstractmethod
+    def _capture(self, request: Request) -> tuple[Codes, Numbers]:
+        """Make one capture, check the board's reply, and return the codes and the calls' cycles."""
+
+    @abstractmethod
+    def measure(self) -> Duration | None:
+        """Return how long a call lasts, or None if nothing on the bench can tell."""
+
+    def _open_scope(self, external_clock: bool = False) -> Scope:
+        scope = Scope(self._bench, self._settings, external_clock)
+        self._on_close(scope.close)
+        return scope
+
+    def _open_oscilloscope(self, clock: float) -> PluginScope | None:
+        """Open the oscilloscope that takes the samples in the scope's place, if there is one."""
+        if not self._settings.oscilloscope:
+            return None
+        oscilloscope = PluginScope(self._settings, clock)
+        self._on_close(oscilloscope.close)
+        return oscilloscope
+
+    def _on_close(self, close: Callable[[], object]) -> None:
+        self._connections.enter_context(suppress(*usb_errors()))
+        self._connections.callback(close)
 
     def close(self) -> None:
-        with suppress(*usb_errors()):
-            self.scope.close()
+        self._connections.close()
 
     def set_gain(self, gain: float | None) -> None:
         self._gain = gain
-        self._with_retries(lambda: self.scope.set_gain(gain))
+        self._with_retries(lambda: self.digitiser.set_gain(gain))
 
     def _recover(self) -> None:
-        """Carry out the pending recovery: reconnect the scope, reset the board, and handshake."""
-        if self._recovery >= _Recovery.RECONNECT:
-            known = self.scope.serial_number
+        """Carry out the pending recovery: reconnect, reset the board, and handshake."""
+        if self._recovery >= Recovery.RECONNECT:
+            known = self.digitiser
             self.close()
-            self.scope = Scope(self._bench, self._settings)
-            if self.scope.serial_number != known:
-                raise BoardError(f"The scope {known} has gone, and another is in its place")
-            self._open_link()
-        if self._recovery >= _Recovery.RESET:
-            self.scope.reset_target()
-        if (
-            self._recovery >= _Recovery.HANDSHAKE
-            and (found := self._link.handshake()) != self.calls.image.hash
-        ):
-            raise BoardError(
-                f"The board runs the firmware {found.hex()[:16]}, and this build is "
-                f"{self.calls.image.hash.hex()[:16]}: set flash = true"
-            )
-        if self._recovery >= _Recovery.RESET and self.expands:
-            self._link.upload(Area.HELD, 0, self.calls.held)
-        self._recovery = _Recovery.NONE
+            self._connect(flash=False)
+            now = self.digitiser
+            if (now.serial_number, now.samples_per_cycle) != (
+                known.serial_number,
+                known.samples_per_cycle,
+            ):
+                raise BoardError(
+                    f"The scope {known.serial_number} has gone, and another is in its place"
+                )
+            now.set_gain(self._gain)
+        if self._recovery >= Recovery.HANDSHAKE:
+            self._synchronise(reset=self._recovery >= Recovery.RESET)
+        self._recovery = Recovery.NONE
 
     def _with_retries(self, step: Callable[[], T]) -> T:
         """Run a step up to TRIES times, with a stronger recovery before each further try."""
@@ -154,95 +230,37 @@ class Driver:
                     self._recover()
                     return step()
             except TransientError as failure:
-                kind, last = failure.kind, f"{FAILURES[failure.kind]}{failure.detail}"
+                kind, last = failure.kind, f"{self.messages[failure.kind]}{failure.detail}"
                 hung = kind in ("no_replies", "wrong_replies")
-                recovery = _Recovery.RESET if hung or tried else _Recovery.HANDSHAKE
+                recovery = Recovery.RESET if hung or tried else Recovery.HANDSHAKE
                 if tried > 2 and kind == "failed_captures":
-                    recovery = _Recovery.RECONNECT
+                    recovery = Recovery.RECONNECT
             except unplugged as error:
-                kind, last, recovery = "usb_errors", f"USB fails ({error})", _Recovery.RECONNECT
-                time.sleep(_USB_SECONDS * tried)  # a scope takes a while to reappear on USB
+                kind, recovery = "usb_errors", Recovery.RECONNECT
+                last = f"{self.messages[kind]} ({error})"
+                self._bench.wait(_USB_SECONDS * tried)  # a scope takes a while to reappear on USB
             self._recovery = max(self._recovery, recovery)
-            self.failures.update([kind, "resets"] if self._recovery >= _Recovery.RESET else [kind])
-        raise BoardError(f"{last}. That was after {TRIES} tries; what is stored is kept.")
+            self.failures.update([kind, "resets"] if self._recovery >= Recovery.RESET else [kind])
+        ended = f"{last}. That was after {TRIES} tries; what is stored is kept."
+        raise BoardError(f"{ended} {self._bench.trouble}".strip())
 
     def take(self, mode: Mode, first: int, count: int, window: Window) -> CapturedTraces:
         """Capture `count` consecutive traces."""
         calls, kept = window.shots[0].calls, window.shots[0].kept
         starts = range(0, count, kept)
-        expected = self.calls.expect(mode, first, starts[-1] + calls)
+        expected = self._expect(mode, first, starts[-1] + calls)
         power = np.empty((starts[-1] + kept, sum(s.samples for s in window.shots)), np.uint16)
         cycles = np.empty(len(power), np.int64)
         for at in starts:
             rows, column = slice(at, at + kept), 0
             for shot in window.shots:
-                run = _Command(mode, first + at, shot, expected, slice(at, at + calls))
+                request = Request(mode, first + at, shot, expected, slice(at, at + calls))
                 power[rows, column : column + shot.samples], cycles[rows] = self._with_retries(
-                    partial(self._capture, run)
+                    partial(self._capture, request)
                 )
                 column += shot.samples
-        return CapturedTraces(
-            expected,
-            power[:count, : window.samples],
-            cycles[:count] - self.calls.board.timer_overhead,
-        )
+        return CapturedTraces(expected, power[:count, : window.samples], cycles[:count])
 
-    def _capture(self, run: "_Command") -> tuple[Codes, Numbers]:
-        """Make one capture, check the board's reply, and return the codes and the calls' cycles."""
-        shot, mode, calls, scope = run.shot, run.mode, self.calls, self.scope
-        if mode != Mode.KNOWN_LEAK and not self.expands:
-            self._upload(run.expected.before[run.rows])
-            mode = Mode.UPLOADED
-        shortest = 0 if mode == Mode.KNOWN_LEAK else calls.fewest_cycles
-        idle = idle_turns(shot, scope.samples_per_cycle, shortest)
-        each = 2 * int(run.expected.cycles[run.rows].max()) + 5 * idle + overhead_cycles(calls)
-        each += calls.emulator.patience if calls.emulator.layout.prepare else 0
-        seconds = math.ceil(1 + 2 * shot.calls * each / scope.clock)
-
-        scope.arm(shot, seconds)
-        self._link.start(calls.inputs.seed, run.first, calls.wipe_bytes, idle, shot.calls, mode)
-        codes = scope.collect()
-        # Read even after a failed capture, or the next trace would get this reply.
-        digest, fewest, most = self._link.finish(seconds)
-        if digest != run.expected.digests[run.rows].sum(dtype=np.uint32):
-            raise TransientError("wrong_replies", self._difference(run))
-        if codes is None:
-            raise TransientError("failed_captures")
-        if fewest == most:
-            return codes, np.full(shot.kept, most)
-        timed = self._link.download(Area.CYCLES, 4 * shot.kept)
-        return codes, np.frombuffer(timed, "<u4").astype(np.int64)
-
-    def _upload(self, frame: Frames) -> None:
-        inputs = self.calls.inputs
-        for argument in inputs.manifest.slots:
-            if argument.role != "output":
-                data = frame[argument.name].tobytes()
-                self._link.upload(Area.FRAME, inputs.offset(argument.name), data)
-
-    def _difference(self, run: "_Command") -> str:
-        """Say where the last call's results differ from the emulator's, if they do."""
-        if run.mode == Mode.KNOWN_LEAK:
-            return ""
-        ours = run.expected.after[run.rows][-1:]
-        theirs = np.frombuffer(self._link.download(Area.FRAME, as_bytes(ours).size), ours.dtype)
-        for name in self.calls.compared:
-            here, there = np.ravel(theirs[name]), np.ravel(ours[name])
-            if here.tobytes() != there.tobytes():
-                at = int((here != there).argmax())
-                return f": element {at} of `{name}` is {here[at]}, and not {there[at]}"
-        return ""
-
-
-@dataclass(frozen=True)
-class _Command:
-    """Describes one command to the firmware, which makes the calls from trace `first` on.
-
-    `rows` are the rows of `expected` that belong to those calls.
-    """
-
-    mode: Mode
-    first: int
-    shot: Shot
-    expected: Expected
-    rows: slice
+    def _arm(self, request: Request, seconds: float) -> None:
+        self._bench.announce(request.first)
+        self.digitiser.arm(request.shot, seconds)

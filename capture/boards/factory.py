@@ -1,79 +1,117 @@
-"""Opens the trace sources of a build on a board, which all share one scope and board."""
+"""Defines the base of the factories of a board's trace sources, which all share one bench."""
 
 import math
-from collections.abc import Iterator
+from abc import abstractmethod
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from pathlib import Path
-from typing import Any, cast
+from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
+from pydantic import Field
 
+from leakbench.capture.boards.bench import Bench
 from leakbench.capture.boards.calibration import SetUp
+from leakbench.capture.boards.driver import Driver
 from leakbench.capture.boards.models import MODELS
-from leakbench.capture.boards.pace import estimate_trace_time
-from leakbench.capture.boards.scope import Bench, UsbBench
+from leakbench.capture.boards.pace import BoardSeconds, trace_time
+from leakbench.capture.boards.plugin import find_oscilloscope
 from leakbench.capture.boards.series import saved_bytes
 from leakbench.capture.boards.session import Session, batch_size
-from leakbench.capture.boards.source import BoardSource
-from leakbench.capture.boards.virtual.scope import VirtualBench
-from leakbench.capture.checkpoint import (
-    Acquisition,
-    StoreLocation,
-    file_name,
-    scope_store,
-    traces_left,
-)
+from leakbench.capture.checkpoint import Acquisition, StoreLocation, scope_store, traces_left
 from leakbench.capture.factory import SourceFactory
 from leakbench.capture.source import TraceSource
 from leakbench.capture.store.group import disk_bytes
+from leakbench.errors import InputError
 from leakbench.estimates import Estimate
-from leakbench.targets.platforms.boards import Board
 from leakbench.targets.platforms.scope_settings import BoardSettings
 from leakbench.targets.toolchain.build import Platform
 
+# Begins the session of a fixed value, given the way to connect to its board.
+Begin = Callable[[Callable[[], Driver]], Session]
 
-def bench_for(board: Board, settings: BoardSettings, seed: int, image: Path) -> Bench:
-    """Return the scope and board that the settings ask for: on USB, or virtual."""
-    if not settings.is_virtual:
-        return UsbBench(board, settings.serial_number)
-    model = MODELS[settings.scope_model or board.scope]
-    return VirtualBench(board, model, seed, settings.noise, None if settings.flash else image)
+
+class WithBench(BoardSettings):
+    """Holds the settings of a run of `doctor` whose bench is recorded or replayed."""
+
+    # It gets the way to open the bench that the other settings name, and returns the one to use.
+    bench: Callable[[Callable[[], Bench]], Bench] = Field(exclude=True)
 
 
 class BoardFactory(SourceFactory[BoardSettings]):
     always_stores = True
-    _connection: tuple[Bench, Path] | None = None  # with the file of the firmware
+    external_clock: ClassVar[bool] = False  # whether the board has a clock of its own
+    _bench: Bench | None = None
+
+    @classmethod
+    def usual_scope(cls, platform: Platform) -> str:
+        """Return the model of scope that the virtual bench has, unless the settings name one."""
+        return "lite"
+
+    @abstractmethod
+    def _virtual_bench(self, acquisition: Acquisition[BoardSettings], model: str) -> Bench: ...
+
+    @abstractmethod
+    def _source(
+        self, acquisition: Acquisition[BoardSettings], bench: Bench, begin: Begin
+    ) -> TraceSource: ...
+
+    @abstractmethod
+    def _pace(
+        self, acquisition: Acquisition[BoardSettings], stored: SetUp | None
+    ) -> tuple[SetUp, BoardSeconds]:
+        """Return the set-up, which is predicted unless it is `stored`, and the board's time."""
 
     @classmethod
     def refuse_impossible(cls, platform: Platform, settings: BoardSettings) -> None:
-        """Refuse what the scope cannot do, if its model is known."""
+        """Refuse what the instruments cannot do, as far as they are known."""
         if settings.scope_model or settings.is_virtual:
-            MODELS[settings.scope_model or cast(Board, platform).scope].clocks(settings)
+            model = MODELS[settings.scope_model or cls.usual_scope(platform)]
+            model.clocks(settings, cls.external_clock)
+        if settings.oscilloscope:
+            find_oscilloscope(settings.oscilloscope)
+            if settings.gain is not None:
+                raise InputError(
+                    "`gain` is a ChipWhisperer's: give an oscilloscope its range in "
+                    "`oscilloscope_options`"
+                )
+        elif settings.oscilloscope_options:
+            raise InputError("`oscilloscope_options` has no effect: name the `oscilloscope`")
+
+    def _open_bench(self, acquisition: Acquisition[BoardSettings]) -> Bench:
+        settings = acquisition.platform_settings
+        model = settings.scope_model or self.usual_scope(self.build.platform)
+
+        def attached() -> Bench:
+            return self._virtual_bench(acquisition, model) if settings.is_virtual else Bench()
+
+        return settings.bench(attached) if isinstance(settings, WithBench) else attached()
 
     @contextmanager
     def open(self, acquisition: Acquisition[BoardSettings]) -> Iterator[TraceSource]:
-        if not self._connection:
-            build, board = self.build, cast(Board, self.build.platform)
-            image = board.image(build.path).save(self.directory / "firmware" / file_name(build))
-            bench = bench_for(
-                board, acquisition.platform_settings, acquisition.settings.seed, image
-            )
-            self._connection = bench, image
+        self._bench = self._bench or self._open_bench(acquisition)
+        location = self.store_of(acquisition)
         with ExitStack() as stack:
-            yield BoardSource(Session(acquisition, *self._connection, stack))
+            yield self._source(
+                acquisition,
+                self._bench,
+                lambda connect: Session(acquisition, location, connect, stack),
+            )
 
     def close(self) -> None:
-        if self._connection:
-            self._connection[0].close()
+        if self._bench:
+            self._bench.close()
 
     def store_of(self, acquisition: Acquisition[BoardSettings]) -> StoreLocation:
         return scope_store(acquisition)
 
     def estimate(self, acquisition: Acquisition[BoardSettings]) -> Estimate:
+        settings = acquisition.platform_settings
         traces, store = traces_left(self.store_of(acquisition), acquisition.settings.traces)
-        seconds, set_up, how = estimate_trace_time(acquisition, store)
-        hours = (acquisition.platform_settings.hours or math.inf) / len(self.acquisitions)
+        stored = SetUp.model_validate(store.provenance["set_up"]) if store else None
+        set_up, board_seconds = self._pace(acquisition, stored)
+        seconds, how = trace_time(set_up, settings, board_seconds)
+        hours = (settings.hours or math.inf) / len(self.acquisitions)
         traces = math.floor(min(traces, 3600 * hours / seconds))
         size = _store_bytes(acquisition, set_up, traces, resumed=store is not None)
         return Estimate(seconds=traces * seconds, bytes=size, traces=traces, how=how)

@@ -2,9 +2,26 @@
 
 import signal
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from types import FrameType
+from typing import Any
+
+
+def allow_threads(guard: type[Any]) -> None:
+    """Make chipwhisperer's guard against Ctrl-C do nothing outside the main thread.
+
+    It would fail there, since only the main thread may set a signal's handler.
+    """
+
+    def in_main_thread(method: Callable[..., None]) -> Callable[..., None]:
+        def guarded(*arguments: object) -> None:
+            if threading.current_thread() is threading.main_thread():
+                method(*arguments)
+
+        return guarded
+
+    guard.__enter__, guard.__exit__ = map(in_main_thread, (guard.__enter__, guard.__exit__))
 
 
 @contextmanager

@@ -1,12 +1,25 @@
-"""Detects, between controls, that the function's traces have gone flat."""
+"""Detects that the function's traces show only noise, or have gone flat between controls."""
 
 import numpy as np
 from numpy.typing import NDArray
 
+from leakbench.capture.boards.digitiser import Codes
 from leakbench.capture.boards.driver import CapturedTraces
-from leakbench.capture.boards.scope import Codes
 
 _SIGMAS = 7.5  # the threshold, in standard errors of a mean; that is 6 of a median
+
+
+def shows_signal(traces: Codes) -> bool:
+    """Return whether the mean of some traces of one call varies by more than their noise explains.
+
+    Real noise is correlated from sample to sample, so the ratio of variances must also exceed 2.
+    """
+    count, samples = traces.shape
+    if min(count, samples) < 2:
+        return False
+    by_noise = traces.var(axis=0, ddof=1).mean() / count
+    by_chance = 1 + _SIGMAS * np.sqrt(2 / (samples - 1))
+    return bool(traces.mean(axis=0).var(ddof=1) > max(2, by_chance) * by_noise)
 
 
 class MeanTrace:

@@ -21,21 +21,32 @@ class Model:
     gains: tuple[float, float] | None = None  # in dB
     stream_rate: float = 0
     segment_samples: int = 0  # the most in all segments together; on a Lite or Pro, its buffer
+    slowest_clock: float = 0  # in Hz, of those that it generates
 
     @property
     def is_nano(self) -> bool:
-        return self.name == "nano"
+        return self.kind == "cwnano"
 
     @property
     def is_husky(self) -> bool:
-        return self.name.startswith("husky")
+        return self.kind.startswith("cwhusky")
 
-    def clocks(self, settings: BoardSettings) -> tuple[float, int]:
-        """Return the target's clock and the samples in each cycle, or refuse the settings."""
+    def clocks(self, settings: BoardSettings, external: bool = False) -> tuple[float, int]:
+        """Return the board's clock and the samples in each cycle, or refuse the settings.
+
+        An `external` clock is the board's own. A Husky passes that through its generator too.
+        """
+        if settings.oscilloscope:  # this scope then takes no samples
+            unused = {"samples_per_cycle": 1, "gain": None, "offset": 0}
+            settings = settings.model_copy(update=unused)
         clock = settings.clock or (7.5e6 if self.is_nano else 7.37e6)
         each = settings.samples_per_cycle or (1 if self.is_nano else 4)
-        if self.is_nano and not {clock, clock * each} <= {3.75e6, 7.5e6, 15e6}:
+        if self.is_nano and external:
+            problem = "samples cannot follow a board's own clock: use a Lite, a Pro or a Husky"
+        elif self.is_nano and not {clock, clock * each} <= {3.75e6, 7.5e6, 15e6}:
             problem = "`clock`, and it times `samples_per_cycle`, must be 3.75e6, 7.5e6 or 15e6"
+        elif clock < self.slowest_clock and (self.is_husky or not external):
+            problem = f"`clock` must be at least {self.slowest_clock:,.0f}"
         elif self.name in ("lite", "pro") and each not in (1, 4):
             problem = "`samples_per_cycle` must be 1 or 4"
         elif clock * each > self.rate:
@@ -50,14 +61,16 @@ class Model:
 
 
 _FPGA, _HUSKY = (-6.5, 56.0), (-15.0, 65.0)
+# A Husky may stream up to 16 million samples a second, but only this many on any host.
+_STREAM_RATE = 10e6
 MODELS = {
     model.name: model
     for model in (
         Model("nano", "cwnano", 8, 20e6, 50_000),
-        Model("lite", "cwlite", 10, 105e6, 24_400, _FPGA, segment_samples=24_573),
-        Model("pro", "cw1200", 10, 105e6, 96_000, _FPGA, 10e6, 98_119),
-        Model("husky", "cwhusky", 12, 200e6, 131_070, _HUSKY, 20e6, 98_352),
-        Model("husky-plus", "cwhuskyplus", 12, 250e6, 327_828, _HUSKY, 20e6, 295_056),
+        Model("lite", "cwlite", 10, 105e6, 24_400, _FPGA, 0, 24_573, 3.2e6),
+        Model("pro", "cw1200", 10, 105e6, 96_000, _FPGA, _STREAM_RATE, 98_119, 3.2e6),
+        Model("husky", "cwhusky", 12, 200e6, 131_070, _HUSKY, _STREAM_RATE, 98_352, 5e6),
+        Model("husky-plus", "cwhuskyplus", 12, 250e6, 327_828, _HUSKY, _STREAM_RATE, 295_056, 5e6),
     )
 }
 

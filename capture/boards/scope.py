@@ -1,107 +1,48 @@
 """Wraps a ChipWhisperer scope, real or virtual, in the few operations that the driver needs."""
 
-import logging
-import time
-from functools import cache
-from pathlib import Path
-from typing import Any, Protocol
-
 import numpy as np
-from numpy.typing import NDArray
 
+from leakbench.capture.boards import clocks
+from leakbench.capture.boards.bench import Bench, BoardError, library, not_attached, usb_errors
+from leakbench.capture.boards.digitiser import Codes
 from leakbench.capture.boards.models import MODELS, Shot
-from leakbench.errors import InputError, LeakbenchError, MissingToolError
-from leakbench.targets.platforms.boards import Board
+from leakbench.capture.boards.read_back import apply, expect_setting
+from leakbench.errors import InputError
 from leakbench.targets.platforms.scope_settings import BoardSettings
 
-Codes = NDArray[np.uint16]  # raw ADC samples
 _HARMLESS = ("ADC clipped", "gain too low error")  # clipping is counted from the codes
 _RESET_SECONDS = 0.02
-_LOCK_TRIES = 10
-# chipwhisperer asks for numpy 1, though what leakbench uses of it also works on numpy 2. The second
-# command installs what the Makefile does.
-INSTALL_ADVICE = (
-    "run `pip install chipwhisperer`, which downgrades numpy to 1; or, to keep numpy 2, "
-    "`pip install --no-deps chipwhisperer configobj ECPy libusb1 pyserial tqdm`"
+_GAIN_STEP = 0.65  # in dB: the coarsest of any model
+# What `default_setup` must leave on a scope with an FPGA.
+_DEFAULTS = {
+    "io.tio1": "serial_rx",
+    "io.tio2": "serial_tx",
+    "io.tio4": "high_z",
+    "io.hs2": "clkgen",
+    "trigger.triggers": "tio4",
+    "adc.basic_mode": "rising_edge",
+    "adc.decimate": 1,
+    "adc.presamples": 0,
+}
+_HUSKY_DEFAULTS = {"clock.clkgen_src": "system", "adc.segment_cycle_counter_en": False}
+_OLD_NANO = (
+    "This Nano's firmware cannot reset its sampling phase, which may differ from one connection to "
+    "the next: upgrade it to 0.64 or later."
 )
-
-
-class NoScopeError(MissingToolError):
-    """Reports that there is no scope to capture with, or no package to drive one."""
-
-
-class BoardError(LeakbenchError):
-    """Reports that the set-up does not work, and that trying again has not helped."""
-
-
-@cache
-def library() -> Any:
-    """Import and return the chipwhisperer package, or raise NoScopeError."""
-    try:
-        import chipwhisperer
-    except ImportError as error:
-        raise NoScopeError(
-            f"Boards need the chipwhisperer package ({error}): {INSTALL_ADVICE}"
-        ) from None
-    # It logs each failed capture and reply. The driver counts them instead.
-    chipwhisperer.target_logger.setLevel(logging.CRITICAL)
-    chipwhisperer.scope_logger.setLevel(logging.CRITICAL)
-    return chipwhisperer
-
-
-def usb_errors() -> tuple[type[Exception], ...]:
-    """Return the exceptions that chipwhisperer raises when USB fails. Warning is one of them."""
-    import usb1
-
-    return OSError, usb1.USBError, Warning
-
-
-class Bench(Protocol):
-    """Gives access to a scope with a board attached, either on USB or simulated."""
-
-    def open(self) -> Any:
-        """Connect, and return a scope object like that of chipwhisperer.scope()."""
-
-    def programmer(self) -> type: ...
-
-    def close(self) -> None: ...
-
-
-class UsbBench:
-    """Connects to a real scope over USB. Without a `board`, it has nothing to flash."""
-
-    def __init__(self, board: Board | None, serial_number: str | None) -> None:
-        self._board, self._serial_number = board, serial_number
-
-    def open(self) -> Any:
-        connect = library().scope
-        try:
-            return connect(sn=self._serial_number)
-        except usb_errors() as error:
-            which = f" with the serial number {self._serial_number}" if self._serial_number else ""
-            raise NoScopeError(
-                f"No ChipWhisperer{which} is attached, or it cannot be opened "
-                f"({' '.join(str(error).split())}). With several, set `serial_number`. "
-                "To try the campaign without a board, use "
-                + ("--scope virtual." if self._board else "--platform rtl.")
-            ) from None
-
-    def programmer(self) -> type:
-        assert self._board
-        known = library().programmers
-        chosen: type = known.STM32FProgrammer if self._board.is_stm32 else known.SAM4SProgrammer
-        return chosen
-
-    def close(self) -> None:
-        """Do nothing, since the Scope owns the connection."""
 
 
 class Scope:
     """Configures, arms and reads a scope, and hides the differences between the models."""
 
-    def __init__(self, bench: Bench, settings: BoardSettings) -> None:
-        self._bench, self._settings = bench, settings
-        self.device = device = bench.open()
+    def __init__(self, bench: Bench, settings: BoardSettings, external_clock: bool = False) -> None:
+        """Connect. With an `external_clock`, the board has its own, and the scope follows it."""
+        self._bench, self._external_clock, connect = bench, external_clock, library().scope
+        try:
+            self.device = device = connect(sn=settings.serial_number)
+        except usb_errors() as error:
+            which = f" with the serial number {sn}" if (sn := settings.serial_number) else ""
+            advice = "With several, set `serial_number`. "
+            raise not_attached(f"ChipWhisperer{which}", error, advice) from None
         self._shot: Shot | None = None
         try:
             kinds = {model.kind: model for model in MODELS.values()}
@@ -112,94 +53,71 @@ class Scope:
                 raise InputError(
                     f"`scope_model` is {settings.scope_model}, and the scope is a {self.model.name}"
                 )
-            self.clock, self.samples_per_cycle = self.model.clocks(settings)
-            device.default_setup(**({} if self.model.is_nano else {"verbose": False}))
+            self.clock, self._each = self.model.clocks(settings, external_clock)
+            self.samples_per_cycle: float = self._each
+            old_nano = self.model.is_nano and not device.check_feature("NANO_CLOCK_RESET")
+            self.limits = [_OLD_NANO] if old_nano else []
+            self._set_defaults()
         except BaseException:
             device.dis()
             raise
 
-    def flash(self, image: Path) -> None:
-        try:
-            library().program_target(self.device, self._bench.programmer(), str(image))
-        except Exception as error:  # its programmers have no common error
-            raise BoardError(
-                f"Flashing failed ({error}). Check that the board is the platform that was named, "
-                "and its cable and jumpers."
-            ) from None
+    def _set_defaults(self) -> None:
+        if self.model.is_nano:
+            self.device.default_setup()
+            expect_setting(self.device, "glitch.repeat", 0)
+            return
+        self.device.default_setup(verbose=False)
+        for path, value in (_DEFAULTS | (_HUSKY_DEFAULTS if self.model.is_husky else {})).items():
+            expect_setting(self.device, path, value)
 
     def start_clocks(self) -> None:
-        """Set the target's and the ADC's clocks, and note the frequency that the scope achieves."""
-        device, each = self.device, self.samples_per_cycle
+        """Set the board's and the ADC's clocks, and note the frequency that the scope achieves."""
+        device, external = self.device, self._external_clock
+        if external:
+            apply(device, "io.hs2", None)
         if self.model.is_nano:
-            device.io.clkout, device.adc.clk_freq = self.clock, self.clock * each
-            return
-        device.clock.clkgen_freq = self.clock
-        if self.model.is_husky:
-            device.clock.adc_mul = each
-            device.adc.segment_cycle_counter_en, device.adc.errors = False, 0
+            clocks.set_nano_clocks(device, self.clock, self._each)
         else:
-            device.clock.adc_src = f"clkgen_x{each}"
-        self._await_lock()
-        self.clock = float(device.clock.clkgen_freq)
-
-    def follow_clock(self) -> None:
-        """Sample on the board's own clock, and send it none."""
-        device, each = self.device, self.samples_per_cycle
-        if self.model.is_nano:
-            raise BoardError("A board with its own clock needs a Lite, a Pro or a Husky")
-        device.io.hs2 = "disabled"
-        if self.model.is_husky:
-            device.clock.clkgen_freq, device.clock.clkgen_src = self.clock, "extclk"
-            device.clock.adc_mul = each
-            device.adc.segment_cycle_counter_en, device.adc.errors = False, 0
-        else:
-            device.clock.adc_src = f"extclk_x{each}"
-        self._await_lock()
-
-    def _await_lock(self) -> None:
-        device, each = self.device, self.samples_per_cycle
-        for _ in range(_LOCK_TRIES):
-            if device.clock.adc_locked:
-                return
-            device.clock.reset_adc()
-            time.sleep(0.05)
-        raise BoardError(f"The scope's sampling clock does not lock at {self.clock * each:,.0f} Hz")
+            set_clocks = clocks.set_husky_clocks if self.model.is_husky else clocks.set_lite_clocks
+            self.clock = set_clocks(device, self._bench, self.clock, self._each, external)
 
     def set_gain(self, gain: float | None) -> None:
         if gain is not None:
-            self.device.gain.db = gain
+            apply(self.device, "gain.db", gain, _GAIN_STEP)
 
-    def reset_target(self) -> None:
-        self.device.io.nrst = "low"
-        time.sleep(_RESET_SECONDS)
-        self.device.io.nrst = "high_z"
-        time.sleep(_RESET_SECONDS)
+    def reset_target(self, pin: str = "nrst") -> None:
+        """Pulse the board's reset. The pin is not read back, since a Nano cannot do that."""
+        setattr(self.device.io, pin, "low")
+        self._bench.wait(_RESET_SECONDS)
+        setattr(self.device.io, pin, "high_z")
+        self._bench.wait(_RESET_SECONDS)
 
     def _in_segment_mode(self, shot: Shot) -> bool:
         """Return whether a capture uses a Lite's or Pro's segment mode, which fills the buffer."""
         return shot.calls > 1 and not self.model.is_husky
 
     def arm(self, shot: Shot, seconds: float) -> None:
-        adc, model = self.device.adc, self.model
+        device, model = self.device, self.model
         if shot != self._shot:
             self._shot = None
             if model.stream_rate:
-                adc.stream_mode = shot.streams
+                apply(device, "adc.stream_mode", shot.streams)
             if model.is_husky:
-                adc.segments = shot.calls
+                apply(device, "adc.segments", shot.calls)
             elif not model.is_nano:
-                adc.fifo_fill_mode = "segment" if self._in_segment_mode(shot) else "normal"
+                mode = "segment" if self._in_segment_mode(shot) else "normal"
+                apply(device, "adc.fifo_fill_mode", mode)
             if not model.is_nano:
-                adc.offset = shot.offset
+                apply(device, "adc.offset", shot.offset)
             # In segment mode, a segment is one sample shorter than `adc.samples`.
-            adc.samples = shot.samples + self._in_segment_mode(shot)
+            apply(device, "adc.samples", shot.samples + self._in_segment_mode(shot))
             self._shot = shot
         if not model.is_nano:
-            adc.timeout = seconds
-        self.device.arm()
+            device.adc.timeout = seconds
+        device.arm()
 
     def collect(self) -> Codes | None:
-        """Return a row of codes for each call that is kept, or None if the capture failed."""
         device, shot = self.device, self._shot
         assert shot
         if self._in_segment_mode(shot):
@@ -211,8 +129,7 @@ class Scope:
         else:
             # Without poll_done, a Husky waits as if its segments had no gaps between them.
             failed = device.capture(poll_done=self.model.is_husky)
-            if self.model.is_husky and (errors := device.adc.errors):
-                device.adc.errors = 0
+            if self.model.is_husky and (errors := device.adc.errors):  # arming clears them
                 named = filter(None, (error.strip() for error in errors.split(",")))
                 failed = failed or any(error not in _HARMLESS for error in named)
             if failed:
@@ -225,9 +142,9 @@ class Scope:
 
     @property
     def trigger_samples(self) -> int | None:
-        """Return for how many samples the trigger was last high, if the scope counts that."""
         count = -1 if self.model.is_nano else int(self.device.adc.trig_count)
         return None if count < 0 else count
 
     def close(self) -> None:
-        self.device.dis()
+        if self.device.connectStatus:  # chipwhisperer disconnects by itself if arming fails
+            self.device.dis()

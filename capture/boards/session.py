@@ -1,16 +1,17 @@
 """Fills the store of one fixed value from a board, and runs controls between its batches.
 
 A control has two parts. A known leak must show, or the traces since the last control are excluded;
-and traces with the fixed secret are compared with the first control's, to detect drift.
+and traces with the fixed secret are compared with the first control's, to detect drift. On a board
+without a known leak, the first part asks only that the traces show more than noise.
 """
 
 import math
 import shutil
 import time
 from collections import Counter
+from collections.abc import Callable
 from contextlib import ExitStack
 from functools import cached_property
-from pathlib import Path
 
 import numpy as np
 from pydantic import BaseModel
@@ -21,13 +22,19 @@ from leakbench.analysis.sequence import Look, checkpoints
 from leakbench.analysis.ttest import TTest
 from leakbench.capture.batch import Sink
 from leakbench.capture.boards.calibration import SetUp, calibrate
-from leakbench.capture.boards.calls import FIXED_CONTROL, KNOWN_CONTROL, Calls
-from leakbench.capture.boards.driver import CapturedTraces, Driver, Window
-from leakbench.capture.boards.link import Mode
-from leakbench.capture.boards.mean_trace import MeanTrace
-from leakbench.capture.boards.scope import Bench, Codes
+from leakbench.capture.boards.digitiser import Codes
+from leakbench.capture.boards.driver import (
+    FIXED_CONTROL,
+    KNOWN_CONTROL,
+    CapturedTraces,
+    Driver,
+    Mode,
+    Window,
+)
+from leakbench.capture.boards.mean_trace import MeanTrace, shows_signal
+from leakbench.capture.boards.models import Shot
 from leakbench.capture.boards.series import BATCH_SAMPLES, Series, append
-from leakbench.capture.checkpoint import Acquisition, scope_store
+from leakbench.capture.checkpoint import Acquisition, StoreLocation
 from leakbench.capture.recordings.stored import control_of
 from leakbench.capture.source import Monitor
 from leakbench.capture.store import existing_store, writing
@@ -38,6 +45,7 @@ from leakbench.targets.platforms.scope_settings import BoardSettings
 
 _BATCH = 64
 _CONTROL_ALPHA = 1e-5  # the chance that a set-up which sees nothing passes the control
+_SIGNAL_SAMPLES = 4096
 _SAVE_EVERY = 2000  # the traces between saves of the sums, if there are no controls
 
 
@@ -75,15 +83,16 @@ class Session:
     """Takes a board's traces. It opens the scope only if there are traces to take."""
 
     def __init__(
-        self, acquisition: Acquisition[BoardSettings], bench: Bench, image: Path, closing: ExitStack
+        self,
+        acquisition: Acquisition[BoardSettings],
+        location: StoreLocation,
+        connect: Callable[[], Driver],
+        closing: ExitStack,
     ) -> None:
         self.acquisition, self.settings = acquisition, acquisition.platform_settings
-        self._bench, self._image, self._closing = bench, image, closing
-        self.calls = Calls(acquisition.build, acquisition.inputs)
-        self.cross_checked = self.calls.emulator.cross_check()
+        self._connect, self._closing = connect, closing
         self.dead = False  # whether the set-up has just missed a known leak
         self.stopped_early = False
-        location = scope_store(acquisition)
         self.set_up: SetUp
         if earlier := existing_store(location.path):
             self.set_up = SetUp.model_validate(earlier.provenance["set_up"])
@@ -105,18 +114,17 @@ class Session:
 
     @cached_property
     def _connected(self) -> Driver:
-        assert (
-            self.calls.calibration_cycles.size
-        )  # a function that fails or does not fit is never flashed
-        driver = Driver(self._bench, self._image, self.calls, self.settings)
+        driver = self._connect()
         self._closing.callback(driver.close)
         return driver
 
     @cached_property
     def _driver(self) -> Driver:
         driver, then = self._connected, self.set_up
-        now = f"{driver.scope.model.name} {driver.scope.serial_number}"
-        if now != (before := f"{then.scope_model} {then.serial_number}"):
+        scope, describe = driver.digitiser, "{} {} at {:,.0f} samples a second".format
+        now = describe(scope.model.name, scope.serial_number, scope.clock * scope.samples_per_cycle)
+        before = describe(then.scope_model, then.serial_number, then.clock * then.samples_per_cycle)
+        if now != before:
             raise InputError(
                 f"{self.store.path} was taken with the scope {before}, and this is {now}: "
                 "attach that one, or choose another --out"
@@ -191,7 +199,8 @@ class Session:
     def _run_controls(self) -> bool:
         """Run the controls, and return whether the traces since the last ones count."""
         state, store = self.state, self.store
-        if (self.settings.control_every or state.failed) and not self._sees_known_leak():
+        works = self._sees_known_leak if self.set_up.has_known_leak else self._sees_signal
+        if (self.settings.control_every or state.failed) and not works():
             state.excluded += [(state.checked, store.rows)] if store.rows > state.checked else []
             for looks in self.looks.values():
                 looks[:] = [look for look in looks if look.traces <= self._checked_traces]
@@ -232,6 +241,17 @@ class Session:
                 state.weakest_control = min(t, state.weakest_control or t)
                 return True
         return False
+
+    def _sees_signal(self) -> bool:
+        """Capture the start of some calls, and return whether that shows more than noise."""
+        set_up, count = self.set_up, self.settings.control_traces
+        shot = Shot(set_up.offset, min(set_up.samples, set_up.model.samples, _SIGNAL_SAMPLES))
+        first = KNOWN_CONTROL + self.state.control_rows
+        taken = self._driver.take(Mode.FIXED, first, count, Window([shot], shot.samples))
+        # The driver may have blanked what follows a call, and that step is no signal.
+        timed = set_up.cycles and not self.settings.samples
+        end = int((taken.cycles.min() - 1) * set_up.samples_per_cycle) - shot.offset
+        return shows_signal(taken.power[_inliers(taken.power), : max(end, 0) if timed else None])
 
     def _fixed_against_fixed(self) -> None:
         """Take a block with the fixed secrets in both classes, and compare it with the first."""

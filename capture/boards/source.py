@@ -14,36 +14,27 @@ from leakbench.capture.boards.driver import FAILURES
 from leakbench.capture.boards.series import counted_rows
 from leakbench.capture.boards.session import Session
 from leakbench.capture.recordings.stored import (
-    DEAD_SET_UP,
+    dead_set_up,
     outlasting,
     outlasting_doubt,
     stored_source,
 )
 from leakbench.capture.recordings.table import digest_of
-from leakbench.capture.source import (
-    Facts,
-    Monitor,
-    SampleOrigin,
-    Screening,
-    TimingModel,
-    TraceSource,
-)
-from leakbench.locations import Location
+from leakbench.capture.source import Facts, Monitor, Screening, TraceSource
 from leakbench.metrics import TvlaMetrics
 from leakbench.results import Channel, Slot, counted
 from leakbench.targets.inputs import Numbers, cases_of
-from leakbench.targets.platforms.boards import TRIGGER_LEAD_CYCLES
-from leakbench.targets.toolchain.places import blamed
 
 NO_CONTROL = "No control has shown that the set-up can see a leak."
-_APPROXIMATE = (
-    "Approximate: the samples were matched to this line by the emulator's modelled cycles."
-)
-_UNPLACED = "The path is not the same in every call, so the samples cannot be given a line."
-
-
-def partial_note(offset: int, samples: int) -> str:
-    return f"They cover only the {samples:,} samples from {offset:,}."
+_UNREPORTED = {
+    "cycles",
+    "expands",
+    "segments",
+    "stream",
+    "oscilloscope",
+    "has_known_leak",
+    "limits",
+}
 
 
 class BoardSource(TraceSource):
@@ -55,7 +46,6 @@ class BoardSource(TraceSource):
         self._build, self._store = session.acquisition.build, session.store
         self.planned = session.acquisition.settings.traces
         self.simulated, self.width = session.acquisition.simulated, session.set_up.samples
-        self._stacks: dict[int, list[Location]] = {}
 
     def feed(self, sink: Sink, monitor: Monitor) -> bool:
         """Capture traces into the sink. Each fixed value gets an equal share of `hours`."""
@@ -76,9 +66,9 @@ class BoardSource(TraceSource):
         cycles = self._all_cycles()[self._store.counted]
         outlasted, halted = (
             outlasting(self._store, cycles),
-            DEAD_SET_UP if self._session.dead else None,
+            dead_set_up(self._store) if self._session.dead else None,
         )
-        partial = bool(self._set_up.offset or outlasted)
+        partial = bool(self._set_up.offset or outlasted or not self._set_up.cycles)
         return Facts(
             self._metrics(cycles, partial),
             notes=self._notes(len(cycles), partial),
@@ -87,22 +77,26 @@ class BoardSource(TraceSource):
             how_to_get_more="raise `traces` or `hours`",
         )
 
+    def _own_metrics(self) -> TvlaMetrics:
+        """Return the metrics that only this kind of board has."""
+        return {}
+
     def _metrics(self, cycles: Numbers, partial: bool) -> TvlaMetrics:
         session, state, set_up = self._session, self._state, self._set_up
         shot = set_up.window.shots[0]
         metrics = {
             "scope": session.settings.scope,
             "noise": session.settings.noise if self.simulated else None,
-            **set_up.model_dump(exclude={"cycles", "expands", "segments", "stream"}),
+            **set_up.model_dump(exclude=_UNREPORTED),
             "partial": partial,
             "batch": set_up.expands,
             "stitched": len(set_up.window.shots),
             "segments": shot.kept,
             "streamed": shot.streams,
-            "fewest_cycles": int(cycles.min()) if cycles.size else None,
-            "most_cycles": int(cycles.max()) if cycles.size else None,
-            "firmware": session.calls.image.hash.hex(),
-            "cross_checked": session.cross_checked,
+            "fewest_cycles": int(cycles.min()) if cycles.any() else None,
+            "most_cycles": int(cycles.max()) if cycles.any() else None,
+            "settle": session.settings.settle,
+            **self._own_metrics(),
             **{kind: state.mishaps.get(kind, 0) for kind in (*FAILURES, "resets")},
             "controls": state.controls,
             "known_leak_t": state.weakest_control,
@@ -112,14 +106,14 @@ class BoardSource(TraceSource):
         return cast(TvlaMetrics, metrics)
 
     def _notes(self, traces: int, partial: bool) -> list[str]:
-        session, state = self._session, self._state
+        session, state, set_up = self._session, self._state, self._set_up
         tried = sum(state.mishaps.get(kind, 0) for kind in FAILURES)
         notes = {
-            partial_note(self._set_up.offset, self._set_up.samples): partial,
+            f"They cover only the {set_up.samples:,} samples from {set_up.offset:,}.": partial,
             f"It stopped on time, short of {self.planned:,}.": (
                 traces < self.planned and not (session.dead or session.stopped_early)
             ),
-            NO_CONTROL: not state.controls,
+            NO_CONTROL: set_up.has_known_leak and not state.controls,
             f"No control covers {state.uncontrolled:,} of them.": (
                 state.controls and state.uncontrolled
             ),
@@ -127,19 +121,7 @@ class BoardSource(TraceSource):
             f"{counted(state.controls, 'control')}; that can hide a faint leak.": state.drifted,
             f"{counted(tried, 'failed exchange')} led to another try.": tried,
         }
-        return [note for note, holds in notes.items() if holds]
-
-    @property
-    def timing_model(self) -> TimingModel:
-        calls = self._session.calls
-        return TimingModel(
-            inputs=calls.inputs,
-            function=self._function,
-            only_secrets_vary=self._build.manifest.only_secrets_vary,
-            is_constant=len(set(self._state.modelled)) < 2,
-            cycles_of=lambda frames: calls.emulator.time(frames)[0],
-            measured=self._all_cycles,
-        )
+        return [*(note for note, holds in notes.items() if holds), *set_up.limits]
 
     @property
     def control(self) -> TraceSource | None:
@@ -153,34 +135,10 @@ class BoardSource(TraceSource):
     def among(self, kept: Mask) -> TraceSource:
         return stored_source(self._store, self._store.counted, self.width).among(kept)
 
-    def unread_secrets(self) -> list[str]:
-        return self._session.calls.emulator.unread_secrets()
-
     def digest(self) -> str:
         store = self._store
         return digest_of(store.read("power", rows) for rows in counted_rows(store, self.width))
 
-    @cached_property
-    def _function(self) -> Location:
-        return blamed(self._build.places.stack([])).model_copy(
-            update={"line": None, "source": None}
-        )
-
-    @cached_property
-    def _timeline(self) -> list[int]:
-        """Return each modelled cycle's instruction address, or nothing if sample calls disagree."""
-        found = self._session.calls.fixed_timeline()
-        return [] if found is None else found.tolist()
-
-    def origin_of(self, sample: int) -> SampleOrigin:
-        set_up = self._set_up
-        if len(set(self._state.modelled)) > 1 or not (timeline := self._timeline):
-            return SampleOrigin(self._function, _UNPLACED)
-        # Scale the board's cycle to the model's, as their totals for a call differ.
-        cycle = (set_up.offset + sample) // set_up.samples_per_cycle - TRIGGER_LEAD_CYCLES
-        modelled = cycle * len(timeline) // max(set_up.cycles, 1)
-        address = timeline[min(max(modelled, 0), len(timeline) - 1)]
-        if address not in self._stacks:
-            self._stacks[address] = self._build.places.stack_at(address, [])
-        stack = self._stacks[address]
-        return SampleOrigin(blamed(stack), _APPROXIMATE, stack, address)
+    def cycle_of(self, sample: int) -> int:
+        """Return the cycle of the board's clock, counted from the trigger, that a sample is in."""
+        return int((self._set_up.offset + sample) / self._set_up.samples_per_cycle)

@@ -23,11 +23,6 @@ from leakbench.targets.platforms.boards import TRIGGER_LEAD_CYCLES
 _FIELDS = "labels", "inputs", "outputs", "lengths", "cycles"
 _BUILD = "target", "platform", "compiler", "opt"
 _LOWER_GAIN = "set a lower `gain`, with another --out"
-DEAD_SET_UP = (
-    "The set-up did not show a known leak, so capture stopped, and the traces since the last good "
-    "control do not count. Check the probe and the gain, or raise `control_traces`; the same "
-    "command resumes."
-)
 _UNCHECKED = "The capture stopped before a control could vouch for its last traces: resume it."
 
 
@@ -138,12 +133,23 @@ def _control(store: Store) -> Recording | None:
     return None
 
 
+def dead_set_up(store: Store) -> str:
+    """Return why a board's capture stopped, once its control has failed."""
+    has_known_leak = store.provenance["set_up"].get("has_known_leak", True)
+    missed = "did not show a known leak" if has_known_leak else "showed only noise"
+    return (
+        f"The set-up {missed}, so capture stopped, and the traces since the last good control do "
+        "not count. Check the probe and the gain, or raise `control_traces`; the same command "
+        "resumes."
+    )
+
+
 def outlasting(store: Store, cycles: Counts) -> int:
     """Return how many of a board's calls went on after the last sample."""
     set_up = store.provenance["set_up"]
     window_end = set_up["offset"] + set_up["samples"]
     last = window_end / set_up["samples_per_cycle"] - TRIGGER_LEAD_CYCLES
-    return int(np.count_nonzero(cycles > last))
+    return int(np.count_nonzero(cycles > max(last, 0)))
 
 
 def outlasting_doubt(store: Store, calls: int) -> str:
@@ -161,7 +167,7 @@ def _doubt(store: Store, cycles: Counts | None) -> str:
     if store.state.get("checked", store.rows) < store.rows:
         return _UNCHECKED
     if store.state.get("failed"):
-        return DEAD_SET_UP
+        return dead_set_up(store)
     if cycles is None or "set_up" not in store.provenance:
         return ""
     return outlasting_doubt(store, outlasting(store, cycles))

@@ -33,6 +33,7 @@ from leakbench.targets.manifests.languages import Language, language_of
 from leakbench.targets.manifests.parameters import apply_parameters
 from leakbench.targets.manifests.paths import located
 from leakbench.targets.manifests.rng import MAX_RNGS, RANDOMBYTES, Rng, Role
+from leakbench.targets.manifests.simpleserial import SimpleSerial
 from leakbench.targets.manifests.wiring import Wiring
 from leakbench.tomlfile import BadKeyError, Choices, Many, Name, Table, one_of, parse
 
@@ -109,6 +110,7 @@ class Manifest(BuildKeys):
     window: str | None = None
     window_call: Annotated[int, Field(ge=1, lt=2**32)] = 1
     rtl: Wiring | None = None
+    simpleserial: SimpleSerial | None = None
     parameters: dict[str, Value] = Field(default={})
     tables: str | None = None
     family: Name | None = None
@@ -123,6 +125,11 @@ class Manifest(BuildKeys):
     def is_control(self) -> bool:
         """Return whether this is a positive control, as it is by default if masks are zero."""
         return any(arg.zero_masks for arg in self.args) if self.control is None else self.control
+
+    @property
+    def own_platform(self) -> str | None:
+        """Return the usual platform of a target that is not compiled for a core or the host."""
+        return "rtl" if self.rtl else "simpleserial" if self.simpleserial else None
 
     @property
     def path(self) -> Path:
@@ -262,6 +269,13 @@ class Manifest(BuildKeys):
         best = max(matching, key=lambda expectation: len(expectation.conditions))
         return Expected(verdict=best.verdict, reason=best.reason)
 
+    @model_validator(mode="before")
+    @classmethod
+    def _name_the_function(cls, keys: Any) -> Any:
+        """Let a firmware's function go by the manifest's name, since nothing looks it up."""
+        is_firmware = isinstance(keys, dict) and "simpleserial" in keys
+        return {"function": keys.get("name", "")} | keys if is_firmware else keys
+
     @field_validator("args")
     @classmethod
     def _read_files(cls, args: list[Argument], info: ValidationInfo) -> list[Argument]:
@@ -280,6 +294,10 @@ class Manifest(BuildKeys):
         if not isinstance(info.context, Path):
             return self  # already loaded, and now placed in another model
         self._path = info.context
+        if self.simpleserial:
+            self._check_arguments()
+            self._check_firmware(self.simpleserial)
+            return self
         self._check_language()
         self._check_text()
         self._check_files()
@@ -287,6 +305,14 @@ class Manifest(BuildKeys):
         self._check_arguments()
         self._check_return()
         return self
+
+    def _check_firmware(self, table: SimpleSerial) -> None:
+        of_builds = {*_ONLY_FOR_C, *BuildKeys.model_fields, "rtl", "tables", "expect_return"}
+        if clash := self.model_fields_set & of_builds:
+            raise BadKeyError(min(clash), "leakbench builds nothing for [simpleserial]: remove it")
+        if table.hex and not self.resolve(table.hex).is_file():
+            raise BadKeyError("simpleserial.hex", f"{self.resolve(table.hex)} is no file")
+        table.check_against(self.args)
 
     def _check_language(self) -> None:
         verilog = [language_of(name) == "verilog" for name in self.sources]

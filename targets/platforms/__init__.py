@@ -10,6 +10,7 @@ from leakbench.targets.platforms.boards import BOARDS
 from leakbench.targets.platforms.hardware import CW305, RTL
 from leakbench.targets.platforms.host import HOST
 from leakbench.targets.platforms.rv32 import RV32
+from leakbench.targets.platforms.simpleserial import SIMPLESERIAL
 from leakbench.targets.toolchain.build import Platform
 
 PLATFORMS: dict[str, Platform] = {}
@@ -34,6 +35,7 @@ for _platform in (
     RV32,
     bare_metal.RV64,
     *BOARDS.values(),
+    SIMPLESERIAL,
     RTL,
     CW305,
 ):

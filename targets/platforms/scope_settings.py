@@ -1,4 +1,4 @@
-"""Defines the settings of the platforms whose traces a ChipWhisperer scope captures."""
+"""Defines the settings of the platforms whose traces a scope captures."""
 
 from pathlib import Path
 from typing import Annotated, Literal, Self
@@ -7,6 +7,7 @@ from pydantic import Field
 
 from leakbench.errors import InputError
 from leakbench.settings import SimulationSettings
+from leakbench.tomlfile import Name
 
 MAX_BOARD_SAMPLES = 2_000_000
 
@@ -19,6 +20,8 @@ class BoardSettings(SimulationSettings):
     scope: Literal["usb", "virtual"] = "usb"
     scope_model: Literal["nano", "lite", "pro", "husky", "husky-plus"] | None = None
     serial_number: str | None = None
+    oscilloscope: Name | None = None  # a plug-in, which takes the samples in the scope's place
+    oscilloscope_options: dict[str, str | int | float | bool] = Field(default={})
     flash: bool = True
     bitstream: str | None = None
     gain: Annotated[float, Field(ge=-15, le=65)] | None = None
@@ -27,6 +30,7 @@ class BoardSettings(SimulationSettings):
     samples_per_cycle: Annotated[int, Field(ge=1, le=64)] | None = None
     offset: Annotated[int, Field(ge=0, le=10**9)] = 0
     samples: Annotated[int, Field(ge=8, le=MAX_BOARD_SAMPLES)] | None = None
+    settle: Annotated[int, Field(ge=0, le=10**7)] = 1000  # in cycles, before each trigger
     batch: bool = True
     segments: bool = True
     stream: bool = True

@@ -117,6 +117,11 @@ class Build:
         return sha256(b"".join(s.start.to_bytes(8) + s.contents for s in loaded))
 
     @property
+    def contents_hash(self) -> str:
+        """Return the hash by which a store knows it. That of the file varies with its folder."""
+        return sha256(b"".join(s.start.to_bytes(8) + s.contents for s in self.program.sections))
+
+    @property
     def other_input_hashes(self) -> dict[str, str]:
         """Return hashes, by name, of the inputs other than the program that decide its traces."""
         return {}

@@ -80,7 +80,7 @@ class CompiledPlatform(Platform):
 
     def runs(self, manifest: Manifest) -> bool:
         has_registers = Capability.EMULATION in self.offers or not manifest.uses_registers
-        return not manifest.rtl and manifest.allows(self.name) and has_registers
+        return not manifest.own_platform and manifest.allows(self.name) and has_registers
 
     def toolchains(
         self, manifest: Manifest, compilers: Sequence[Compiler], levels: Sequence[str]

@@ -64,7 +64,7 @@ def run_tool(
 class Compiler:
     name: str
     command: tuple[str, ...]
-    kind: Literal["zig", "clang", "gcc", "verilator"]
+    kind: Literal["zig", "clang", "gcc", "verilator", "none"]
     version: str
     machine: str  # the triple that it builds for by default
     stamp: str = ""  # changes with its program, its configuration files and its environment

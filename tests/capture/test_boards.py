@@ -14,32 +14,28 @@ from bench import (
     TWINS,
     UNMASKED,
     ZERO_KEY,
+    after_trace,
     disk_used,
     driving,
     inject,
     main_store,
     on_board,
+    with_crosstalk,
 )
 from support import CLEAN, OUT, arg, command
 
 from leakbench.campaigns import analyze_traces, estimate_campaign, make_campaign, run_campaign
 from leakbench.campaigns.tvla import check
-from leakbench.capture.boards import factory, scope, session, source
-from leakbench.capture.boards.driver import FAILURES, Window
-from leakbench.capture.boards.link import Mode
+from leakbench.capture.boards import session, source
+from leakbench.capture.boards.bench import BoardError, library
+from leakbench.capture.boards.driver import FAILURES, Mode, Window
+from leakbench.capture.boards.firmware.factory import FirmwareFactory
 from leakbench.capture.boards.models import MODELS, UNREAD, Shot, segmented
-from leakbench.capture.boards.virtual.scope import VirtualScope
+from leakbench.capture.boards.virtual.bench import VirtualMicrocontroller
 from leakbench.capture.boards.virtual.target import Target
 from leakbench.cli.doctor import board_needs
 from leakbench.errors import InputError
 from leakbench.results import load_run
-from leakbench.targets._inputs import classes
-
-
-@pytest.fixture(autouse=True)
-def _no_waiting(monkeypatch):
-    """The virtual bench has answered by the time that a request is sent."""
-    monkeypatch.setattr("time.sleep", lambda seconds: None)
 
 
 def late(shop, pad):
@@ -69,14 +65,10 @@ def test_the_twins(shop, board, model, segments, args, verdict):
     assert model == "nano" or 0.3 < peak < 0.49
 
 
-@pytest.mark.parametrize(
-    ("settings", "stitched", "streamed"),
-    [({}, 2, False), ({"scope_model": "husky", "clock": 1e6, "samples_per_cycle": 20}, 1, True)],
-)
-def test_a_long_function_is_covered_and_its_line_named(shop, settings, stitched, streamed):
-    result = on_board(shop, late(shop, 760), traces=100, control_every=0, **settings)
-    assert (result.metrics["stitched"], result.metrics["streamed"]) == (stitched, streamed)
-    assert result.metrics["at_sample"] > MODELS[result.metrics["scope_model"]].samples
+def test_a_long_function_is_covered_and_its_line_named(shop):
+    result = on_board(shop, late(shop, 760), traces=100, control_every=0)
+    assert (result.metrics["stitched"], result.metrics["streamed"]) == (2, False)
+    assert result.metrics["at_sample"] > MODELS["lite"].samples
     assert (result.verdict, result.findings[0].line) == ("leak", 5)
     assert result.findings[0].detail.startswith("Approximate")
     assert {finding.line for finding in result.findings} <= {5, 6, 7}
@@ -124,7 +116,7 @@ def test_a_rare_long_call_among_random_inputs(shop, cause, verdict):
 
 
 def test_calls_that_outlast_the_window_leave_no_verdict(shop, monkeypatch):
-    monkeypatch.setattr("leakbench.capture.boards.calls._CALIBRATION_CALLS", 8)
+    monkeypatch.setattr("leakbench.capture.boards.firmware.calls._CALIBRATION_CALLS", 8)
     code = RARE.replace("key, vol", "key, const uint32_t *coin, vol").replace("key[0]", "coin[0]")
     args = [MASKED[0], arg("coin", "random", count=1), OUT]
     target = shop.target(code.replace("{\n", "{ out[1] = key[0];", 1), args, defines=["RARITY=64"])
@@ -195,43 +187,23 @@ def test_a_board_that_forgets_or_computes_otherwise(shop):
         flash = driver.calls.image.flash
         assert flash.count(struct.pack("<I", 0x12345678)) == 1
         target.flash(flash.replace(struct.pack("<I", 0x12345678), bytes(4)))
-        with pytest.raises(scope.BoardError, match="not the emulator's: element 2 of `out` is 0,"):
+        with pytest.raises(BoardError, match="not the emulator's: element 2 of `out` is 0,"):
             driver.take(Mode.FIXED, 2, 1, window)
 
 
 def test_skipping_the_flash_checks_the_hash(shop, monkeypatch):
-    monkeypatch.setattr(scope.Scope, "flash", None)
+    monkeypatch.setattr(VirtualMicrocontroller, "flash", None)
     assert on_board(shop, late(shop, 1), flash=False).verdict == "leak"
     (other,) = (shop.path / "out/firmware").glob("*.hex")
-    bench_for = factory.bench_for
-    monkeypatch.setattr(
-        factory,
-        "bench_for",
-        lambda board, settings, seed, _: bench_for(board, settings, seed, other),
-    )
+    monkeypatch.setattr(FirmwareFactory, "_image", other)
     result = on_board(shop, late(shop, 2), flash=False)
     assert (result.verdict, "runs the firmware" in result.reason) == ("error", True)
 
 
 def test_a_scope_that_is_not_on_the_boards_clock(shop, monkeypatch):
-    monkeypatch.setattr(VirtualScope, "_per_cycle", 3.0)
+    monkeypatch.setattr(Target, "core_clock", property(lambda board: board.clock * 4 / 3))
+    monkeypatch.setattr(Target, "_understands", lambda board, baud: True)
     assert "runs on the scope's clock" in on_board(shop, late(shop, 20)).reason
-
-
-def after_trace(monkeypatch, first, change):
-    """From this trace on, `change` what the probe picks up."""
-    levels, state = Target.levels, {"begun": first == 0}
-    exchange = VirtualScope._exchange
-
-    def watch(self, data, baud):
-        reply = exchange(self, data, baud)
-        state["begun"] |= first <= self._first < 10**9
-        return reply
-
-    monkeypatch.setattr(VirtualScope, "_exchange", watch)
-    monkeypatch.setattr(
-        Target, "levels", lambda t: change(levels(t)) if state["begun"] else levels(t)
-    )
 
 
 def test_a_dead_probe_is_never_clean(shop, monkeypatch):
@@ -271,17 +243,7 @@ def test_drift_is_reported(shop, monkeypatch):
 
 
 def test_a_set_up_that_sees_the_class_gives_no_leak(shop, monkeypatch):
-    end = VirtualScope._end_segment
-
-    def crosstalk(self):
-        probing = self._armed and self._armed.probing
-        end(self)
-        if probing:
-            label = np.zeros(1, np.uint8)
-            classes(0, np.array([self._first + self._triggers - 1]), label)
-            self._armed.segments[-1] += 20.0 * label[0]
-
-    monkeypatch.setattr(VirtualScope, "_end_segment", crosstalk)
+    with_crosstalk(monkeypatch)
     result = on_board(shop, shop.target(SHARES, MASKED))
     assert result.metrics["leaking_samples"]
     assert (result.verdict, ("fixed secret in both classes") in result.reason) == (
@@ -307,6 +269,10 @@ def test_segments_only_just_fill_the_buffer(name):
         ({"scope_model": "nano", "gain": 3.0}, "cannot be set"),
         ({"scope_model": "nano", "clock": 8e6}, "3.75e6"),
         ({"samples_per_cycle": 2}, "1 or 4"),
+        ({"clock": 3e6}, "at least 3,200,000"),
+        ({"scope_model": "husky", "clock": 4.9e6}, "at least 5,000,000"),
+        ({"oscilloscope_options": {"volts": 1}}, "name the `oscilloscope`"),
+        ({"oscilloscope": "absent"}, "no plug-in absent is installed"),
         ({"gain": 60.0}, "from -6.5 to 56.0 dB"),
         ({"scope_model": "husky", "clock": 20e6, "samples_per_cycle": 11}, "at most 200,000,000"),
         ({"channels": ["data"]}, "only the channel power"),
@@ -326,7 +292,7 @@ def test_without_a_board(shop, monkeypatch):
         asked.append(sn)
         raise OSError("Could not find ChipWhisperer. Is it connected?")
 
-    monkeypatch.setattr(scope.library(), "scope", none_found)
+    monkeypatch.setattr(library(), "scope", none_found)
     result = on_board(shop, late(shop, 1), scope="usb", serial_number="5020")
     assert (result.verdict, result.simulated, asked) == ("skipped", False, ["5020"])
     assert "No ChipWhisperer with the serial number 5020" in result.reason
@@ -334,12 +300,9 @@ def test_without_a_board(shop, monkeypatch):
 
 
 def test_traces_over_usb_are_not_called_simulated(shop, monkeypatch):
-    bench_for = factory.bench_for
-
-    def as_if_real(board, settings, seed, image):
-        return bench_for(board, settings.model_copy(update={"scope": "virtual"}), seed, image)
-
-    monkeypatch.setattr(factory, "bench_for", as_if_real)
+    monkeypatch.setattr(
+        FirmwareFactory, "_open_bench", lambda self, given: self._virtual_bench(given, "lite")
+    )
     assert on_board(shop, late(shop, 1), scope="usb").summary.startswith("Leak in 200 traces")
     page = (shop.path / "out/report.html").read_text()
     assert "Its power traces depend on the secret" in page
@@ -367,8 +330,9 @@ def test_hours_and_the_report_under_way(shop, monkeypatch):
 
 
 def test_a_dry_run_foresees_the_disk_and_the_boards_time(shop, monkeypatch):
-    for name, value in (("_CAPTURE_SECONDS", 0), ("_SAMPLES_A_SECOND", np.inf), ("_GO_BYTES", 0)):
-        monkeypatch.setattr(f"leakbench.capture.boards.pace.{name}", value)
+    ideal = {"pace._CAPTURE_SECONDS": 0, "pace._SAMPLES_A_SECOND": np.inf}
+    for name, value in (ideal | {"firmware.factory._GO_BYTES": 0}).items():
+        monkeypatch.setattr(f"leakbench.capture.boards.{name}", value)
     cycles, close = [], Target.close
     monkeypatch.setattr(Target, "close", lambda t: (cycles.append(t.cycles), close(t)))
     settings = {

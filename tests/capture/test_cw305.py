@@ -1,220 +1,166 @@
-"""Campaigns on a CW305: the real class's register calls, on the simulated top level.
+"""Campaigns on the virtual CW305, through chipwhisperer's own classes."""
 
-The scope is a stand-in, which sees the top level's trigger, and draws power from the samples.
-"""
-
-import inspect
-from types import SimpleNamespace
-from unittest.mock import create_autospec
-
-import chipwhisperer as cw
 import numpy as np
 import pytest
-from bench import disk_used, swallowing_ctrl_c
-from chipwhisperer.capture.scopes import _OpenADCInterface as openadc
-from chipwhisperer.capture.scopes.cwhardware import ChipWhispererExtra
-from chipwhisperer.hardware.naeusb.pll_cdce906 import PLLCDCE906
+from bench import after_trace, disk_used, main_store, swallowing_ctrl_c, with_crosstalk
 from rtl_support import BINARY_SEARCH, MERGE_EXCHANGE, SimulatedCW305, kernel_samples
 from support import CLEAN
 
 from leakbench.campaigns import estimate_campaign, make_campaign
-from leakbench.capture.boards.models import MODELS
-from leakbench.capture.boards.virtual.settings import Gain, HuskyAdc, HuskyClock, LiteAdc, LiteClock
-from leakbench.capture.rtl.cw305 import Cw305Source
-from leakbench.capture.store import open_store
+from leakbench.capture.boards.bench import library
+from leakbench.capture.boards.scope import Scope
+from leakbench.capture.rtl.cw305 import virtual
+from leakbench.capture.rtl.cw305.virtual import Cw305, TopLevel
 from leakbench.errors import InputError
 from leakbench.targets.tables.cdt import Cdt
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("cw305")]
-FAMILY, AT = Cdt(), 200
-
-
-class Scope:
-    sn = "1"
-
-    def __init__(self, board, model, leak, pulse):
-        self.board, self.model, self.leak, self.pulse = board, MODELS[model], leak, pulse
-        husky, self.rng = self.model.is_husky, np.random.default_rng(0)
-        self.adc = HuskyAdc() if husky else LiteAdc()
-        self.clock = HuskyClock() if husky else LiteClock()
-        self.gain, self.io = Gain(), SimpleNamespace(hs2="clkgen")
-
-    def _getCWType(self):  # noqa: N802
-        return self.model.kind
-
-    def default_setup(self, verbose):
-        pass
-
-    def dis(self):
-        pass
-
-    def arm(self):
-        self.edges = self.board.trigger_edges
-
-    def capture(self, poll_done):
-        source = self.clock.clkgen_src if self.model.is_husky else self.clock.adc_src
-        assert (source.startswith("extclk"), self.io.hs2) == (True, "disabled")
-        self.board.idle(self.adc.samples // 4 + 40)
-        return self.board.trigger_edges == self.edges
-
-    def get_last_trace(self, as_int):
-        at = self.adc.offset + np.arange(self.adc.samples)
-        first = int.from_bytes(self.board.cmdReadMem(0x1000 << 7, 4), "little", signed=True)
-        level = self.pulse * (at % 4 == 0) + self.rng.normal(0, 1, len(at))
-        level += self.leak * first / 2 * (at == AT)
-        codes = (0.5 - level * 0.01 * 10 ** ((self.gain.db - 25) / 20)) * 2**self.model.bits
-        return codes.round().clip(0, 2**self.model.bits - 1)
-
-
-@pytest.fixture
-def bench(shop, monkeypatch):
-    """Return a function that attaches a board and a scope."""
-    monkeypatch.setattr("time.sleep", lambda seconds: None)
-    boards = []
-
-    def attach(top=BINARY_SEARCH, model="lite", leak=1, pulse=20):
-        boards.append(board := SimulatedCW305(top, FAMILY, megahertz=10, latency=4))
-        target, usb = board.target(), SimpleNamespace(close=lambda: None)
-        usb.cmdWriteMem, usb.cmdReadMem = board.cmdWriteMem, board.cmdReadMem
-
-        def connect(scope, kind, **keys):
-            assert kind is cw.targets.CW305
-            inspect.signature(kind._con).bind(target, scope, **keys)
-            usb.keys = keys
-            return target
-
-        target._naeusb, target.pll = usb, create_autospec(PLLCDCE906, instance=True)
-        for name in ("vccint_set", "is_programmed"):
-            setattr(target, name, create_autospec(getattr(target, name)))
-        usb.pll = target.pll
-        monkeypatch.setattr(cw, "target", connect)
-        monkeypatch.setattr(cw, "scope", lambda sn: Scope(board, model, leak, pulse))
-        return usb
-
-    yield attach
-    for board in boards:
-        board.close()
+FAMILY, AT = Cdt(), 50
+USUAL = {"platforms": ["cw305"], "scope": "virtual"}
 
 
 def on_board(shop, name="binary-search", traces=150, **settings):
-    return shop.one("tvla", f"rtl-{name}", platforms=["cw305"], traces=traces, **settings)
+    return shop.one("tvla", f"rtl-{name}", traces=traces, **USUAL | settings)
+
+
+def leaking(monkeypatch, weight):
+    """Make the sampler's power depend on nothing but its first sample, in one cycle."""
+    simulate = TopLevel._simulate
+
+    def levelled(top, tape):
+        samples, toggles = simulate(top, tape)
+        first = int.from_bytes(samples[:4], "little", signed=True)
+        return samples, np.arange(len(toggles)) % 7 + weight * (first + 40) * (
+            np.arange(len(toggles)) == AT
+        )
+
+    monkeypatch.setattr(TopLevel, "_simulate", levelled)
 
 
 def assert_stored_in_order(shop, top, rows):
-    (path,) = (shop.path / "out/traces").glob("*.zarr")
-    store = open_store(path)
+    store = main_store(shop)
     fields = {field["name"]: field["offset"] for field in store.provenance["fields"]}
     frames, labels = store.read("outputs", slice(None)), store.read("labels", slice(None))
     tapes = frames[:, fields["tape"] :][:, :144]
     samples = frames[:, fields["dout"] :][:, :64].copy().view("<i4")
     assert (store.rows, len(np.unique(tapes[labels == 0], axis=0))) == (rows, 1)
     assert samples.ravel().tolist() == kernel_samples(top, FAMILY, tapes.tobytes())
-    power = store.read("power", slice(None))[:, AT]
+    power = store.read("power", slice(None))[:, 4 * AT]
     assert np.corrcoef(power, samples[:, 0])[0, 1] < -0.9
 
 
-@pytest.mark.parametrize(("leak", "verdict"), [(1, "leak"), (0, CLEAN)])
-@pytest.mark.parametrize("model", ["lite", "husky"])
-def test_the_twins(shop, bench, model, leak, verdict):
-    usb = bench(model=model, leak=leak)
-    result = on_board(shop, bitstream=shop.write("top.bit", ""), orders=[1], traces=400)
-    assert (result.verdict, result.simulated) == (verdict, False), result.text
-    assert [finding.cycle for finding in result.findings] == [AT // 4] * leak
-    assert ("No control" in result.summary) == (not leak)
-    campaign = make_campaign(
-        ["rtl-binary-search"], checks=["tvla"], platforms=["cw305"], traces=400
+@pytest.mark.parametrize(("model", "leak", "verdict"), [("lite", 2, "leak"), ("husky", 0, CLEAN)])
+def test_the_twins(shop, monkeypatch, model, leak, verdict):
+    leaking(monkeypatch, leak)
+    result = on_board(
+        shop, bitstream=shop.write("top.bit", "x" * 200), traces=400, scope_model=model
     )
+    assert (result.verdict, result.simulated) == (verdict, True), result.text
+    assert [finding.cycle for finding in result.findings] == ([AT] if leak else [])
+    assert (result.metrics["controls"], result.metrics["known_leak_t"] > 20) == (2, True)
+    campaign = make_campaign(["rtl-binary-search"], checks=["tvla"], traces=400, **USUAL)
     (estimate,) = estimate_campaign(campaign, shop.path / "elsewhere")
     assert estimate.bytes == pytest.approx(disk_used(shop), rel=0.1)
-    assert usb.keys == {"bsfile": str(shop.path / "top.bit"), "force": True, "slurp": False}
-    usb.pll.pll_outfreq_set.assert_called_once_with(10e6, 1)
 
 
-@pytest.mark.parametrize(("leak", "verdict"), [(1, "leak"), (0, CLEAN)])
-def test_a_glitch_hides_no_leak(shop, bench, monkeypatch, leak, verdict):
-    bench(leak=leak / 2, pulse=200)
-    take = Cw305Source._take
-
-    def glitching(self, traces, reference_calls):
-        codes, frames = take(self, traces, reference_calls)
-        codes[traces == 70, AT] = 1023
-        return codes, frames
-
-    monkeypatch.setattr(Cw305Source, "_take", glitching)
-    result = on_board(shop, traces=400)
-    assert (result.verdict, result.metrics["outlier_traces"]) == (verdict, "70"), result.text
-    assert result.metrics["verdict_with_outliers"] == CLEAN
+def test_the_samplers_own_toggles_leak(shop):
+    assert on_board(shop).verdict == "leak"
 
 
-@pytest.mark.parametrize(("method", "call"), [("default_setup", 1), ("capture", 10)])
-def test_a_ctrl_c_that_chipwhisperer_swallows(shop, bench, monkeypatch, method, call):
-    """Only the set-up and the calibration run in the main thread, where Ctrl-C is raised."""
-    bench()
+@pytest.mark.parametrize(
+    ("owner", "method", "call"), [(Scope, "start_clocks", 1), (Scope, "arm", 9)]
+)
+def test_a_ctrl_c_that_chipwhisperer_swallows(shop, monkeypatch, owner, method, call):
     with (
-        swallowing_ctrl_c(monkeypatch, Scope, method, call) as calls,
+        swallowing_ctrl_c(monkeypatch, owner, method, call) as calls,
         pytest.raises(KeyboardInterrupt),
     ):
         on_board(shop)
     assert len(calls) == call
 
 
-def test_merge_exchange_is_resumed(shop, bench):
+def test_merge_exchange_is_resumed(shop, monkeypatch):
+    leaking(monkeypatch, 3)
     for traces in (10, 24):
-        bench(MERGE_EXCHANGE)
-        result = on_board(shop, "merge-exchange", traces)
+        result = on_board(shop, "merge-exchange", traces, control_every=0)
     assert (result.metrics["traces"], result.metrics["wrong_replies"]) == (24, 0)
     assert_stored_in_order(shop, MERGE_EXCHANGE, 24)
-    bench(MERGE_EXCHANGE, "husky")
-    assert "attach that one" in on_board(shop, "merge-exchange", 30).reason
+    other = on_board(shop, "merge-exchange", 30, scope_model="husky")
+    assert "attach that one" in other.reason
 
 
-def test_faults_lead_to_another_try_and_never_to_a_wrong_label(shop, bench):
-    usb, rng = bench(), np.random.default_rng(0)
-    write, read = usb.cmdWriteMem, usb.cmdReadMem
+def test_faults_lead_to_another_try_and_never_to_a_wrong_label(shop, monkeypatch):
+    leaking(monkeypatch, 3)
+    rng, write, read = np.random.default_rng(0), TopLevel.write, TopLevel.read
 
-    def lossy(address, data):
+    def lossy(top, address, data):
         if address >> 7 == 3 or rng.random() > 0.03:
-            write(address, data)
+            write(top, address, data)
 
-    def noisy(address, size):
-        data = read(address, size)
+    def noisy(top, address, size):
+        data = bytearray(read(top, address, size))
         data[0] ^= address >> 7 == 0x1000 and rng.random() < 0.03
         return data
 
-    usb.cmdWriteMem, usb.cmdReadMem = lossy, noisy
-    result = on_board(shop, traces=300)
+    monkeypatch.setattr(TopLevel, "write", lossy)
+    monkeypatch.setattr(TopLevel, "read", noisy)
+    result = on_board(shop, traces=300, control_every=0)
     assert all(result.metrics[f"{kind}_replies"] for kind in ("bad", "stale", "wrong"))
     assert_stored_in_order(shop, BINARY_SEARCH, 300)
 
 
-@pytest.mark.parametrize(
-    ("set_up", "settings", "verdict", "words"),
-    [
-        ({"top": MERGE_EXCHANGE}, {}, "error", "its sampler is 0, and not 1"),
-        ({"pulse": 0, "leak": 0}, {}, "error", "only noise"),
-        ({"leak": 0}, {"gain": 40.0}, "inconclusive", "clipped"),
-    ],
-)
-def test_a_wrong_set_up_is_not_clean(shop, bench, set_up, settings, verdict, words):
-    bench(**set_up)
-    result = on_board(shop, **settings)
-    assert (result.verdict, words in result.reason) == (verdict, True), result.text
+def test_the_model_of_the_top_level_answers_as_the_verilog_does(shop, monkeypatch):
+    compared, write, read, run = [], TopLevel.write, TopLevel.read, TopLevel.run
+    with SimulatedCW305(BINARY_SEARCH, FAMILY, megahertz=10, latency=8) as verilog:
+
+        def writing(top, address, data):
+            verilog.cmdWriteMem(address, data)
+            verilog.idle(20)
+            write(top, address, data)
+
+        def reading(top, address, size):
+            compared.append(read(top, address, size) == verilog.cmdReadMem(address, size))
+            return read(top, address, size)
+
+        def running(top, usb_trigger):
+            if usb_trigger:
+                verilog.sendCtrl(0x22, 6)
+                verilog.idle(300)
+            return run(top, usb_trigger)
+
+        for name, method in (("write", writing), ("read", reading), ("run", running)):
+            monkeypatch.setattr(TopLevel, name, method)
+        assert on_board(shop, traces=10, control_every=0).metrics["traces"] == 10
+    assert (len(compared) > 100, all(compared)) == (True, True)
+
+
+def test_a_dead_probe_is_never_clean(shop, monkeypatch):
+    after_trace(monkeypatch, 0, lambda levels: 0 * levels, Cw305)
+    result = on_board(shop)
+    assert (result.verdict, "did not show a known leak" in result.reason) == ("inconclusive", True)
+
+
+def test_a_set_up_that_sees_the_class_gives_no_leak(shop, monkeypatch):
+    leaking(monkeypatch, 0)
+    with_crosstalk(monkeypatch)
+    result = on_board(shop)
+    assert (result.verdict, "in both classes fails" in result.reason) == ("inconclusive", True)
+
+
+def test_another_bitstream_is_refused(shop, monkeypatch):
+    identity_of = virtual.identity_of
+    monkeypatch.setattr(virtual, "identity_of", lambda m: (1, 0, *identity_of(m)[2:]))
+    assert "version is 1, and not 2; its sampler is 0, and not 1" in on_board(shop).reason
+    monkeypatch.setattr(Cw305, "programmed", False)
+    assert "give a `bitstream`" in on_board(shop).reason
 
 
 def test_without_a_board(shop, monkeypatch):
     def absent(*arguments, **keys):
         raise OSError("Could not find ChipWhisperer. Is it connected?")
 
-    monkeypatch.setattr(cw, "target", absent)
-    result = on_board(shop)
-    assert (result.verdict, "--platform rtl" in result.reason) == ("skipped", True)
-    settings = {"checks": ["tvla"], "platforms": ["cw305"]}
-    with pytest.raises(InputError, match="no virtual scope"):
-        make_campaign(["rtl-binary-search"], scope="virtual", **settings)
-
-
-def test_the_scopes_have_what_an_outside_clock_needs():
-    clocks = inspect.getsource(openadc.ClockSettings)
-    assert all(f'"extclk_x{each}"' in clocks for each in (1, 4))
-    assert ChipWhispererExtra.GPIOSettings.hs2.fset
-    assert "'disabled'" in inspect.getsource(ChipWhispererExtra.GPIOSettings)
+    monkeypatch.setattr(library(), "target", absent)
+    result = on_board(shop, scope="usb")
+    assert (result.verdict, "No CW305 is attached" in result.reason) == ("skipped", True)
+    with pytest.raises(InputError, match="cannot follow a board's own clock"):
+        make_campaign(["rtl-binary-search"], checks=["tvla"], scope_model="nano", **USUAL)

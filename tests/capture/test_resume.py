@@ -2,6 +2,7 @@
 
 import copy
 import errno
+import re
 import signal
 import subprocess
 import sys
@@ -17,8 +18,8 @@ from support import KEY, OUT
 from leakbench.campaigns import make_campaign, run_campaign
 from leakbench.capture import store
 from leakbench.capture.boards.driver import Driver
-from leakbench.capture.boards.link import Link
-from leakbench.capture.boards.scope import Scope
+from leakbench.capture.boards.firmware.link import Link
+from leakbench.capture.boards.virtual.bench import VirtualMicrocontroller
 from leakbench.capture.emulated import EmulatedSource
 from leakbench.errors import InputError
 from leakbench.results import load_run
@@ -44,7 +45,6 @@ def outcome(shop, out, target, **settings):
 @pytest.mark.parametrize("settings", [ON_A_BOARD, SIMULATED], ids=["board", "simulated"])
 @pytest.mark.parametrize("error", [KeyboardInterrupt(), OSError(errno.ENOSPC, "full")], ids=repr)
 def test_a_run_that_is_cut_short_again_and_again(shop, monkeypatch, settings, error):
-    monkeypatch.setattr("time.sleep", lambda seconds: None)
     target = shop.target(SHARES, MASKED) if settings is ON_A_BOARD else shop.target(BRANCHING)
     settings = settings | {"traces": 700 if settings is ON_A_BOARD else 3000, "orders": [1, 2]}
     whole, write, left = outcome(shop, "whole", target, **settings), store.disk.write, [0]
@@ -90,7 +90,9 @@ def test_a_signal(shop, how):
     assert outcome(shop, "out", target, **settings) == outcome(shop, "whole", target, **settings)
 
 
-@pytest.mark.parametrize(("owner", "method", "call"), [(Scope, "flash", 1), (Link, "finish", 20)])
+@pytest.mark.parametrize(
+    ("owner", "method", "call"), [(VirtualMicrocontroller, "flash", 1), (Link, "finish", 20)]
+)
 def test_a_ctrl_c_that_chipwhisperer_swallows(shop, monkeypatch, owner, method, call):
     target, settings = shop.target(SHARES, MASKED), ON_A_BOARD | {"traces": 200}
     with (
@@ -162,7 +164,7 @@ def test_another_scope_is_refused_and_a_finished_store_needs_none(shop, monkeypa
     target = shop.target(LATE, ZERO_KEY, defines=["PAD=1"])
     first = on_board(shop, target)
     result = on_board(shop, target, traces=300, scope_model="husky")
-    assert "taken with the scope lite virtual, and this is husky" in result.reason
+    assert re.search("taken with the scope lite virtual at .*, and this is husky", result.reason)
     monkeypatch.setattr(Driver, "__init__", None)
     assert on_board(shop, target) == first
     assert on_board(shop, target, orders=[3]).metrics["traces"] == 200

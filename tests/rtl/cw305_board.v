@@ -9,9 +9,11 @@ module cw305_board #(
     input  wire        usb_rdn,
     input  wire        usb_wrn,
     input  wire        usb_cen,
+    input  wire        usb_trigger,
     input  wire [7:0]  host_data,
     output wire [7:0]  bus_data,
     output wire        contention,
+    output wire        leaking,
     input  wire        pll_clk1,
     output wire        tio_clkout,
     output wire        tio_trigger
@@ -20,10 +22,11 @@ module cw305_board #(
 
     assign bus_data   = usb_data;
     assign contention = !usb_wrn && !fpga.bus.rdn;
+    assign leaking    = &fpga.runner.known_leak;
 
     lb_cw305_top #(.BINARY_SEARCH(BINARY_SEARCH)) fpga (
         .usb_clk(usb_clk), .usb_addr(usb_addr), .usb_data(usb_data),
-        .usb_rdn(usb_rdn), .usb_wrn(usb_wrn), .usb_cen(usb_cen),
+        .usb_rdn(usb_rdn), .usb_wrn(usb_wrn), .usb_cen(usb_cen), .usb_trigger(usb_trigger),
         .pll_clk1(pll_clk1), .tio_clkout(tio_clkout), .tio_trigger(tio_trigger)
     );
 endmodule

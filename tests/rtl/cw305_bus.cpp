@@ -24,13 +24,14 @@ struct Board {
     VerilatedContext context;
     Vdut pins;
     uint64_t half_period, next_crypto, next_usb = USB_HALF_PERIOD;
-    uint64_t crypto_cycles = 0, trigger_cycles = 0, trigger_edges = 0, faults = 0;
+    uint64_t crypto_cycles = 0, trigger_cycles = 0, trigger_edges = 0, leaking = 0, faults = 0;
+    bool usb_clock = true;
 
     Board(uint64_t period, int seed)
         : pins(randomised(&context, seed)), half_period(period / 2),
           next_crypto(1 + uint64_t(seed) * 1237 % half_period)
     {
-        pins.usb_clk = pins.pll_clk1 = 0;
+        pins.usb_clk = pins.pll_clk1 = pins.usb_trigger = 0;
         release();
         pins.eval();
     }
@@ -47,6 +48,7 @@ struct Board {
         if (pins.pll_clk1) {
             crypto_cycles++;
             trigger_cycles += was_high;
+            leaking += pins.leaking;
             trigger_edges += pins.tio_trigger && !was_high;
         }
         faults += pins.tio_clkout != pins.pll_clk1;
@@ -62,7 +64,7 @@ struct Board {
                 crypto_edge();
             }
             data = pins.bus_data;
-            pins.usb_clk = level;
+            pins.usb_clk = level && usb_clock;
             pins.eval();
             faults += pins.contention;
             next_usb += USB_HALF_PERIOD;
@@ -111,10 +113,34 @@ void cw305_read(Board *board, uint32_t address, uint8_t *bytes, size_t count)
         board->pins.usb_addr = (address + i) & 0x1fffff;
         for (int cycle = 0; cycle < 4; cycle++) {
             board->pins.usb_rdn = board->pins.usb_cen = cycle == 0;
+            // The byte is taken after the last cycle. NewAE's designs have it ready a cycle sooner.
+            const uint8_t sooner = bytes[i];
             bytes[i] = board->usb_cycle();
+            board->faults += cycle == 3 && bytes[i] != sooner && address + i >= 0x1000 << 7;
         }
     }
     board->rest();
+}
+
+void cw305_usb_clock(Board *board, bool runs)
+{
+    board->usb_clock = runs;
+}
+
+// Raise usb_trigger for as long as the SAM3U does.
+void cw305_pulse(Board *board)
+{
+    board->pins.usb_trigger = 1;
+    for (int cycle = 0; cycle < 250; cycle++) {
+        board->usb_cycle();
+    }
+    board->pins.usb_trigger = 0;
+}
+
+// The cycles in which the known leak has been all ones.
+uint64_t cw305_leaking(const Board *board)
+{
+    return board->leaking;
 }
 
 // Let at least this many cycles of PLL1 pass.
@@ -136,7 +162,7 @@ uint64_t cw305_trigger_edges(const Board *board)
     return board->trigger_edges;
 }
 
-// How often both sides drove the data bus, or the scope's clock was not PLL1.
+// How often both sides drove the data bus, a byte came late, or the scope's clock was not PLL1.
 uint64_t cw305_faults(const Board *board)
 {
     return board->faults;

@@ -2,6 +2,7 @@
 
 import hashlib
 import random
+from itertools import takewhile
 
 import numpy as np
 import pytest
@@ -9,15 +10,14 @@ from bench import LATE, MASKED, SHARES, ZERO_KEY, driving, on_board
 from intelhex import IntelHex
 from support import ARM_GCC, KEY, OUT, arg
 
-from leakbench.capture.boards.calibration import MARGIN
-from leakbench.capture.boards.driver import Window
-from leakbench.capture.boards.link import Area, Mode
+from leakbench.capture.boards.bench import BoardError
+from leakbench.capture.boards.calibration import BRIEF, MARGIN
+from leakbench.capture.boards.driver import Mode, Window
+from leakbench.capture.boards.firmware.link import Area
 from leakbench.capture.boards.models import Shot
-from leakbench.capture.boards.scope import BoardError
 from leakbench.capture.boards.virtual.chips import Chip
 from leakbench.targets.platforms.boards import TRIGGER_LEAD_CYCLES
 
-BRIEF = Window([Shot(0, 16)], 16)
 MIXED = """
 #include <stdlib.h>
 int randombytes(unsigned char *, size_t);
@@ -80,13 +80,38 @@ def test_both_classes_run_the_same_instructions_before_the_trigger(shop, board, 
         for trace in fresh:
             for mode in (Mode.FIXED_VS_RANDOM, Mode.FIXED):
                 target.probe(target.cycles, 200_000)
-                driver._link.start(7, trace, 64, 1, 1, mode)
+                driver._link.start(7, trace, 64, 1, 1, 1, mode)
                 driver._link.finish(1)
         # The two requests differ, and so does the work of reading them.
         begins = driver.calls.build.program.symbols["lb_reset_statics"] & ~1
         paths = [np.trim_zeros(path[(path == begins).argmax() :]).tobytes() for path in paths]
     assert len(set(paths)) == len(fresh) > 2
     assert paths[::2] == paths[1::2]
+
+
+@pytest.mark.parametrize("settle", [0, 1000, 5000])
+def test_no_data_is_handled_while_the_supply_settles(shop, settle):
+    with driving(shop, mixed(shop), settle=settle) as (driver, target):
+        driver.take(Mode.FIXED_VS_RANDOM, 0, 1, BRIEF)
+        before, seen = target.cycles, []
+        target.probe(before, 300_000)
+        target.on_trigger = lambda high: seen.append((target.cycles, target._machine.fetched()))
+        with pytest.raises(BoardError, match="no trigger"):  # since the probe is off the board
+            driver.take(Mode.FIXED_VS_RANDOM, 0, 1, BRIEF)
+    (rose, fetched), *_ = seen
+    # The idle loop has two instructions, and a dozen others lie between it and the trigger.
+    leading = [address for address in fetched[: rose - before].tolist() if address][::-1]
+    loop = set(leading[12:14])
+    turns = len([*takewhile(loop.__contains__, leading[12:])]) // 2
+    assert settle - 20 <= 3 * turns <= settle + 20
+
+
+def test_a_nano_holds_32_kib(shop):
+    code = """static const volatile char t[20000] = {1};
+    void f(const uint32_t *key, uint32_t *out) { out[0] = t[key[0] % 20000]; }"""
+    with driving(shop, shop.target(code), "cwnano") as (driver, _):
+        driver.take(Mode.FIXED_VS_RANDOM, 0, 2, BRIEF)
+        assert (len(driver.calls.image.flash) > 16 << 10, driver.failures) == (True, {})
 
 
 def test_the_trigger_brackets_the_function_alone(shop):
@@ -114,7 +139,8 @@ def test_the_trigger_brackets_the_function_alone(shop):
     ids=lambda value: str(value)[:20],
 )
 def test_the_wire_format(shop, request_, reply):
-    with driving(shop, shop.target(SHARES, MASKED)) as (_, target):
+    with driving(shop, shop.target(SHARES, MASKED)) as (driver, target):
+        driver.scope.reset_target()
         sent = target.exchange(bytes.fromhex(request_), 230_400)
         assert target.exchange(bytes.fromhex("02 76 01 02 79 00"), 230_400)[:4].hex() == "05720103"
     if isinstance(reply, str):
@@ -160,7 +186,8 @@ def test_a_chip_that_misses_a_step_stays_silent(shop, monkeypatch, board, addres
     monkeypatch.setattr(
         Chip, "write", lambda chip, at, value: at == address or write(chip, at, value)
     )
-    with driving(shop, shop.target(SHARES, MASKED), board) as (_, target):
+    with driving(shop, shop.target(SHARES, MASKED), board) as (driver, target):
+        driver.scope.reset_target()
         assert target.exchange(b"\0", target.clock / 32) == b""
 
 
@@ -175,7 +202,6 @@ def test_the_fpu_works_once_it_is_enabled(shop, monkeypatch):
         after = driver.take(Mode.FIXED_VS_RANDOM, 0, 4, BRIEF).expected.after
         assert after["return"].tolist() == (3 * after["a"][:, 0]).tolist()
     monkeypatch.setattr(Chip, "fpu_enabled", False)
-    monkeypatch.setattr("time.sleep", lambda seconds: None)
     with driving(shop, target) as (driver, _), pytest.raises(BoardError, match="does not reply"):
         driver.take(Mode.FIXED_VS_RANDOM, 0, 1, BRIEF)
 
@@ -184,7 +210,7 @@ def test_the_fpu_works_once_it_is_enabled(shop, monkeypatch):
     ("body", "keys", "words"),
     [
         (
-            ("static const volatile char t[20000] = {1}; out[0] = t[key[0] % 20000];"),
+            ("static const volatile char t[40000] = {1}; out[0] = t[key[0] % 40000];"),
             {},
             "bytes of flash",
         ),

@@ -5,6 +5,7 @@ import struct
 import zlib
 from functools import cache
 from itertools import pairwise
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -28,6 +29,7 @@ from rtl_support import (
     words_of,
 )
 
+from leakbench.capture.rtl.cw305.registers import Registers
 from leakbench.targets.tables.cdt import Cdt
 
 # On one worker, which then compiles Verilator's library once.
@@ -252,7 +254,7 @@ def test_the_cw305_gives_the_kernels_samples(top, family, seed, megahertz):
     with SimulatedCW305(top, family, megahertz, seed) as board:
         target = board.target()
         assert struct.unpack("<4s7I", read(target, IDENTITY, 32)) == (
-            *(b"LBGS", 1, top == BINARY_SEARCH, family.batch, family.precision, family.depth),
+            *(b"LBGS", 2, top == BINARY_SEARCH, family.batch, family.precision, family.depth),
             *(family.sign == "key", checksum),
         )
         assert command(target, RESET) == (0, 0)
@@ -266,6 +268,30 @@ def test_the_cw305_gives_the_kernels_samples(top, family, seed, megahertz):
             assert read(target, TAPE, size) == tape
             assert board.trigger_edges - edges == run
             assert board.trigger_cycles - high == run * alone.cycles
+
+
+@pytest.mark.parametrize("megahertz", [1, 50])
+def test_the_cw305_runs_without_its_usb_clock_and_has_a_known_leak(megahertz):
+    tape = np.random.default_rng(0).bytes(ON_BOARD.sizes()["tape_size"])
+    identity = 2, 1, ON_BOARD.batch, ON_BOARD.precision, ON_BOARD.depth, ON_BOARD.sign == "key"
+    with SimulatedCW305(BINARY_SEARCH, ON_BOARD, megahertz, latency=4) as board:
+        bench = SimpleNamespace(wait=lambda seconds: board.idle(100))
+        driver = Registers(board.target(), bench, (*identity, ON_BOARD.checksum()))
+        driver.reset()
+        driver.load(tape)
+        for leaks in (False, True, False):
+            edges, leaking = board.trigger_edges, board.leaking_cycles
+            bench.wait = lambda seconds, edges=edges: (
+                board.idle(100),
+                pytest.fail("it did not wait") if board.trigger_edges > edges else None,
+            )
+            with driver.running(leaks, 1):
+                board.idle(1000)
+                assert board.trigger_edges == edges + 1
+            bench.wait = lambda seconds: board.idle(100)
+            cycles, samples = driver.finish(ON_BOARD.batch)
+            assert samples.tolist() == kernel_samples(BINARY_SEARCH, ON_BOARD, tape)
+            assert board.leaking_cycles - leaking == leaks * -(-cycles // 2)
 
 
 def test_the_cw305_ignores_writes_that_are_out_of_place():

@@ -1,18 +1,23 @@
 """Models the registers of the boards' chips: the clocks, GPIO port A and one UART.
 
 The models are strict. A peripheral without its clock reads as zero and ignores writes, a pin does
-nothing until it is routed, and a register that is not modelled is a bus fault. They share no
-constant with the firmware, so that a mistake in either one shows.
+nothing until it is routed, and a peripheral that is not modelled is a bus fault. They share no
+constant with the firmware, so that a mistake in either one shows. The registers that vendors'
+libraries also set, such as those of other ports and of the flash, only hold their values.
 """
 
+import random
 from abc import ABC, abstractmethod
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
 _SYSTICK_CONTROL, _SYSTICK_RELOAD, _SYSTICK_VALUE = 0xE000E010, 0xE000E014, 0xE000E018
 _CPACR = 0xE000ED88
+_CORE_PERIPHERALS = range(0xE0000000, 0xE0100000)  # such as the debug and trace units
+# Firmware that reads registers this often, and writes none, is polling: for input, or for ever.
+_INPUT_POLLS, _POLLS = 8, 200
 
 
 def _bit(value: int, place: int) -> bool:
@@ -26,6 +31,8 @@ class Chip(ABC):
     """
 
     internal_clock: float
+    uart_status: int  # the address of the register that says whether a byte has come
+    inert: Sequence[range]  # further addresses, whose registers only hold their values
 
     def __init__(self, cycles: Callable[[], int], idle: Callable[[], None]) -> None:
         self._cycles, self._idle = cycles, idle
@@ -62,9 +69,8 @@ class Chip(ABC):
         return self.registers[_CPACR] >> 20 & 15 == 15
 
     def read(self, address: int) -> int:
-        # Firmware that keeps reading registers, and writes none, is polling for input.
         self._polls += 1
-        if self._polls > 8:
+        if self._polls > (_INPUT_POLLS if address == self.uart_status else _POLLS):
             self._idle()
         if address == _SYSTICK_VALUE:
             if self.registers[_SYSTICK_CONTROL] & 5 != 5:  # on, and counting the core's cycles
@@ -90,9 +96,11 @@ class Chip(ABC):
         return self.received.popleft() if self.received else 0
 
     def _stored(self, address: int) -> int:
-        if address not in self.registers:
-            raise LookupError(f"a bus fault: no register is modelled at {address:#x}")
-        return self.registers[address]
+        if address in self.registers:
+            return self.registers[address]
+        if any(address in block for block in (_CORE_PERIPHERALS, *self.inert)):
+            return 0
+        raise LookupError(f"a bus fault: no register is modelled at {address:#x}")
 
     def _store(self, address: int, value: int) -> None:
         self._stored(address)
@@ -116,9 +124,14 @@ class Stm32Map:
     status: int
     received: int
     to_send: int
-    more: tuple[int, ...]  # further registers, which only hold their value
+    inert: tuple[range, ...]  # such as those of the clocks, the flash, the ports and the USART
     function: int  # the alternate function that routes the pins to the USART
     trigger_pin: int
+    generator: int | None = None  # of random numbers
+
+
+def _block(start: int) -> range:
+    return range(start, start + 0x400)
 
 
 _F3 = Stm32Map(
@@ -135,7 +148,7 @@ _F3 = Stm32Map(
     status=0x4001381C,
     received=0x40013824,
     to_send=0x40013828,
-    more=(0x40013808,),
+    inert=(range(0x40021000, 0x40022400), range(0x48000000, 0x48001800), _block(0x40013800)),
     function=7,
     trigger_pin=12,
 )
@@ -153,22 +166,34 @@ _F4 = Stm32Map(
     status=0x40011000,
     received=0x40011004,
     to_send=0x40011004,
-    more=(),
+    inert=(
+        range(0x40023800, 0x40024000),
+        range(0x40020000, 0x40022400),
+        _block(0x40011000),
+        _block(0x40007000),
+        range(0x50060000, 0x50060C00),
+    ),
     function=7,
     trigger_pin=12,
+    generator=0x50060800,
 )
-_MODER, _OSPEEDR, _PUPDR, _ODR, _BSRR, _AFRH = 0x00, 0x08, 0x0C, 0x14, 0x18, 0x24
+_MODER, _OSPEEDR, _PUPDR, _ODR, _BSRR, _AFRH, _BRR = 0x00, 0x08, 0x0C, 0x14, 0x18, 0x24, 0x28
 _TX, _RX = 9, 10
 _HSEON, _HSERDY, _HSEBYP = 16, 17, 18
+_READY_AT_ONCE = 1 << 0 | 1 << 24  # HSI and the PLL; the next bit says that each is ready
+_READY_TO_SEND = 1 << 6 | 1 << 7 | 1 << 21 | 1 << 22  # TC, TXE, and on an F0 or F3, TEACK and REACK
 
 
 class Stm32(Chip):
     def __init__(self, at: Stm32Map, cycles: Callable[[], int], idle: Callable[[], None]) -> None:
         super().__init__(cycles, idle)
         self._at, self.internal_clock = at, at.internal_clock
+        self.uart_status, self.inert = at.status, at.inert
+        # Each boot is at another cycle, and so has other random numbers.
+        self._random = random.Random(cycles())
         port = (at.gpio + offset for offset in (_MODER, _OSPEEDR, _PUPDR, _ODR, _AFRH))
         clocks = at.cfgr, at.gpio_clock[0], at.usart_clock[0]
-        self.registers |= dict.fromkeys((*port, *clocks, at.cr1, at.brr, *at.more), 0)
+        self.registers |= dict.fromkeys((*port, *clocks, at.cr1, at.brr), 0)
         self.registers[at.rcc] = 3  # the internal oscillator is on, and ready
 
     @property
@@ -219,11 +244,14 @@ class Stm32(Chip):
         if not self._clocked(address):
             return 0
         if address == at.status:
-            return bool(self.received) << 5 | 1 << 7
+            return bool(self.received) << 5 | _READY_TO_SEND
         if address == at.received:
             return self._take()
+        if at.generator and address in (at.generator + 4, at.generator + 8):
+            return 1 if address == at.generator + 4 else self._random.getrandbits(32)
         if address == at.rcc:
-            return self.registers[address] & ~(1 << _HSERDY) | self._external_ready << _HSERDY
+            control = self.registers[address] & ~(1 << _HSERDY | _READY_AT_ONCE << 1)
+            return control | self._external_ready << _HSERDY | (control & _READY_AT_ONCE) << 1
         if address == at.cfgr:
             return self.registers[address] & ~12 | self.on_external_clock << 2
         return self._stored(address)
@@ -237,6 +265,8 @@ class Stm32(Chip):
                 self.sent.append(value & 0xFF)
         elif address == at.gpio + _BSRR:
             registers[at.gpio + _ODR] = registers[at.gpio + _ODR] & ~(value >> 16) | value & 0xFFFF
+        elif address == at.gpio + _BRR:
+            registers[at.gpio + _ODR] &= ~value
         elif address == at.rcc and _bit(registers[address], _HSEON):
             registers[address] = value & ~(1 << _HSEBYP) | registers[address] & 1 << _HSEBYP
         else:
@@ -250,7 +280,7 @@ _SET_AND_CLEARED = {_PIO + 0x00: _PIO + 0x08, _PIO + 0x10: _PIO + 0x18, _PIO + 0
 
 
 class Sam4s(Chip):
-    internal_clock = 4e6
+    internal_clock, uart_status, inert = 4e6, _UART + 0x14, ()
 
     def __init__(self, cycles: Callable[[], int], idle: Callable[[], None]) -> None:
         super().__init__(cycles, idle)

@@ -5,6 +5,7 @@ set_property PACKAGE_PIN F5  [get_ports usb_clk]
 set_property PACKAGE_PIN A4  [get_ports usb_rdn]
 set_property PACKAGE_PIN C2  [get_ports usb_wrn]
 set_property PACKAGE_PIN A3  [get_ports usb_cen]
+set_property PACKAGE_PIN A5  [get_ports usb_trigger]
 set_property PACKAGE_PIN A7  [get_ports {usb_data[0]}]
 set_property PACKAGE_PIN B6  [get_ports {usb_data[1]}]
 set_property PACKAGE_PIN D3  [get_ports {usb_data[2]}]
@@ -54,4 +55,5 @@ set_max_delay -datapath_only -from [get_clocks crypto] -to [get_clocks usb] 10.0
 
 # NewAE gives no figures for the bus. Its own designs allow 2 ns for inputs, and leave outputs free.
 set_input_delay -clock usb 2.0 [get_ports {usb_addr[*] usb_data[*] usb_rdn usb_wrn usb_cen}]
+set_false_path -from [get_ports usb_trigger]
 set_false_path -to [get_ports {usb_data[*] tio_clkout tio_trigger}]

@@ -7,8 +7,9 @@
 //     write   wrn low    wrn and cen low    wrn low
 //     read               rdn and cen low    the same   the same; the byte is taken at the end
 //
-// Every pin is registered. `read_data` must follow `address` one cycle later, and reading must
-// have no side effect. Nothing here needs a reset.
+// Every input is registered. `read_data` must follow `address` one cycle later, and goes straight to
+// the pins: as in NewAE's designs, a read passes two registers, which leaves it a cycle to spare.
+// Reading must have no side effect. Nothing here needs a reset.
 `default_nettype none
 
 module lb_cw305_bus (
@@ -23,11 +24,10 @@ module lb_cw305_bus (
     output reg  [7:0]  write_data,
     input  wire [7:0]  read_data
 );
-    reg       rdn, wrn, cen;
-    reg [7:0] reply;
+    reg rdn, wrn, cen;
 
     assign write    = !wrn && !cen;
-    assign usb_data = rdn ? 8'bz : reply;
+    assign usb_data = rdn ? 8'bz : read_data;
 
     always @(posedge usb_clk) begin
         address    <= usb_addr;
@@ -35,7 +35,6 @@ module lb_cw305_bus (
         rdn        <= usb_rdn;
         wrn        <= usb_wrn;
         cen        <= usb_cen;
-        reply      <= read_data;
     end
 endmodule
 

@@ -1,12 +1,14 @@
 // The registers, on usb_clk. A register's number is what CW305.fpga_write and fpga_read take: the
 // bus address without its low 7 bits. Words are 32 bits, and little-endian.
 //
-//     0x0000  IDENTITY  read   8 words: "LBGS", this map's version (1), the sampler (0 for
+//     0x0000  IDENTITY  read   8 words: "LBGS", this map's version (2), the sampler (0 for
 //                              merge-exchange, 1 for binary search), batch, precision, depth, sign
 //                              (0 fresh, 1 from the key), and the CRC-32 of the table's entries
 //     0x0001  STATUS    read   3 words: busy (0 or 1), runs finished since reset, and the cycles of
 //                              the last run
-//     0x0002  GO        write  any byte starts a run, unless busy
+//     0x0002  GO        write  any byte starts a run, unless busy. With bit 1 set, the run waits
+//                              for usb_trigger, and needs no usb_clk until it is over. With bit 2,
+//                              it has the known leak
 //     0x0003  RESET     write  any byte abandons a run, and clears STATUS; the buffers stay
 //     0x1000+ SAMPLES   read   a signed word for each sample, 32 to a register
 //     0x2000+ TAPE      both   the tape, 128 bytes to a register; not written while busy
@@ -18,7 +20,8 @@
 //
 // Only single levels cross between the clocks. `requested` toggles to ask for a run, and `served`
 // follows when it is over. `reset_request` stays high until `reset_done` answers. `cycles` is
-// copied only after `served` has shown that it is at rest.
+// copied only after `served` has shown that it is at rest, and `waits` and `leaks` are used only
+// after `requested` has.
 `include "cdt_table.vh"
 `default_nettype none
 
@@ -31,11 +34,14 @@ module lb_cw305_registers #(
     input  wire        usb_clk,
     input  wire [20:0] address,
     input  wire        write,
+    input  wire [2:1]  options,  // these bits of the byte that is written
     output wire [7:0]  read_data,
     output wire [3:0]  tape_write,
     input  wire [31:0] tape_word,
     input  wire [31:0] sample_word,
     output reg         requested,
+    output reg         waits,
+    output reg         leaks,
     output reg         reset_request,
     // From the crypto clock's domain.
     input  wire        served,
@@ -77,6 +83,8 @@ module lb_cw305_registers #(
             last_cycles <= cycles;
         end else if (write && register == GO && !busy) begin
             requested <= !requested;
+            waits     <= options[1];
+            leaks     <= options[2];
         end
     end
 
@@ -95,7 +103,7 @@ module lb_cw305_registers #(
         from_tape    <= in_tape;
         case ({register, word_number})
             {IDENTITY, 5'd0}: own_word <= "SGBL";
-            {IDENTITY, 5'd1}: own_word <= 1;
+            {IDENTITY, 5'd1}: own_word <= 2;
             {IDENTITY, 5'd2}: own_word <= BINARY_SEARCH;
             {IDENTITY, 5'd3}: own_word <= BATCH;
             {IDENTITY, 5'd4}: own_word <= `LB_CDT_PRECISION;

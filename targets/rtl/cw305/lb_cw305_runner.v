@@ -2,8 +2,9 @@
 // signals that cross between the clocks.
 //
 // The sampler is held in reset between runs, so every run takes the same course. A run begins 16
-// cycles after its request, to part it from the bus. `trigger` is high from the cycle of `start` to
-// the cycle of the last sample, and `cycles` counts those.
+// cycles after its request, to part it from the bus; one that `waits`, 16 after usb_trigger rises.
+// `trigger` is high from the cycle of `start` to the cycle of the last sample, and `cycles` counts
+// those. In a run that `leaks`, 128 flip-flops toggle in each of them, which any probe should see.
 `default_nettype none
 
 module lb_cw305_runner #(
@@ -14,6 +15,9 @@ module lb_cw305_runner #(
     input  wire                   clk,
     // From usb_clk's domain, and back.
     input  wire                   requested,
+    input  wire                   waits,
+    input  wire                   leaks,
+    input  wire                   usb_trigger,
     input  wire                   reset_request,
     output reg                    served,
     output reg                    reset_done,
@@ -30,10 +34,17 @@ module lb_cw305_runner #(
 );
     localparam integer LAST_SAMPLE = BATCH - 1;
 
-    wire rst, requested_here;
+    wire rst, requested_here, released;
 
     lb_synchroniser reset_sync (.clk(clk), .level(reset_request), .synchronised(rst));
     lb_synchroniser request_sync (.clk(clk), .level(requested), .synchronised(requested_here));
+    lb_synchroniser release_sync (.clk(clk), .level(usb_trigger), .synchronised(released));
+
+    // Nothing reads it, so synthesis must be told to keep it.
+    (* keep = "true", dont_touch = "true" *)
+    reg [127:0] known_leak;
+
+    always @(posedge clk) known_leak <= trigger && leaks ? ~known_leak : 128'b0;
 
     reg [3:0]           pause;
     reg [TAPE_BITS-1:0] position;  // of the word that the sampler sees
@@ -54,7 +65,7 @@ module lb_cw305_runner #(
                 trigger <= 0;
                 served  <= !served;
             end
-        end else if (requested_here != served) begin
+        end else if (requested_here != served && (!waits || released || pause != 0)) begin
             cycles  <= 0;
             pause   <= pause + 1'b1;
             trigger <= &pause;

@@ -18,6 +18,7 @@ module lb_cw305_top #(
     input  wire        usb_rdn,
     input  wire        usb_wrn,
     input  wire        usb_cen,
+    input  wire        usb_trigger,
     input  wire        pll_clk1,
     output wire        tio_clkout,
     output wire        tio_trigger
@@ -34,7 +35,7 @@ module lb_cw305_top #(
     wire [TAPE_BITS-1:0]   tape_address;
     wire [SAMPLE_BITS-1:0] sample_address;
     wire [DOUT_BITS-1:0]   dout;
-    wire write, requested, served, reset_request, reset_done;
+    wire write, requested, waits, leaks, served, reset_request, reset_done;
     wire sampler_rst, start, ready, tape_ready, dout_valid;
 
     lb_cw305_bus bus (
@@ -49,6 +50,7 @@ module lb_cw305_top #(
     ) registers (
         .usb_clk(usb_clk), .address(address), .write(write), .read_data(read_data),
         .tape_write(tape_write), .tape_word(tape_word), .sample_word(sample_word),
+        .options(write_data[2:1]), .waits(waits), .leaks(leaks),
         .requested(requested), .served(served),
         .reset_request(reset_request), .reset_done(reset_done), .cycles(cycles)
     );
@@ -66,6 +68,7 @@ module lb_cw305_top #(
 
     lb_cw305_runner #(.BATCH(BATCH), .TAPE_BITS(TAPE_BITS), .SAMPLE_BITS(SAMPLE_BITS)) runner (
         .clk(pll_clk1), .requested(requested), .served(served),
+        .waits(waits), .leaks(leaks), .usb_trigger(usb_trigger),
         .reset_request(reset_request), .reset_done(reset_done), .cycles(cycles),
         .trigger(tio_trigger), .sampler_rst(sampler_rst), .start(start), .ready(ready),
         .tape_ready(tape_ready), .tape_address(tape_address),

@@ -7,6 +7,7 @@
 
 #define SAVED_LR 32 /* offsets in lb_bracketing */
 #define TIMER 48
+#define SETTLE 52
 
     .syntax unified
     .thumb
@@ -62,6 +63,12 @@ function lb_bracket
 #if __ARM_ARCH > 6
     umlal r9, r10, r4, r4 /* all four operand buses */
 #endif
+
+    /* The supply remembers how the inputs were handled, and must settle before it is sampled. */
+    ldr r5, =lb_bracketed
+    ldr r5, [r5, #SETTLE]
+3:  subs r5, #1
+    bne 3b
 
     ldr r5, =LB_TRIGGER_LOWER
     mov r8, r5

@@ -1,4 +1,4 @@
-/* The commands. capture/boards/link.py is their other end.
+/* The commands. capture/boards/firmware/link.py is their other end.
  *
  * A request's subcommand is a running number. Our replies begin with it, so a late one is known.
  */
@@ -10,7 +10,8 @@ enum { FIXED_VS_RANDOM, FIXED, UPLOADED, KNOWN_LEAK };
 
 typedef struct {
     uint64_t seed, first;
-    uint32_t wipe, idle, calls, mode;
+    uint32_t wipe, settle, idle;
+    uint16_t calls, mode;
 } orders;
 
 typedef struct {
@@ -84,13 +85,15 @@ static uint8_t go(void)
 {
     orders o;
     memcpy(&o, request.payload, sizeof o);
-    if (request.size != sizeof o || o.calls > MOST_CALLS || !o.wipe || o.wipe % 4 || !o.idle) {
+    if (request.size != sizeof o || o.calls > MOST_CALLS || !o.wipe || o.wipe % 4 || !o.settle ||
+        !o.idle) {
         return LB_BAD_LENGTH;
     }
     struct {
         uint32_t digest, fewest, most;
     } done = {0, UINT32_MAX, 0};
     lb_bracketed.wipe = o.wipe;
+    lb_bracketed.settle = o.settle;
     lb_bracketed.idle = o.idle;
     for (uint32_t i = 0; i < o.calls; i++) {
         done.digest += call(&o, o.first + i);

@@ -41,7 +41,8 @@ typedef struct {
     uint32_t wipe; /* bytes of stack to clear before the call: a multiple of 4, and not 0 */
     uint32_t idle; /* turns of a loop of at least 3 cycles to wait after it: not 0 */
     void (*function)(void);
-    uint32_t timer; /* SysTick's value when it returned */
+    uint32_t timer;  /* SysTick's value when it returned */
+    uint32_t settle; /* turns of the same loop to wait before the trigger: not 0 */
 } lb_bracketing;
 
 extern lb_bracketing lb_bracketed;

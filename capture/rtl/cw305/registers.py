@@ -4,15 +4,23 @@ targets/rtl/cw305/lb_cw305_registers.v is the other end.
 """
 
 import struct
-import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from leakbench.capture.boards.link import TransientError
-from leakbench.capture.boards.scope import BoardError, NoScopeError, library, usb_errors
+from leakbench.capture.boards.bench import (
+    Bench,
+    BoardError,
+    TransientError,
+    library,
+    not_attached,
+    usb_errors,
+)
+from leakbench.capture.boards.read_back import expect, expect_clock
 from leakbench.errors import InputError
 from leakbench.targets.manifests.manifest import Manifest
 from leakbench.targets.tables.cdt import Cdt
@@ -21,7 +29,8 @@ _IDENTITY, _STATUS, _GO, _RESET, _SAMPLES, _TAPE = 0, 1, 2, 3, 0x1000, 0x2000
 _REGISTER = 128  # bytes
 _SAMPLERS = "lb_merge_exchange_sampler", "lb_binary_search_sampler"
 _FIELDS = "map's version", "sampler", "batch", "precision", "depth", "sign", "table's checksum"
-_POLLS = 200
+_AWAIT_TRIGGER, _KNOWN_LEAK = 2, 4  # the bits of GO
+_POLLS, _VOLTS = 200, 1.0
 
 
 def identity_of(manifest: Manifest) -> tuple[int, ...]:
@@ -33,45 +42,46 @@ def identity_of(manifest: Manifest) -> tuple[int, ...]:
         )
     cdt = Cdt.model_validate(manifest.parameters)
     sizes = cdt.batch, cdt.precision, cdt.depth, int(cdt.sign == "key")
-    return 1, _SAMPLERS.index(manifest.function), *sizes, cdt.checksum()
+    return 2, _SAMPLERS.index(manifest.function), *sizes, cdt.checksum()
 
 
-def connect(bitstream: Path | None, clock: float) -> Any:
-    """Return a chipwhisperer.targets.CW305 that is programmed, powered and clocked."""
+def connect(bitstream: Path | None) -> Any:
+    """Return a chipwhisperer.targets.CW305, after programming it if there is a `bitstream`."""
     cw, chosen = library(), bitstream and str(bitstream)
     try:
-        target = cw.target(None, cw.targets.CW305, bsfile=chosen, force=bool(chosen), slurp=False)
+        return cw.target(None, cw.targets.CW305, bsfile=chosen, force=bool(chosen), slurp=False)
     except usb_errors() as error:
-        raise NoScopeError(
-            f"No CW305 is attached, or it cannot be opened ({' '.join(str(error).split())}). "
-            "To simulate the design, use --platform rtl."
-        ) from None
-    try:
-        if not target.is_programmed():
-            raise BoardError("The FPGA is not programmed: give a `bitstream` for its chip")
-        target.vccint_set(1.0)
-        target.pll.pll_enable_set(True)
-        for output in range(3):
-            target.pll.pll_outenable_set(output == 1, output)
-        target.pll.pll_outfreq_set(clock, 1)
-    except BaseException:
-        target.dis()
-        raise
-    return target
+        raise not_attached("CW305", error) from None
+
+
+def power_up(target: Any, clock: float) -> None:
+    """Set the core's voltage, and run PLL1 alone at `clock`. Each setting is read back."""
+    if not target.is_programmed():
+        raise BoardError("The FPGA is not programmed: give a `bitstream` for its chip")
+    target.vccint_set(_VOLTS)
+    expect("The CW305's core voltage", target.vccint_get(), _VOLTS, 0.01)
+    target.pll.pll_enable_set(True)
+    for output in range(3):
+        target.pll.pll_outenable_set(output == 1, output)
+    target.pll.pll_outfreq_set(clock, 1)
+    running = [
+        n for n in range(3) if target.pll.pll_enable_get() and target.pll.pll_outenable_get(n)
+    ]
+    expect("The list of the CW305's PLLs that run", running, [1])
+    expect_clock("The CW305's clock", target.pll.pll_outfreq_get(1), clock)
 
 
 class Registers:
     """Loads and runs the sampler on the FPGA, after checking that it is the expected design."""
 
-    def __init__(self, target: Any, identity: tuple[int, ...]) -> None:
-        self._target, self._runs = target, 0
+    def __init__(self, target: Any, bench: Bench, identity: tuple[int, ...]) -> None:
+        self._target, self._bench, self._runs = target, bench, 0
         magic, *found = struct.unpack("<4s7I", self._read(_IDENTITY, 32))
         if magic != b"LBGS":
             raise BoardError("The FPGA holds some other design: give a `bitstream`")
         if wrong := [(f, a, b) for f, a, b in zip(_FIELDS, found, identity, strict=True) if a != b]:
             differences = "; ".join("its {} is {}, and not {}".format(*each) for each in wrong)
             raise BoardError(f"The bitstream is not of this target and parameters: {differences}")
-        self.reset()
 
     def _read(self, register: int, size: int) -> bytes:
         pieces = enumerate(range(size, 0, -_REGISTER), start=register)
@@ -85,7 +95,7 @@ class Registers:
             if not any(self._read(_STATUS, 4)):
                 _, runs, cycles = struct.unpack("<3I", self._read(_STATUS, 12))
                 return runs, cycles
-            time.sleep(0.01)
+            self._bench.wait(0.01)
         raise TransientError("no_replies")
 
     def reset(self) -> None:
@@ -102,8 +112,20 @@ class Registers:
         if self._read(_TAPE, len(tape)) != tape:
             raise TransientError("bad_replies")
 
-    def start(self) -> None:
-        self._target.fpga_write(_GO, [1])
+    @contextmanager
+    def running(self, known_leak: bool, settle: float) -> Iterator[None]:
+        """Start a run, `settle` seconds after stopping the USB clock, whose noise would be sampled.
+
+        That clock stays off until the block ends.
+        """
+        self._target.fpga_write(_GO, [_AWAIT_TRIGGER | (_KNOWN_LEAK if known_leak else 0)])
+        self._target.usb_clk_setenabled(False)
+        try:
+            self._bench.wait(settle)
+            self._target.usb_trigger_toggle()
+            yield
+        finally:
+            self._target.usb_clk_setenabled(True)
 
     def finish(self, batch: int) -> tuple[int, NDArray[np.int32]]:
         """Return the cycles and the samples of the run that was started."""

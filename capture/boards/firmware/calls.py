@@ -1,15 +1,14 @@
 """Predicts the inputs, results and cycles of a board's calls, by emulating the same firmware."""
 
-from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
 
-from leakbench.capture.boards.link import Mode
+from leakbench.capture.boards.driver import CALIBRATION, Expected, Mode, copy_of, drawn
 from leakbench.errors import InputError
 from leakbench.simulator.emulator import Emulator
-from leakbench.targets.inputs import HELD, Frames, Inputs, Numbers, as_bytes
+from leakbench.targets.inputs import HELD, Inputs, Numbers, as_bytes
 from leakbench.targets.platforms.boards import Board
 from leakbench.targets.platforms.image import OWN_STACK, is_held
 from leakbench.targets.toolchain.build import Build
@@ -17,8 +16,6 @@ from leakbench.targets.toolchain.build import Build
 Words = NDArray[np.uint32]
 # The firmware's timer has 24 bits, and the model may fall short of a real core.
 MOST_CYCLES = 8_000_000
-# The first trace numbers of the calibration and of the two controls. No test reaches them.
-CALIBRATION, FIXED_CONTROL, KNOWN_CONTROL = 1 << 62, 1 << 61, 1 << 60
 # Limits on the calls that are emulated for calibration: their number, cycles and bytes of frames.
 _CALIBRATION_CALLS, _CALIBRATION_CYCLES, _CALIBRATION_BYTES = 256, 20_000_000, 8 << 20
 
@@ -28,27 +25,6 @@ def _mix(x: Words) -> Words:
     x = (x ^ x >> 16) * np.uint32(0x7FEB352D)
     x = (x ^ x >> 15) * np.uint32(0x846CA68B)
     return (x ^ x >> 16).astype(np.uint32)
-
-
-def _copy(frames: Frames) -> Frames:
-    """Return a copy of the frames that includes the padding between their fields."""
-    return as_bytes(frames).copy().view(frames.dtype)[:, 0]
-
-
-@dataclass(frozen=True)
-class Expected:
-    """Holds what the emulator predicts for consecutive traces.
-
-    `digests` are the hashes of inputs and results that the firmware must reply with, and `cycles`
-    are modelled.
-    """
-
-    labels: NDArray[np.uint8]
-    before: Frames  # as they are drawn and sent
-    prepared: Frames  # as the function gets them
-    after: Frames
-    digests: Words
-    cycles: Numbers
 
 
 class Calls:
@@ -68,16 +44,14 @@ class Calls:
 
         A call that fails or does not fit the board raises its error here, before it runs there.
         """
-        traces = np.arange(first, first + count, dtype=np.int64)
-        labels, low = self.inputs.labels(traces), traces.astype(np.uint32)
+        labels, before = drawn(self.inputs, mode, first, count)
+        low = np.arange(first, first + count, dtype=np.int64).astype(np.uint32)
         if mode == Mode.KNOWN_LEAK:
-            none = np.zeros(count, self.inputs.dtype)
-            return Expected(labels, none, none, none, _mix(low - labels), np.zeros(count, np.int64))
-        reference_calls = (
-            np.full(count, HELD) if mode == Mode.FIXED else self.inputs.reference_calls(traces)
-        )
-        before = self.emulator.ready(self.inputs.frames(traces, reference_calls))
-        after = _copy(before)
+            return Expected(
+                labels, before, before, before, np.zeros(count, np.int64), _mix(low - labels)
+            )
+        self.emulator.ready(before)
+        after = copy_of(before)
         cycles, _ = self.emulator.time(after)
         self.image.check_fit(self.build.manifest.name, self.stack)
         if cycles.max() > MOST_CYCLES:
@@ -89,8 +63,10 @@ class Calls:
         words = np.concatenate([given, left[:, self._words]], axis=1)
         salts = np.arange(1, words.shape[1] + 1, dtype=np.uint32) * np.uint32(0x9E3779B9)
         digests = _mix(low + _mix(words + salts).sum(axis=1, dtype=np.uint32))
-        prepared = self.emulator.prepared(_copy(before)) if self.build.manifest.prepare else before
-        return Expected(labels, before, prepared, after, digests, cycles)
+        prepared = (
+            self.emulator.prepared(copy_of(before)) if self.build.manifest.prepare else before
+        )
+        return Expected(labels, before, prepared, after, cycles, digests)
 
     @property
     def stack(self) -> int:
@@ -150,11 +126,11 @@ class Calls:
         It cannot draw floats or unusual shares, nor run a `prepare` that is for the host, and it
         needs enough RAM for the fixed values.
         """
-        drawn = (
+        varying = (
             a for a in self.build.manifest.args if a.role != "output" and a.variation != "never"
         )
         return (
-            not any(argument.is_float for argument in drawn)
+            not any(argument.is_float for argument in varying)
             and all(argument.has_plain_shares for argument in self.build.manifest.args)
             and self.build.manifest.prepare_on != "host"
             and len(self.held) <= self._stack_and_free_ram[1]

@@ -7,9 +7,11 @@ import struct
 from collections import Counter
 from enum import IntEnum
 
-from leakbench.capture.boards.scope import Scope, library
+from leakbench.capture.boards.bench import TransientError, library
+from leakbench.capture.boards.driver import Mode
+from leakbench.capture.boards.scope import Scope
 
-GO_REQUEST = struct.Struct("<QQ4I")  # seed, first trace, wipe, idle, calls, mode
+_GO_REQUEST = struct.Struct("<QQ3I2H")  # seed, first trace, wipe, settle, idle, calls, mode
 _GO_REPLY = struct.Struct("<3I")  # digest, fewest and most cycles
 _PIECE = struct.Struct("<3I")  # area, offset, size
 UPLOAD_BYTES = 224  # the most data in one request
@@ -25,23 +27,6 @@ class Area(IntEnum):
     FRAME = 0
     HELD = 1
     CYCLES = 2
-
-
-class Mode(IntEnum):
-    """Says where a call's inputs come from."""
-
-    FIXED_VS_RANDOM = 0  # the firmware draws them, with a class that a fair coin chooses
-    FIXED = 1  # the firmware draws them, with the fixed secrets in both classes
-    UPLOADED = 2  # they were sent beforehand
-    KNOWN_LEAK = 3  # there are none: a routine that is known to leak runs in the function's place
-
-
-class TransientError(Exception):
-    """Reports a failure that may go away on another try. `kind` is the metric that counts it."""
-
-    def __init__(self, kind: str, detail: str = "") -> None:
-        super().__init__(kind)
-        self.kind, self.detail = kind, detail
 
 
 class Link:
@@ -94,13 +79,15 @@ class Link:
         pieces = ((at, min(_DOWNLOAD_BYTES, size - at)) for at in range(0, size, _DOWNLOAD_BYTES))
         return b"".join(self._request("d", _PIECE.pack(area, *piece), piece[1]) for piece in pieces)
 
-    def start(self, seed: int, first: int, wipe: int, idle: int, calls: int, mode: Mode) -> None:
+    def start(
+        self, seed: int, first: int, wipe: int, settle: int, idle: int, calls: int, mode: Mode
+    ) -> None:
         """Tell the firmware to make `calls` calls from trace `first` on, without waiting.
 
-        It clears `wipe` bytes of stack before each call, and turns its idle loop `idle` times
-        after.
+        It clears `wipe` bytes of stack for each call. It turns its idle loop `settle` times before
+        the trigger, and `idle` times after the call.
         """
-        self._send("g", GO_REQUEST.pack(seed, first, wipe, idle, calls, mode))
+        self._send("g", _GO_REQUEST.pack(seed, first, wipe, settle, idle, calls, mode))
 
     def finish(self, seconds: float) -> tuple[int, int, int]:
         """Return the digest of the calls that were started, and their fewest and most cycles."""

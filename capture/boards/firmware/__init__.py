@@ -1,0 +1,1 @@
+"""Drives the firmware that leakbench builds around a function, and checks it in the emulator."""

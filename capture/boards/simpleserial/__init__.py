@@ -1,0 +1,1 @@
+"""Drives a user's own SimpleSerial firmware."""

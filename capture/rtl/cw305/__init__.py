@@ -1,0 +1,1 @@
+"""Takes traces of a sampler on a CW305 FPGA board, real or virtual."""
