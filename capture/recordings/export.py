@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from leakbench.capture.recordings.formats import open_recordings, writer_for
-from leakbench.capture.recordings.recording import Recording
+from leakbench.capture.recordings.recording import Recording, left_out
 from leakbench.errors import InputError
 
 
@@ -44,18 +44,14 @@ def _exported(recordings: list[Recording]) -> Recording:
         notes.append(f"This is the {recording.channel} channel; --channel chooses another.")
     if recording.lengths and recording.lengths.whole().min() < recording.samples.width:
         notes.append("Shorter traces are padded with zeros; `lengths` says where each ends.")
-    fields = {n: t for n, t in recording.fields.items() if t.rows == recording.samples.rows}
-    notes += [
-        f"`{name}` is left out: it has {table.rows:,} rows, not one for each trace."
-        for name, table in recording.fields.items()
-        if name not in fields
-    ]
+    reasons = [left_out(name, reason) for name, reason in recording.unusable.items()]
+    notes += [reason for reason in reasons if reason not in notes]
     samples = replace(
         recording.samples,
         dtype=recording.samples.dtype.newbyteorder("="),
         pieces=lambda size: recording.blocks(size=size),
     )
-    return replace(recording, samples=samples, fields=fields, notes=notes)
+    return replace(recording, samples=samples, notes=notes)
 
 
 def _refuse_existing(path: Path) -> None:

@@ -5,6 +5,7 @@ from contextlib import ExitStack, contextmanager
 from importlib import import_module
 from pathlib import Path
 
+from leakbench.capture.recordings.fields import matched
 from leakbench.capture.recordings.recording import Reader, Recording, Writer
 from leakbench.errors import InputError
 
@@ -31,7 +32,7 @@ def open_recordings(path: Path, array: str | None = None) -> Iterator[list[Recor
         raise InputError(f"{path}: give a trace store, or a file of {', '.join(_READERS)}")
     read: Reader = getattr(import_module(f"{__package__}.{found[0]}"), found[1])
     with ExitStack() as stack:
-        yield read(path, array, stack)
+        yield [matched(recording) for recording in read(path, array, stack)]
 
 
 def writer_for(path: Path) -> Writer:

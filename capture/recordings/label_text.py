@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from leakbench.capture.recordings.files import on_disk, reading
 from leakbench.capture.recordings.recording import has_role
 from leakbench.errors import InputError
+from leakbench.results import counted
 
 MOST_BYTES = 256 << 20
 
@@ -24,6 +25,7 @@ _MISSING = ("", "na", "n/a", "#n/a", "nan", "none", "null", "-", "?")
 _INDEX = r"|#|i|n|no\.?|id|idx|index|trace([ _]?(id|index|no|number))?"
 
 Row = tuple[int, list[str]]  # a line's number, and its cells
+Column = str | int | None  # a title, a position from 0, or the only likely column
 
 
 def _number(cell: str) -> float | None:
@@ -64,7 +66,13 @@ def _split_header(head: list[Row]) -> tuple[list[str], list[Row]]:
     return names, head[-1:]
 
 
-def _columns(path: Path, names: list[str], head: list[Row], name: str | None) -> tuple[int, int]:
+def _no_column(path: Path, position: int, width: int) -> InputError:
+    return InputError(
+        f"there is no `[{position}]`: {path} has {counted(width, 'column')}, counted from 0"
+    )
+
+
+def _columns(path: Path, names: list[str], head: list[Row], name: Column) -> tuple[int, int]:
     """Return the column of the labels, and that of the traces' numbers or else -1."""
     width = max(len(cells) for _, cells in head)
     columns = [[[*cells, *[""] * width][at] for _, cells in head] for at in range(width)]
@@ -76,7 +84,12 @@ def _columns(path: Path, names: list[str], head: list[Row], name: str | None) ->
         if re.fullmatch(_INDEX, titles[at], re.IGNORECASE)
         and len({_number(cell) for cell in columns[at]} - {None}) == len(head) > 2
     ]
-    if name is not None:
+    if isinstance(name, int):
+        if name >= width:
+            raise _no_column(path, name, width)
+        # Without a title, another column of different numbers is as likely to be more labels.
+        found, counting = [name], [at for at in counting if titles[at]]
+    elif name is not None:
         found = [at for at in range(width) if titles[at].lower() == name.lower()]
     else:
         found = [at for at in range(width) if has_role(titles[at], "labels")]
@@ -84,19 +97,20 @@ def _columns(path: Path, names: list[str], head: list[Row], name: str | None) ->
     if len(found) != 1:
         known = ", ".join(f"`{title}`" for title in titles if title)
         problem = f"no column `{name}`" if name else f"{len(filled)} columns"
-        advice = (
-            f"name one with --field, of {known}" if known else "keep one, with a label to a line"
-        )
+        by_position = "keep one, with a label to a line, or choose it with --field '[N]'"
+        advice = f"name one with --field, of {known}" if known else by_position
         raise InputError(f"{path} has {problem}: {advice}")
     return found[0], next((at for at in counting if at != found[0]), -1)
 
 
-def _cells(path: Path, rows: Iterator[Row], name: str | None) -> Iterator[tuple[int, str]]:
+def _cells(path: Path, rows: Iterator[Row], name: Column) -> Iterator[tuple[int, str]]:
     """Yield the line number and the text of each label."""
     names, head = _split_header(list(islice(rows, _HEAD)))
     if not head:
         raise InputError(f"{path} holds no labels")
     if len(head) == 1:
+        if isinstance(name, int) and name:
+            raise _no_column(path, name, 1)
         number, cells = head[0]
         digits = len(cells) == 1 and re.fullmatch("[01]+", cells[0])
         yield from ((number, cell) for cell in (cells[0] if digits else cells) if cell)
@@ -151,7 +165,7 @@ def _values(path: Path, cells: Iterator[tuple[int, str]]) -> NDArray[Any]:
     return found.astype(np.int64) if (found % 1 == 0).all() and abs(found).max() < 2**53 else found
 
 
-def read_labels(path: Path, column: str | None, values: bool = False) -> NDArray[Any]:
+def read_labels(path: Path, column: Column, values: bool = False) -> NDArray[Any]:
     """Read a label file, and return each trace's class, 0 or 1.
 
     Class 0 is the lower of two numbers, or the earlier of two words by alphabet. With `values`,

@@ -1,6 +1,5 @@
 """Finds each trace's class, from a label file, from a field, or from the input that repeats."""
 
-import re
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -10,7 +9,7 @@ from numpy.typing import NDArray
 from leakbench.capture.recordings.files import on_disk
 from leakbench.capture.recordings.label_text import read_labels
 from leakbench.capture.recordings.npy import NpyArray
-from leakbench.capture.recordings.recording import Recording, has_role
+from leakbench.capture.recordings.recording import Recording, has_role, selected, split_selection
 from leakbench.capture.recordings.table import Table, bytes_of
 from leakbench.errors import InputError
 
@@ -33,7 +32,7 @@ def classes_of(recording: Recording, file: Path | None, field: str | None) -> Cl
     If both are given, `field` is a column of `file`.
     """
     if file is not None:
-        return Classes(_of_file(recording, file, field), file.name)
+        return _of_file(recording, file, field)
     if field is not None:
         return _of_field(recording, field)
     found, reasons = [], []
@@ -51,6 +50,10 @@ def classes_of(recording: Recording, file: Path | None, field: str | None) -> Cl
             f"{recording.path} does not say which trace is in which class. {''.join(reasons)}"
             f"Give --labels FILE{or_field}. {recording.listing}"
         )
+    for name, reason in recording.unusable.items():
+        # A key may have two values for other reasons, so it does not stand in for a lost input.
+        if has_role(name, "input") and not recording.named("labels", "input"):
+            raise InputError(f"{reason}. Give --labels FILE or --field NAME")
     for other in found[1:]:
         if np.ptp(other.labels ^ found[0].labels):
             raise InputError(
@@ -60,24 +63,36 @@ def classes_of(recording: Recording, file: Path | None, field: str | None) -> Cl
     return found[0]
 
 
-def _of_file(recording: Recording, file: Path, column: str | None) -> Labels:
+def _of_file(recording: Recording, file: Path, column: str | None) -> Classes:
     table = label_table(recording, file, column)
-    return _split(table, str(file), two=table.width == 1)[0]
+    suffix = column if column and _position(column) is not None else ""
+    labels = _split(table, f"{file}{suffix}", two=table.width == 1 and not suffix)[0]
+    return Classes(labels, file.name + suffix)
+
+
+def _position(column: str | None) -> range | None:
+    """Return the columns that [N] or [FIRST:END] selects, or None for a column's name."""
+    name, elements = split_selection(column or "")
+    return None if name else elements
 
 
 def label_table(
     recording: Recording, file: Path, column: str | None, values: bool = False
 ) -> Table:
     """Read a .npy or text file of labels, as a table that must have a row for each trace."""
-    traces = recording.samples.rows
+    traces, position = recording.samples.rows, _position(column)
     if file.suffix.lower() != ".npy":
-        table = Table.of(read_labels(file, column, values))
-    elif column is not None:
-        raise InputError(f"{file} has no named columns: leave out --field")
+        if position is not None and len(position) != 1:
+            raise InputError(f"{file} is text, so --field takes one column of it, such as [0]")
+        table = Table.of(read_labels(file, position.start if position else column, values))
+    elif column is not None and position is None:
+        raise InputError(f"{file} has no named columns: give --field '[N]', or leave it out")
     else:
         table = NpyArray.of(on_disk(file)).table()
         if (table.rows, table.width) == (1, traces):
             table = Table.of(next(table.blocks())[0])
+        if position is not None and table.rows == traces:
+            table = selected(table, position, str(column), str(file))
     if table.rows != traces:
         transposed = table.rows == recording.samples.width
         hint = " Is it saved as (samples, traces)?" if transposed else ""
@@ -88,15 +103,8 @@ def label_table(
 
 def _of_field(recording: Recording, field: str) -> Classes:
     """Return the classes that a field gives. A suffix [N] or [FIRST:END] selects elements."""
-    name, first, end = field, None, None
-    if field not in recording.fields and (cut := re.fullmatch(r"(.+)\[(\d+)(?::(\d+))?\]", field)):
-        name, first, end = cut[1], int(cut[2]), int(cut[3] or int(cut[2]) + 1)
-    table = recording.field(name)
-    if first is not None and end is not None:
-        if not first < end <= table.width:
-            raise InputError(f"there is no `{field}`: `{name}` has {table.width:,} elements")
-        table = table.part(first, end)
-    labels, repeats = _split(table, f"`{field}`", two=has_role(name, "labels"))
+    two = has_role(split_selection(field)[0], "labels")
+    labels, repeats = _split(recording.field(field), f"`{field}`", two)
     return Classes(labels, f"the value of `{field}` that repeats" if repeats else f"`{field}`")
 
 

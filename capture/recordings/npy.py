@@ -5,9 +5,10 @@ Only headers go through NumPy, so nothing is unpickled or mapped into memory.
 
 import math
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from tokenize import TokenError
 from typing import IO, Any
@@ -16,8 +17,15 @@ import numpy as np
 from numpy.lib import format as npy_format
 from numpy.typing import DTypeLike
 
+from leakbench.capture.recordings.fields import with_fields
 from leakbench.capture.recordings.files import File, on_disk, read_exactly, reading
-from leakbench.capture.recordings.recording import Recording, refuse_array
+from leakbench.capture.recordings.recording import (
+    Recording,
+    Role,
+    has_any_role,
+    has_role,
+    refuse_array,
+)
 from leakbench.capture.recordings.table import BLOCK_VALUES, Array, Table
 from leakbench.errors import InputError
 
@@ -26,6 +34,9 @@ _HEADERS: dict[int, Any] = {
     2: npy_format.read_array_header_2_0,
     3: npy_format.read_array_header_2_0,  # 3 differs only in how field names are encoded
 }
+_TRACES = "_traces.npy"  # how the traces' file ends in a set, such as those of NewAE's courses
+_USUAL_FIELDS: dict[str, Role] = {"textin": "input", "key": "key"}
+_KEY_LENGTHS = 16, 24, 32, 64
 
 
 @dataclass(frozen=True)
@@ -134,9 +145,58 @@ def save(path: Path, table: Table, dtype: DTypeLike | None = None, flat: bool = 
             file.write(block.astype(kind, copy=False).tobytes())
 
 
+def with_arrays(recording: Recording, files: Mapping[str, File]) -> Recording:
+    """Return the recording with a field for each of these .npy files."""
+    others = {n: partial(_table, f) for n, f in files.items() if not has_role(n, "key")}
+    recording = with_fields(recording, others)
+    keys = {n: partial(_key, f, recording) for n, f in files.items() if n not in others}
+    return with_fields(recording, keys)
+
+
+def _table(file: File) -> Table:
+    return NpyArray.of(file).table()
+
+
+def _key(file: File, recording: Recording) -> Table:
+    """Return a table of keys, unless it could as well be one key as an element for each trace."""
+    array, rows = NpyArray.of(file), recording.samples.rows
+    likely = {*_KEY_LENGTHS, *(table.width for table in recording.fields.values())} - {1}
+    if array.is_plain and array.shape == (rows,) and rows in likely:
+        raise InputError(
+            f"{file.name} has {rows:,} elements, and there are {rows:,} traces: save it with shape "
+            f"(1, {rows}) if it is one key for all, or ({rows}, 1) if each trace has its own"
+        )
+    is_number = array.dtype.kind in "iu" and not array.shape
+    return replace(array, shape=(1,)).table() if is_number else array.table()
+
+
+def _set_of(path: Path) -> dict[str, File]:
+    """Return each NAME_FIELD.npy beside NAME_traces.npy whose FIELD is named like a known one."""
+    prefix = f"{path.name[: -len(_TRACES)]}_"
+    with reading(path.parent):
+        names = {
+            each.stem.removeprefix(prefix): each
+            for each in sorted(path.parent.iterdir())
+            if each.name.startswith(prefix) and each.suffix.lower() == ".npy"
+        }
+    return {
+        name: on_disk(each) for name, each in names.items() if has_any_role(name) and each.is_file()
+    }
+
+
 def read(path: Path, array: str | None, stack: ExitStack) -> list[Recording]:
     refuse_array(path, array)
-    return [Recording(path, NpyArray.of(on_disk(path)).traces())]
+    recording = Recording(path, NpyArray.of(on_disk(path)).traces())
+    if not path.name.lower().endswith(_TRACES):
+        return [recording]
+    files, name = _set_of(path), path.name[: -len(_TRACES)]
+    absent = [
+        f"{name}_{field}.npy"
+        for field, role in _USUAL_FIELDS.items()
+        if not any(has_role(each, role) for each in files)
+    ]
+    advice = f"There is no {' or '.join(absent)} beside it." if absent else ""
+    return [with_arrays(replace(recording, advice=advice), files)]
 
 
 def write(recording: Recording, path: Path) -> list[str]:

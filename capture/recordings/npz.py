@@ -4,7 +4,7 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from leakbench.capture.recordings.files import in_archive
-from leakbench.capture.recordings.npy import NpyArray
+from leakbench.capture.recordings.npy import NpyArray, with_arrays
 from leakbench.capture.recordings.recording import Recording, choose_array
 
 
@@ -18,5 +18,5 @@ def read(path: Path, array: str | None, stack: ExitStack) -> list[Recording]:
     tables = [name for name, each in arrays.items() if each.shape[1:] or each.dtype.hasobject]
     chosen = choose_array(path, array, tables)
     samples = arrays.pop(chosen).traces()
-    fields = {name: each.table() for name, each in arrays.items() if each.is_plain}
-    return [Recording(path, samples, fields, array=chosen)]
+    others = {name: each.file for name, each in arrays.items()}
+    return [with_arrays(Recording(path, samples, array=chosen), others)]

@@ -1,5 +1,6 @@
 """Defines the recording, which every format is read into and written from."""
 
+import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack
@@ -12,7 +13,7 @@ import numpy as np
 from leakbench.analysis.moments import Counts
 from leakbench.capture.recordings.table import Array, Table
 from leakbench.errors import InputError
-from leakbench.results import Channel
+from leakbench.results import Channel, counted
 
 MOST_TRACES = 100_000_000
 MOST_SAMPLES = 20_000_000
@@ -27,12 +28,37 @@ _ROLES: dict[Role, str] = {
     "labels": r"labels?|class(es)?|groups?|(is_?)?fixed|tvla:set_index",
     "input": r"inputs?|text_?ins?|plain(_?texts?)?|pts?|messages?|legacy_data",
     "output": r"outputs?|text_?outs?|cipher(_?texts?)?|cts?",
-    "key": r"keys?",
+    "key": r"keys?|key_?list|known_?key",
 }
 
 
 def has_role(name: str, role: Role) -> bool:
-    return re.fullmatch(_ROLES[role], name, re.IGNORECASE) is not None
+    return re.fullmatch(f"({_ROLES[role]})(_array)?", name, re.IGNORECASE) is not None
+
+
+def has_any_role(name: str) -> bool:
+    return any(has_role(name, role) for role in _ROLES)
+
+
+def split_selection(field: str) -> tuple[str, range | None]:
+    """Split NAME[N] or NAME[FIRST:END] into the name, which may be empty, and the elements."""
+    cut = re.fullmatch(r"(.*)\[([0-9]{1,18})(?::([0-9]{1,18}))?\]", field)
+    return (cut[1], range(int(cut[2]), int(cut[3] or int(cut[2]) + 1))) if cut else (field, None)
+
+
+def selected(table: Table, elements: range, field: str, name: str) -> Table:
+    """Return the elements that `field` selects from each row of the table called `name`."""
+    if not elements or elements.stop > table.width:
+        raise InputError(
+            f"there is no `{field}`: {name} has {counted(table.width, 'element')} for each trace, "
+            "counted from 0"
+        )
+    return table.part(elements.start, elements.stop)
+
+
+def left_out(name: str, reason: str) -> str:
+    """Return the note on an unusable field. It is UTF-8, which a file's name need not be."""
+    return os.fsencode(f"`{name}` is left out: {reason}.").decode(errors="replace")
 
 
 @dataclass(frozen=True)
@@ -43,13 +69,16 @@ class Recording:
     there are any. `notes` are sentences on what was left out, and `doubt` is a reason not to trust
     a verdict of no leak. `cycles` are those of each call, by a board's timer. `numbers` are the
     rows of the traces in the file, if some were left out, and `limits` the ADC's range, if it is
-    known.
+    known. `unusable` has the reason for each field that the file has, but that is left out, and
+    `advice` is a sentence on where else fields would be found.
     """
 
     path: Path
     samples: Table
     fields: Mapping[str, Table] = field(default_factory=dict)
     parts: Mapping[str, Table] = field(default_factory=dict)
+    unusable: Mapping[str, str] = field(default_factory=dict)
+    advice: str = ""
     lengths: Table | None = None
     array: str | None = None
     channel: Channel = "power"
@@ -78,20 +107,28 @@ class Recording:
         return [name for role in roles for name in self.fields if has_role(name, role)]
 
     def field(self, name: str) -> Table:
-        table = self.fields.get(name) or self.parts.get(name)
-        if table is None:
+        """Return a field, or the elements of it that a suffix [N] or [FIRST:END] selects."""
+        if table := self.fields.get(name) or self.parts.get(name):
+            return table
+        if name in self.unusable:
+            raise InputError(self.unusable[name])
+        whole, elements = split_selection(name)
+        if elements is None:
             raise InputError(f"{self.path} has no field `{name}`. {self.listing}")
-        if table.rows != self.samples.rows:
+        if not whole:
             raise InputError(
-                f"{self.path} has {self.samples.rows:,} traces, and {table.rows:,} rows of `{name}`"
+                f"`{name}` is a column of --labels: give that file, or a field's name before the "
+                f"brackets. {self.listing}"
             )
-        return table
+        return selected(self.field(whole), elements, name, f"`{whole}`")
 
     @property
     def listing(self) -> str:
-        """Return a sentence that lists the fields, for error messages."""
+        """Return sentences that list the fields, for error messages."""
         names = ", ".join(f"`{name}`" for name in {**self.fields, **self.parts})
-        return f"Its fields are {names}." if names else "It has no fields that can be read."
+        listed = f"Its fields are {names}." if names else "It has no fields that can be read."
+        reasons = [left_out(*each) for each in self.unusable.items() if has_any_role(each[0])]
+        return " ".join(filter(None, [listed, *reasons, self.advice]))
 
     def blocks(self, window: range | None = None, size: int | None = None) -> Iterator[Array]:
         """Yield blocks of the samples in `window`, and refuse any that is huge or not finite."""
@@ -131,7 +168,7 @@ def choose_array(path: Path, array: str | None, tables: Sequence[str]) -> str:
         name
         for name, last in names.items()
         if re.fullmatch(r"traces?|samples|waves?|power", last, re.IGNORECASE)
-    ] or [name for name, last in names.items() if not any(has_role(last, r) for r in _ROLES)]
+    ] or [name for name, last in names.items() if not has_any_role(last)]
     if array is not None:
         wanted = array.strip("/")
         likely = [wanted] if wanted in names else [n for n in likely if n.startswith(f"{wanted}/")]
