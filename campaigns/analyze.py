@@ -27,7 +27,7 @@ from leakbench.campaigns.tvla.evaluation import Evaluation, TvlaSettings
 from leakbench.campaigns.tvla.outliers import judged_with_and_without
 from leakbench.capture.recordings.alignment import aligned
 from leakbench.capture.recordings.blocks import MOST_SUMS, Adder, add_blocks
-from leakbench.capture.recordings.formats import open_recordings
+from leakbench.capture.recordings.formats import format_of, open_recordings
 from leakbench.capture.recordings.labels import classes_of
 from leakbench.capture.recordings.layout import ClassLayout, layout_among, layout_of
 from leakbench.capture.recordings.recording import Recording
@@ -64,6 +64,7 @@ def analyze_traces(
     labels: str | Path | None = None,
     field: str | None = None,
     array: str | None = None,
+    dtype: str | None = None,
     samples: tuple[int, int | None] = (0, None),
     orders: Sequence[int] = (1,),
     alpha: float = 1e-5,
@@ -77,6 +78,7 @@ def analyze_traces(
 ) -> Run:
     """Test the traces of a file or store, and write the results and reports to `out`.
 
+    `dtype` is the type of the samples in an ot-sca database, which does not record it.
     With the address of a Dask `scheduler`, its workers sum a store for tvla.
     `more` are `align`, `shift`, `stop_early` and the settings of the studies.
     """
@@ -89,12 +91,12 @@ def analyze_traces(
         options_type, given | {k: v for k, v in more.items() if v is not None}, "analyze"
     )
     source, directory, started = Path(path), Path(out), datetime.now(UTC)
-    if scheduler is not None and source.is_file():
+    if scheduler is not None and format_of(source) != "stored":
         raise InputError(
             f"{path} is not a trace store, so workers cannot each read a part of it: "
             "leave out --scheduler"
         )
-    with open_recordings(source, array) as recordings, connected(scheduler) as cluster:
+    with open_recordings(source, array, dtype) as recordings, connected(scheduler) as cluster:
         window = _window(recordings[0], samples, max(TvlaSettings.taken_from(settings).orders))
         file = None if labels is None else Path(labels)
         analysis = _Analysis(recordings, window, (file, field), interleaved, settings, progress)
@@ -110,7 +112,12 @@ def analyze_traces(
             raise InputError(f"cannot make the directory {out}: {error.strerror}") from None
         refuse_others_files(directory)
         results = [*analysis.results(add)]
-    chosen = {"labels": labels, "field": field, "array": recordings[0].array or array}
+    chosen = {
+        "labels": labels,
+        "field": field,
+        "array": recordings[0].array or array,
+        "dtype": dtype,
+    }
     named = {key: _text(value) for key, value in chosen.items() if value is not None}
     changed = in_option_order(settings.model_dump(exclude_defaults=True))
     part = (

@@ -15,7 +15,10 @@ app = typer.Typer()
 
 File = Annotated[
     Path,
-    typer.Argument(help="A trace store, or a .cwp, .zip, .trs, .h5, .hdf5, .ets, .npy or .npz."),
+    typer.Argument(
+        help="A trace store, a Zarr folder, or a .cwp, .zip, .db, .trs, .h5, .hdf5, .ets, .npy or "
+        ".npz."
+    ),
 ]
 Array = Annotated[
     str | None,
@@ -24,6 +27,14 @@ Array = Annotated[
         "--channel",
         help="The array or group that holds the traces, or a store's channel.",
         metavar="NAME",
+    ),
+]
+Dtype = Annotated[
+    str | None,
+    typer.Option(
+        help="The type of the samples in an ot-sca database, such as int16.",
+        show_default="uint16, if they look so",
+        metavar="TYPE",
     ),
 ]
 
@@ -45,12 +56,13 @@ def analyze(
     field: Annotated[
         str | None,
         typer.Option(
-            help="The field that gives the classes, or the column of --labels.",
+            help="The field that gives the classes, or a column of --labels, by name or as [0].",
             show_default="the labels, or the input that repeats",
             metavar="NAME",
         ),
     ] = None,
     array: Array = None,
+    dtype: Dtype = None,
     samples: Annotated[
         str, typer.Option(help="The part to test.", show_default="all", metavar="FIRST:END")
     ] = ":",
@@ -107,6 +119,7 @@ def analyze(
             labels=labels,
             field=field,
             array=array,
+            dtype=dtype,
             samples=(int(window[1] or 0), int(window[2]) if window[2] else None),
             orders=[int(item) for item in orders.split(",")],
             alpha=alpha,
@@ -136,13 +149,14 @@ def export(
     file: File,
     destination: Annotated[Path, typer.Argument(help="A new .cwp, .trs or .npy file.")],
     array: Array = None,
+    dtype: Dtype = None,
 ) -> None:
     """Write recorded traces as a ChipWhisperer project, a .trs file or .npy files."""
     from leakbench.campaigns import export_traces
     from leakbench.reports.plain import printable
     from leakbench.results import counted
 
-    written = export_traces(file, destination, array=array)
+    written = export_traces(file, destination, array=array, dtype=dtype)
     for note in written.notes:
         print(printable(f"Note: {note}"), file=sys.stderr)
     print(f"Wrote {counted(written.traces, 'trace')} to {', '.join(map(str, written.files))}.")

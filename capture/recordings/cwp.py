@@ -5,21 +5,20 @@ NAME.cwp lists the project's segments, and each segment is a .cfg file beside it
 
 import configparser
 import posixpath
-from collections.abc import Callable
+from collections.abc import Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
-from leakbench.capture.recordings.files import File, in_archive, on_disk, reading
+from leakbench.capture.recordings.files import File, Find, in_folder, on_disk, read_text
 from leakbench.capture.recordings.npy import NpyArray, save
 from leakbench.capture.recordings.recording import SIMULATOR, Recording, Role, refuse_array
 from leakbench.capture.recordings.table import Table
 from leakbench.errors import InputError
 from leakbench.results import counted
 
-_MOST_TEXT = 16 << 20
 # Each field's file. ChipWhisperer ignores the last two, which are leakbench's own.
 _FILES = {
     "textin": "textin.npy",
@@ -29,8 +28,6 @@ _FILES = {
     "lengths": "lengths.npy",
 }
 _ROLES: dict[str, Role] = {"textin": "input", "textout": "output", "key": "key"}
-
-Find = Callable[[str], File | None]
 
 
 @dataclass(frozen=True)
@@ -42,13 +39,9 @@ class _Segment:
 
 def _section(file: File, name: str) -> dict[str, str]:
     """Return the keys and values of one section of a .cwp or .cfg file."""
-    if file.size > _MOST_TEXT:
-        raise InputError(f"{file.name} is larger than the limit of {_MOST_TEXT >> 20} MiB")
     parser = configparser.RawConfigParser(strict=False, allow_no_value=True)
-    with reading(file.name), file.open() as stream:
-        text = stream.read().decode("utf-8-sig", "replace")
     try:
-        parser.read_file(line.strip() for line in text.splitlines())
+        parser.read_file(line.strip() for line in read_text(file).splitlines())
         return {key: (value or "").strip("\"'") for key, value in parser.items(name)}
     except configparser.Error:
         raise InputError(f"{file.name} is not ChipWhisperer's: it lacks a valid [{name}]") from None
@@ -114,19 +107,15 @@ def _project(path: Path, project: File, find: Find) -> Recording:
 
 
 def read(path: Path, array: str | None, stack: ExitStack) -> list[Recording]:
-    def find(name: str) -> File | None:
-        return on_disk(path.parent / name) if (path.parent / name).is_file() else None
-
     refuse_array(path, array)
-    return [_project(path, on_disk(path), find)]
+    return [_project(path, on_disk(path), in_folder(path.parent))]
 
 
-def read_zip(path: Path, array: str | None, stack: ExitStack) -> list[Recording]:
-    """Read a project from a zip archive. If the archive has several, `array` names one."""
-    files = in_archive(path, stack)
+def read_zipped(path: Path, array: str | None, files: Mapping[str, File]) -> Recording | None:
+    """Read the project in an archive's files, if any. If there are several, `array` names one."""
     projects = [name for name in files if name.lower().endswith(".cwp")]
     if not projects:
-        raise InputError(f"{path} holds no ChipWhisperer project (.cwp)")
+        return None
     chosen = [name for name in projects if array in (None, "power", name, Path(name).stem)]
     if len(chosen) != 1:
         raise InputError(f"{path}: name a project with --array, of {', '.join(projects[:20])}")
@@ -134,7 +123,7 @@ def read_zip(path: Path, array: str | None, stack: ExitStack) -> list[Recording]
     def find(name: str) -> File | None:
         return files.get(posixpath.normpath(posixpath.join(posixpath.dirname(chosen[0]), name)))
 
-    return [_project(path, files[chosen[0]], find)]
+    return _project(path, files[chosen[0]], find)
 
 
 def _write_section(path: Path, name: str, **values: object) -> None:

@@ -20,12 +20,14 @@ class Export:
     notes: list[str]
 
 
-def export_traces(path: str | Path, destination: str | Path, *, array: str | None = None) -> Export:
+def export_traces(
+    path: str | Path, destination: str | Path, *, array: str | None = None, dtype: str | None = None
+) -> Export:
     """Write the traces of `path`, and their fields, in the format that `destination` ends in."""
     target = Path(destination)
     write = writer_for(target)
     _refuse_existing(target)
-    with open_recordings(Path(path), array) as recordings:
+    with open_recordings(Path(path), array, dtype) as recordings:
         recording = _exported(recordings)
         try:
             target.parent.mkdir(parents=True, exist_ok=True)
