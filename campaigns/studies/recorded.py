@@ -102,9 +102,10 @@ class RecordedCalls:
             table = label_table(recording, file, field, values=True)
         else:
             known = name in recording.fields or name in recording.parts
-            if name in (LABELS, OUTPUT) and not known:
-                named = recording.named("labels" if name == LABELS else "output")
-                name = (name == LABELS and field) or next(iter(named), name)
+            if name == LABELS and field:
+                name = field
+            elif name in (LABELS, OUTPUT) and not known:
+                name = next(iter(recording.named("labels" if name == LABELS else "output")), name)
             table = recording.field(name)
         if secret.element >= table.width:
             raise InputError(f"there is no `{secret.text}`: the last element is {table.width - 1}")
@@ -163,7 +164,9 @@ class RecordedCalls:
     def key(self, name: str | None) -> Key:
         recording = self._recording
         name = name or next(iter(recording.named("key")), None)
-        fields = [key for key in recording.parts or recording.fields if key != name]
+        # A store's `inputs` are known by the names of their parts, which are the arguments.
+        arguments = recording.parts if "inputs" in recording.fields else {}
+        fields = [key for key in arguments or recording.fields if key != name]
         tables = {key: recording.field(key) for key in [*fields, *filter(None, [name])]}
         tables = {
             key: t

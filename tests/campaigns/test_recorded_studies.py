@@ -4,6 +4,7 @@ import hashlib
 
 import numpy as np
 import pytest
+import trsfile
 from bench import SHARES, UNMASKED, main_store, on_board
 from support import CLEAN, command
 
@@ -60,6 +61,27 @@ def test_alignment_lets_correlation_find_the_key_and_the_command_says_how(tmp_pa
     assert (before.metrics["recovered_parts"], after.recovered) == (0, key)
     assert command(*after.command[1:], "--out", "again", cwd=tmp_path).returncode == 0
     assert load_run("again").results == [after]
+
+
+@pytest.mark.parametrize(("column", "verdict"), [(0, CLEAN), (1, "leak")])
+def test_a_study_uses_the_field_that_is_named_though_there_are_labels(tmp_path, column, verdict):
+    path, _ = recording(tmp_path / "a.npz")
+    arrays = dict(np.load(path))
+    arrays["labels"] = np.stack([arrays["labels"][::-1], arrays["labels"]], axis=1)
+    np.savez(path, **arrays)
+    run = analyze_traces(path, tmp_path / "out", checks=["grouped"], field=f"labels[{column}]")
+    assert run.results[0].verdict == verdict
+
+
+def test_titles_do_not_hide_the_fields_from_an_attack(tmp_path):
+    path, key = recording(tmp_path / "a.npz", count=200)
+    arrays, parameters = np.load(path), trsfile.parametermap.TraceParameterMap
+    with trsfile.open(str(tmp_path / "a.trs"), "w") as file:
+        for wave, text in zip(arrays["traces"], arrays["textin"], strict=True):
+            given = {"INPUT": trsfile.traceparameter.ByteArrayParameter(bytes(text))}
+            file.append(trsfile.Trace(trsfile.SampleCoding.FLOAT, wave, parameters(given), "title"))
+    run = analyze_traces(tmp_path / "a.trs", tmp_path / "out", checks=["cpa"], model="aes-sbox")
+    assert run.results[0].recovered == key
 
 
 def test_without_the_key_there_are_guesses_and_no_verdict(tmp_path):
