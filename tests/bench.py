@@ -126,7 +126,7 @@ def inject(monkeypatch, rate, kinds=FAULTS[:-1], seed=0):
         return happened
 
     def faulty_send(scope, data):
-        is_request = len(data) > 3
+        is_request = len(data) > 3 and not scope.board._loader
         if is_request and happens("hung"):
             scope.board.hold_in_reset()
         scope.received += late

@@ -2,7 +2,9 @@
 
 import logging
 import time
+from contextlib import redirect_stdout
 from functools import cache
+from io import StringIO
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +18,7 @@ INSTALL_ADVICE = (
     "run `pip install 'chipwhisperer<7'`, which downgrades numpy to 1; or, to keep numpy 2, "
     "`pip install --no-deps 'chipwhisperer<7' configobj ECPy libusb1 pyserial tqdm`"
 )
+_LONGEST_CAUSE = 600
 
 
 class NoScopeError(MissingToolError):
@@ -71,11 +74,16 @@ class Bench:
 
     def flash(self, scope: Any, image: Path, chip: str) -> None:
         """Program the board that is attached to one of chipwhisperer's scope objects."""
-        cw = library()
+        cw, printed = library(), StringIO()
         try:
-            cw.program_target(scope, getattr(cw.programmers, PROGRAMMERS[chip]), str(image))
+            with redirect_stdout(printed):
+                cw.program_target(scope, getattr(cw.programmers, PROGRAMMERS[chip]), str(image))
         except Exception as error:  # its programmers have no common error
-            raise flashing_failed(error) from None
+            said = " ".join(f"{printed.getvalue()} {error}".split())[:_LONGEST_CAUSE]
+            raise BoardError(
+                f"Flashing failed ({said}). Check that the board's chip is a {chip}, and its cable "
+                "and jumpers."
+            ) from None
 
     def now(self) -> float:
         return time.monotonic()
@@ -97,10 +105,3 @@ class Bench:
 
     def close(self) -> None:
         """Release what the drivers have shared. Each of them closes its own connection."""
-
-
-def flashing_failed(cause: object) -> BoardError:
-    return BoardError(
-        f"Flashing failed ({cause}). Check that the board has the chip that was named, and its "
-        "cable and jumpers."
-    )

@@ -299,6 +299,13 @@ def test_a_closed_bench_leaves_chipwhisperer_as_it_was(firmware):
     assert (cwnano.time, usb1.USBContext) == (time, context)
 
 
+def test_a_board_whose_boot_loader_does_not_answer(firmware, monkeypatch, capsys):
+    monkeypatch.setattr(lite.Lite, "raises_boot_pin", False)
+    with pytest.raises(BoardError, match=r"Flashing failed .*BOOT0"), connected(*firmware):
+        pass
+    assert not capsys.readouterr().out
+
+
 def test_chipwhisperer_has_each_programmer():
     programmers = library().programmers
     assert all(

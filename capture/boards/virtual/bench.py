@@ -5,7 +5,8 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
-from leakbench.capture.boards.bench import Bench, flashing_failed, library
+from leakbench.capture.boards.bench import Bench, library
+from leakbench.capture.boards.virtual.boot_loader import Microcontroller
 from leakbench.capture.boards.virtual.husky import Husky, HuskyPlus
 from leakbench.capture.boards.virtual.lite import Lite, Pro
 from leakbench.capture.boards.virtual.nano import Nano
@@ -63,15 +64,17 @@ class VirtualMicrocontroller(VirtualBench):
         self, board: Board, model: str, settings: BoardSettings, seed: int, image: Path
     ) -> None:
         self.target = target = Target(board)
+        self._chip, self._image = Microcontroller(target), _read_hex(image, board)
         if not settings.flash:
-            target.flash(_read_hex(image, board))
-        super().__init__(SCOPES[model](target, Probe(target, seed, settings.noise)), settings)
+            self._chip.load(self._image)
+        super().__init__(SCOPES[model](self._chip, Probe(target, seed, settings.noise)), settings)
 
     def flash(self, scope: Any, image: Path, chip: str) -> None:
-        """Load the image, if a boot loader could be reached. Its protocol is not modelled."""
-        if not (self.scope.serial_is_routed and self.scope.board_clock):
-            raise flashing_failed("the boot loader does not answer")
-        self.target.flash(_read_hex(image, self.target.board))
+        """Run chipwhisperer's programmer, or load a SAM4S, whose boot loader is not modelled."""
+        if self.target.board.is_stm32:
+            super().flash(scope, image, chip)
+        else:
+            self._chip.load(self._image)
 
     @property
     def trouble(self) -> str:

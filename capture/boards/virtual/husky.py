@@ -4,9 +4,9 @@ from collections import defaultdict
 
 import numpy as np
 
+from leakbench.capture.boards.virtual.boot_loader import Microcontroller
 from leakbench.capture.boards.virtual.openadc import GAIN, SAMPLES, SETTINGS, OpenAdc
 from leakbench.capture.boards.virtual.probe import Probe
-from leakbench.capture.boards.virtual.scope import Cabled
 
 _SEGMENTS, _ERRORS, _GAIN_RANGE, _DONE, _BY_CYCLE_COUNT = 32, 44, 61, 89, 92
 _MOST_SAMPLES, _MOST_IN_SEGMENTS = 93, 94
@@ -53,7 +53,7 @@ class Husky(OpenAdc):
     hardware, bits, buffer, stream_rate = 10, 12, 131_124, 16e6
     segment_buffer = 98_352
 
-    def __init__(self, board: Cabled | None, probe: Probe) -> None:
+    def __init__(self, board: Microcontroller | None, probe: Probe) -> None:
         super().__init__(board, probe)
         self.pll, self._pll_address, self._errors = Pll(), 0, 0
         self._clock_managers: dict[tuple[int, int], int] = {}

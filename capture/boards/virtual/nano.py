@@ -2,13 +2,14 @@
 
 import numpy as np
 
+from leakbench.capture.boards.virtual.boot_loader import Microcontroller
 from leakbench.capture.boards.virtual.controller import CONFIGURE
 from leakbench.capture.boards.virtual.probe import Probe, Sweep, digitised
-from leakbench.capture.boards.virtual.scope import Cabled, VirtualScope
+from leakbench.capture.boards.virtual.scope import VirtualScope
 
 _PINS, _BOARD_CLOCK, _ADC_CLOCK, _ARM, _SAMPLES, _GLITCH = 0x25, 0x27, 0x28, 0x29, 0x2A, 0x2C
 _RESET_CLOCKS = 0xF0
-_NRST, _OUTPUT, _LOW = 1 << 6, 1, 3
+_PDIC, _NRST, _OUTPUT, _INPUT, _LOW, _HIGH = 1 << 4, 1 << 6, 1, 2, 3, 4  # a new output is low
 _SOURCE, _BUFFER = 240e6, 100_000
 _PER_BIT = 0.0016  # the share of the ADC's range that one bit of leakage takes
 
@@ -19,7 +20,7 @@ class Nano(VirtualScope):
     product_id, product, version = 0xACE0, "ChipWhisperer Nano", (0, 66, 0)
     serial_is_routed = True
 
-    def __init__(self, board: Cabled | None, probe: Probe) -> None:
+    def __init__(self, board: Microcontroller | None, probe: Probe) -> None:
         super().__init__(board, probe)
         # The first byte of a clock is its divider. The ADC's fourth chooses an external clock.
         self.settings = {
@@ -28,7 +29,7 @@ class Nano(VirtualScope):
             _SAMPLES: _BUFFER.to_bytes(4, "little"),
             _GLITCH: bytes(8),
         }
-        self._reset_low, self._phases = False, np.random.default_rng(0)
+        self._pins, self._phases = {_PDIC: _INPUT, _NRST: _INPUT}, np.random.default_rng(0)
         self._phase: float | None = None  # it is None once the dividers have been reset
         self._codes = bytes(_BUFFER)
 
@@ -45,7 +46,11 @@ class Nano(VirtualScope):
 
     @property
     def holds_reset(self) -> bool:
-        return self._reset_low
+        return self._pins[_NRST] in (_OUTPUT, _LOW)
+
+    @property
+    def raises_boot_pin(self) -> bool:
+        return self._pins[_PDIC] == _HIGH
 
     def _arm(self) -> None:
         rate = 0 if self.settings[_ADC_CLOCK][3] else self._frequency(_ADC_CLOCK)
@@ -58,7 +63,7 @@ class Nano(VirtualScope):
         if request in self.settings:
             self.settings[request] = data
         elif request == _PINS:
-            self._reset_low = value in (_OUTPUT, _LOW) if data[0] & _NRST else self._reset_low
+            self._pins[data[0]] = value
         elif request == _ARM:
             self._arm()
         elif (request, value) == (CONFIGURE, _RESET_CLOCKS) and self.version >= (0, 64):

@@ -10,8 +10,9 @@ from typing import ClassVar
 import numpy as np
 from numpy.typing import NDArray
 
+from leakbench.capture.boards.virtual.boot_loader import Microcontroller
 from leakbench.capture.boards.virtual.probe import Probe, Sweep, digitised
-from leakbench.capture.boards.virtual.scope import Cabled, VirtualScope
+from leakbench.capture.boards.virtual.scope import VirtualScope
 
 GAIN, SETTINGS, _STATUS, _FIFO, _EXTERNAL_COUNT, CLOCKS, _SYSTEM_CLOCK = 0, 1, 2, 3, 5, 6, 7
 _ADC_COUNT, _HARDWARE, SAMPLES, _TRIGGER_LENGTH, _OFFSET = 8, 10, 16, 20, 26
@@ -31,7 +32,7 @@ class OpenAdc(VirtualScope):
     buffer: ClassVar[int]  # in samples
     stream_rate: ClassVar[float]  # the most samples a second that it streams without loss
 
-    def __init__(self, board: Cabled | None, probe: Probe) -> None:
+    def __init__(self, board: Microcontroller | None, probe: Probe) -> None:
         super().__init__(board, probe)
         self.registers: dict[int, int] = defaultdict(int, self.after_reset())
         self.sweep: Sweep | None = None  # the last that was armed
@@ -74,6 +75,10 @@ class OpenAdc(VirtualScope):
     @property
     def holds_reset(self) -> bool:
         return self.registers[_PIN_ROUTES] >> 48 & 3 == 1
+
+    @property
+    def raises_boot_pin(self) -> bool:
+        return self.registers[_PIN_ROUTES] >> 52 & 3 == 3
 
     @property
     def serial_is_routed(self) -> bool:

@@ -2,37 +2,25 @@
 
 import struct
 from abc import abstractmethod
-from typing import Protocol
 
+from leakbench.capture.boards.virtual.boot_loader import Microcontroller
 from leakbench.capture.boards.virtual.controller import Controller
 from leakbench.capture.boards.virtual.probe import Probe
 
 _SERIAL_DATA, _SERIAL_SETTINGS, _CDC = 0x1A, 0x1B, 0x31
 _INITIALISE, _WAITING = 0x10, 0x14
-_RECEIVE_BUFFER = 200
-
-
-class Cabled(Protocol):
-    """Describes the board as the scope's 20-pin cable reaches it. `Target` explains the members."""
-
-    clock: float
-
-    def hold_in_reset(self) -> None: ...
-
-    def boot(self) -> None: ...
-
-    def exchange(self, data: bytes, baud: float) -> bytes: ...
+_RECEIVE_BUFFER, _PARITIES = 200, ("none", "odd", "even", "mark", "space")
 
 
 class VirtualScope(Controller):
     """Joins a scope to a virtual board. It starts as a real one is after power-on."""
 
-    def __init__(self, board: Cabled | None, probe: Probe) -> None:
+    def __init__(self, board: Microcontroller | None, probe: Probe) -> None:
         """`board` is None if that takes nothing from the scope, and has a clock of its own."""
         self.board, self.probe = board, probe
         self.received = bytearray()
         self.external_clock = 0.0  # in Hz, on the pin HS1
-        self._baud, self._in_reset = 0, False
+        self._baud, self._parity, self._in_reset = 0, "none", False
 
     @property
     @abstractmethod
@@ -45,6 +33,11 @@ class VirtualScope(Controller):
 
     @property
     @abstractmethod
+    def raises_boot_pin(self) -> bool:
+        """Return whether PDIC is driven high."""
+
+    @property
+    @abstractmethod
     def serial_is_routed(self) -> bool:
         """Return whether TIO1 receives and TIO2 sends, as the boards need."""
 
@@ -52,17 +45,17 @@ class VirtualScope(Controller):
         """Pass any change of the clock or the reset on. A change of its clock crashes a board."""
         if not self.board:
             return
-        if self.board.clock != self.board_clock or self.holds_reset:
-            self.board.clock = self.board_clock
+        if self.board.target.clock != self.board_clock or self.holds_reset:
+            self.board.target.clock = self.board_clock
             self.board.hold_in_reset()
         elif self._in_reset:
-            self.board.boot()
+            self.board.boot(self.raises_boot_pin)
         self._in_reset = self.holds_reset
 
     def send(self, data: bytes) -> None:
         """Send bytes to the board, which then runs until it waits for more."""
         if self.board and self.board_clock and self.serial_is_routed:
-            self.received += self.board.exchange(data, self._baud)
+            self.received += self.board.exchange(data, self._baud, self._parity)
             self.board_rests()
 
     def board_rests(self) -> None:
@@ -82,7 +75,7 @@ class VirtualScope(Controller):
         elif request == _SERIAL_SETTINGS:
             if value == _INITIALISE:
                 baud, stop_bits, parity = struct.unpack_from("<IBB", data)
-                self._baud = 0 if stop_bits or parity else baud
+                self._baud, self._parity = 0 if stop_bits else baud, _PARITIES[parity]
         elif request != _CDC:
             super().control_write(request, value, data)
 
