@@ -152,13 +152,14 @@ simulated top level through `chipwhisperer`'s `CW305` class, with the bus timing
 firmware and two unrelated clocks. They cannot show metastability or electrical timing.
 
 The sampler runs on PLL1, which the constraints allow up to 50 MHz. That clock goes out to the scope,
-and the trigger is high for just the cycles counted above. The USB clock must be on to start a run.
+and the trigger is high for just the cycles counted above. A run can wait for the pin `usb_trigger`, so that the USB
+clock may be off meanwhile. A read passes two registers, as in NewAE's designs.
 
 | Register | Name | Access | Content, in little-endian 32-bit words |
 |-|-|-|-|
-| `0x0000` | `IDENTITY` | read | `LBGS`, version 1, sampler (1 for binary search), batch, width, depth, sign (1 for the key's), CRC-32 of the table |
+| `0x0000` | `IDENTITY` | read | `LBGS`, version 2, sampler (1 for binary search), batch, width, depth, sign (1 for the key's), CRC-32 of the table |
 | `0x0001` | `STATUS` | read | Busy, runs finished since reset, cycles of the last run |
-| `0x0002` | `GO` | write | Any byte starts a run, unless busy |
+| `0x0002` | `GO` | write | Any byte starts a run, unless busy. With bit 1 it waits for `usb_trigger`, and with bit 2 it has the known leak. |
 | `0x0003` | `RESET` | write | Any byte abandons a run and clears `STATUS`. Do this first, and wait until not busy. |
 | `0x1000` on | `SAMPLES` | read | A signed word a sample, 32 to a register |
 | `0x2000` on | `TAPE` | both | 128 bytes to a register. Not written while busy. |

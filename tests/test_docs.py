@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from support import CLEAN, ROOT
 
-from leakbench.campaigns import estimate_campaign, load_campaign
+from leakbench.campaigns import estimate_campaign, load_campaign, make_campaign
 from leakbench.campaigns.studies.models import load_model
 from leakbench.reports import write_report
 from leakbench.results import load_run
@@ -43,6 +43,14 @@ def test_the_campaign_on_a_board(shop):
         pytest.approx(160 * 3600, rel=1e-3),
         True,
     )
+
+
+def test_the_manifest_of_a_users_firmware(shop):
+    (text,) = blocks("docs/simpleserial.md", "toml")
+    shop.write("simpleserial-aes.hex", ":0100000000FF\n:00000001FF\n")
+    campaign = make_campaign([shop.write("aes.toml", text)], checks=["tvla"])
+    (estimate,) = estimate_campaign(campaign, shop.path)
+    assert (campaign.jobs[0].platform.name, estimate.traces) == ("simpleserial", 2000)
 
 
 def test_the_results(shop):

@@ -11,6 +11,7 @@ import pytest
 from bench import LATE, SHARES, TWINS, ZERO_KEY, main_store, on_board
 from support import ROOT
 
+from leakbench.campaigns import estimate_campaign, load_campaign
 from leakbench.capture.boards.virtual.bench import VirtualBench
 from leakbench.capture.boards.virtual.probe import Sweep, digitised
 from leakbench.errors import InputError
@@ -179,6 +180,15 @@ def test_an_instrument_on_a_cw305(shop, instrument):
     usual = {"board": "cw305", "control_every": 0}
     result = measured(shop, instrument, "rtl-binary-search", **usual)
     assert (result.verdict, result.metrics["scope_model"]) == ("leak", "scpi"), result.text
+
+
+def test_the_campaign_in_the_docs(shop, instrument):
+    text = (ROOT / "docs/oscilloscopes.md").read_text().split("```toml")[1].split("```")[0]
+    (estimate,) = estimate_campaign(load_campaign(shop.write("c.toml", text)), shop.path)
+    assert (estimate.traces, "on a scpi" in estimate.how) == (
+        2 * 100_000,
+        True,
+    )  # for two fixed values
 
 
 @pytest.mark.parametrize(
