@@ -16,7 +16,7 @@ from leakbench.targets.manifests.parameters import settable
 # The settings for which `leakbench check` has an option, in the order of a command.
 _OPTIONS = (
     *("by", "observe", "windows", "model", "secret", "guesses", "noises"),
-    *("scope", "scope_model", "serial_number", "bitstream"),
+    *("scope", "scope_model", "serial_number", "samples", "bitstream"),
     *("seed", "alpha", "channels", "orders", "traces", "noise"),
     *("measurements", "seconds", "dudect_header", "stop_early", "assume", "engine"),
     *("require_proof", "solver_seconds"),

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from leakbench.cli.options import Bitstream, Scope, ScopeModel, SerialNumber
+from leakbench.cli.options import Bitstream, Samples, Scope, ScopeModel, SerialNumber
 from leakbench.errors import InputError
 
 app = typer.Typer()
@@ -23,6 +23,7 @@ def doctor(
         str | None,
         typer.Option(help="What the board is to run, as cw305 and simpleserial need to be told."),
     ] = None,
+    samples: Samples = None,
     bitstream: Bitstream = None,
     record: Annotated[
         Path | None, typer.Option(help="Write the board's test, as USB saw it, to this new file.")
@@ -38,9 +39,10 @@ def doctor(
         "scope": scope,
         "scope_model": scope_model,
         "serial_number": serial_number,
+        "samples": samples,
         "bitstream": bitstream,
     }
-    settings = {key: str(value) for key, value in given.items() if value}
+    settings = {key: value for key, value in given.items() if value is not None}
     if replay and (settings or platform or record):
         raise InputError(
             "--replay takes the bench from its file: give no other option but --target"

@@ -23,6 +23,9 @@ ScopeModel = Annotated[
     ),
 ]
 SerialNumber = Annotated[str | None, typer.Option(help="Boards: which of several scopes to use.")]
+Samples = Annotated[
+    int | None, typer.Option(help="Boards: the samples in a trace.", show_default="the whole call")
+]
 Bitstream = Annotated[Path | None, typer.Option(help="cw305: the file to program.")]
 Parameters = Annotated[
     Listed,

@@ -25,7 +25,7 @@ from leakbench.targets.platforms.scope_settings import BoardSettings
 from leakbench.targets.sources import BOARDS_DIR
 
 _SELF_TEST = BOARDS_DIR / "self-test" / "self-test.toml"
-_REPLAYED_KEYS = "scope_model", "serial_number"
+_REPLAYED_KEYS = "scope_model", "serial_number", "samples"
 OpenBench = Callable[[Callable[[], Bench]], Bench]
 
 
@@ -92,7 +92,7 @@ def try_bench(platform: str, target: str | None, settings: Mapping[str, Any]) ->
 
 
 def record_bench(
-    platform: str, target: str | None, settings: Mapping[str, str], path: Path
+    platform: str, target: str | None, settings: Mapping[str, Any], path: Path
 ) -> list[Need]:
     """Test a bench, and write its transcript to a new file."""
     campaign = _campaign(platform, target, settings)

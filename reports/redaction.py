@@ -93,6 +93,14 @@ def _without_seeds(values: Mapping[str, Any]) -> dict[str, Any]:
     }
 
 
+def _settings(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """Return a run's settings without seeds, or the options that hold an oscilloscope's address."""
+    kept = _without_seeds(settings)
+    if options := kept.get("oscilloscope_options"):
+        kept["oscilloscope_options"] = dict.fromkeys(options, LEFT_OUT)
+    return kept
+
+
 def _metrics(metrics: Metrics) -> dict[str, Any]:
     return {
         key: value
@@ -172,7 +180,7 @@ def redact(run: Run) -> Run:
     provenance = run.provenance
     changed = {
         "seed": 0,
-        "settings": [*map(_without_seeds, provenance.settings)],
+        "settings": [*map(_settings, provenance.settings)],
         "builds": [*map(_build, provenance.builds)],
         "report": provenance.report | {_MARK: "source and secrets"},
     }

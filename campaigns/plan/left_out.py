@@ -44,6 +44,8 @@ def refuse_inapplicable_checks(runs: Sequence[PlannedRun]) -> None:
                 for name in inapplicable[:1] or _default_checks()
             )
             platforms = dict.fromkeys(p for m in manifests for p in platforms_of(selection, m))
+            if not selection.checks and all(manifest.simpleserial for manifest in manifests):
+                raise InputError("only tvla runs on a user's own firmware: add --checks tvla")
             named = inapplicable[0] if inapplicable else "the default checks"
             raise InputError(
                 f"nothing to run for {named}, with the platforms {', '.join(platforms)} and the "

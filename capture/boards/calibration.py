@@ -70,8 +70,8 @@ def samples_for(settings: BoardSettings, call: Duration | None, samples_per_cycl
     if not call:
         if not settings.samples:
             raise InputError(
-                "This scope cannot tell how long the trigger lasts: set `samples` to the length of "
-                "a trace"
+                "Nothing on this bench tells how long the operation lasts: set `samples` to the "
+                "length of a trace"
             )
         return settings.samples
     cycles = math.ceil(MARGIN + call.cycles * (_HEADROOM if call.varies else 1))

@@ -18,6 +18,8 @@ class Digitiser(Protocol):
     clock: float  # the board's, in Hz
     samples_per_cycle: float
     limits: list[str]  # what a result must say of this instrument, a sentence each
+    # Whether the trigger rose again after the last capture had begun. Only a Husky can tell.
+    retriggered: bool
 
     def set_gain(self, gain: float | None) -> None: ...
 

@@ -12,6 +12,7 @@ from typing import ClassVar, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
+from leakbench.analysis.grouping import Mask
 from leakbench.capture.boards.bench import (
     Bench,
     BoardError,
@@ -93,6 +94,7 @@ class CapturedTraces:
     expected: Expected  # of these traces, and perhaps more
     power: Codes
     cycles: Numbers  # of each call, as they were measured; zeros if they cannot be
+    retried: Mask  # whether each was taken again, on its own, after a failure
 
 
 @dataclass(frozen=True)
@@ -250,16 +252,19 @@ class Driver(ABC):
         starts = range(0, count, kept)
         expected = self._expect(mode, first, starts[-1] + calls)
         power = np.empty((starts[-1] + kept, sum(s.samples for s in window.shots)), np.uint16)
-        cycles = np.empty(len(power), np.int64)
+        cycles, retried = np.empty(len(power), np.int64), np.zeros(len(power), np.bool_)
         for at in starts:
-            rows, column = slice(at, at + kept), 0
+            rows, column, failed = slice(at, at + kept), 0, self.failures.total()
             for shot in window.shots:
                 request = Request(mode, first + at, shot, expected, slice(at, at + calls))
                 power[rows, column : column + shot.samples], cycles[rows] = self._with_retries(
                     partial(self._capture, request)
                 )
                 column += shot.samples
-        return CapturedTraces(expected, power[:count, : window.samples], cycles[:count])
+            retried[rows] = calls == 1 and self.failures.total() > failed
+        return CapturedTraces(
+            expected, power[:count, : window.samples], cycles[:count], retried[:count]
+        )
 
     def _arm(self, request: Request, seconds: float) -> None:
         self._bench.announce(request.first)

@@ -38,7 +38,7 @@ def model_of(name: str, bits: int, samples: int) -> Model:
 class PluginScope:
     """Takes the samples with an oscilloscope, whose clock does not follow the board's."""
 
-    trigger_samples = None
+    trigger_samples, retriggered = None, False
 
     def __init__(self, settings: BoardSettings, clock: float) -> None:
         self._name, self.clock, self.limits = str(settings.oscilloscope), clock, list[str]()
@@ -50,8 +50,9 @@ class PluginScope:
             try:
                 self._device = connect(dict(settings.oscilloscope_options), clock * wanted)
             except OSError as error:
+                said = str(error).replace("`", "")  # a redacted report leaves out what is quoted
                 raise NoScopeError(
-                    f"The oscilloscope {self._name} cannot be opened ({error})."
+                    f"The oscilloscope {self._name} cannot be opened: `{said}`"
                 ) from None
         try:
             self._describe()

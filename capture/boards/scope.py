@@ -11,6 +11,7 @@ from leakbench.errors import InputError
 from leakbench.targets.platforms.scope_settings import BoardSettings
 
 _HARMLESS = ("ADC clipped", "gain too low error")  # clipping is counted from the codes
+_RETRIGGERED = ("segmenting error", "trigger too soon error")  # during a segment, or after the last
 _RESET_SECONDS = 0.02
 _GAIN_STEP = 0.65  # in dB: the coarsest of any model
 # What `default_setup` must leave on a scope with an FPGA.
@@ -44,6 +45,7 @@ class Scope:
             advice = "With several, set `serial_number`. "
             raise not_attached(f"ChipWhisperer{which}", error, advice) from None
         self._shot: Shot | None = None
+        self.retriggered, self._count_when_armed = False, 0
         try:
             kinds = {model.kind: model for model in MODELS.values()}
             if (kind := device._getCWType()) not in kinds:
@@ -116,6 +118,9 @@ class Scope:
         if not model.is_nano:
             device.adc.timeout = seconds
         device.arm()
+        # Some scopes are reported not to clear this count. It cannot be read during a stream.
+        is_timed = shot.calls == 1 and not (model.is_nano or shot.streams)
+        self._count_when_armed = int(device.adc.trig_count) if is_timed else 0
 
     def collect(self) -> Codes | None:
         device, shot = self.device, self._shot
@@ -129,10 +134,10 @@ class Scope:
         else:
             # Without poll_done, a Husky waits as if its segments had no gaps between them.
             failed = device.capture(poll_done=self.model.is_husky)
-            if self.model.is_husky and (errors := device.adc.errors):  # arming clears them
-                named = filter(None, (error.strip() for error in errors.split(",")))
-                failed = failed or any(error not in _HARMLESS for error in named)
-            if failed:
+            errors = self.model.is_husky and device.adc.errors  # arming clears them
+            named = {error.strip() for error in (errors or "").split(",")} - {"", *_HARMLESS}
+            self.retriggered = not named.isdisjoint(_RETRIGGERED)
+            if failed or named.difference(_RETRIGGERED if shot.calls == 1 else ()):
                 return None
             codes, expected = device.get_last_trace(as_int=True), shot.calls * shot.samples
         if codes.size != expected:
@@ -142,8 +147,9 @@ class Scope:
 
     @property
     def trigger_samples(self) -> int | None:
-        count = -1 if self.model.is_nano else int(self.device.adc.trig_count)
-        return None if count < 0 else count
+        if self.model.is_nano:
+            return None
+        return (int(self.device.adc.trig_count) - self._count_when_armed) % 2**32
 
     def close(self) -> None:
         if self.device.connectStatus:  # chipwhisperer disconnects by itself if arming fails

@@ -53,6 +53,7 @@ class State(BaseModel):
     """Holds the progress of a capture, which its store records with each batch."""
 
     mishaps: dict[str, int] = {}  # the failures of each kind, and the resets
+    retried: tuple[int, int] = 0, 0  # the traces of each class that were taken again
     modelled: list[int] = []  # the fewest and the most modelled cycles of any trace
     checked: int = 0  # the rows at the last control that passed
     vouched: bool = False  # a control has passed, and none has failed since
@@ -194,6 +195,9 @@ class Session:
     def _keep(self, taken: CapturedTraces) -> None:
         cycles = [*taken.expected.cycles[: len(taken.power)].tolist(), *self.state.modelled]
         self.state.modelled = [min(cycles), max(cycles)]
+        labels = taken.expected.labels[: len(taken.power)][taken.retried]
+        fixed, fresh = (np.bincount(labels, minlength=2) + self.state.retried).tolist()
+        self.state.retried = fixed, fresh
         self._series.append(taken, self._updated_state())
 
     def _run_controls(self) -> bool:
@@ -249,9 +253,10 @@ class Session:
         first = KNOWN_CONTROL + self.state.control_rows
         taken = self._driver.take(Mode.FIXED, first, count, Window([shot], shot.samples))
         # The driver may have blanked what follows a call, and that step is no signal.
-        timed = set_up.cycles and not self.settings.samples
         end = int((taken.cycles.min() - 1) * set_up.samples_per_cycle) - shot.offset
-        return shows_signal(taken.power[_inliers(taken.power), : max(end, 0) if timed else None])
+        return shows_signal(
+            taken.power[_inliers(taken.power), : max(end, 0) if set_up.cycles else None]
+        )
 
     def _fixed_against_fixed(self) -> None:
         """Take a block with the fixed secrets in both classes, and compare it with the first."""

@@ -14,9 +14,11 @@ from leakbench.capture.boards.driver import FAILURES
 from leakbench.capture.boards.series import counted_rows
 from leakbench.capture.boards.session import Session
 from leakbench.capture.recordings.stored import (
+    NO_CONTROL,
     dead_set_up,
     outlasting,
     outlasting_doubt,
+    retrying_doubt,
     stored_source,
 )
 from leakbench.capture.recordings.table import digest_of
@@ -25,7 +27,6 @@ from leakbench.metrics import TvlaMetrics
 from leakbench.results import Channel, Slot, counted
 from leakbench.targets.inputs import Numbers, cases_of
 
-NO_CONTROL = "No control has shown that the set-up can see a leak."
 _UNREPORTED = {
     "cycles",
     "expands",
@@ -72,7 +73,10 @@ class BoardSource(TraceSource):
         return Facts(
             self._metrics(cycles, partial),
             notes=self._notes(len(cycles), partial),
-            doubt=halted or outlasting_doubt(self._store, outlasted) or None,
+            doubt=halted
+            or outlasting_doubt(self._store, outlasted)
+            or retrying_doubt(self._store)
+            or None,
             halted=halted,
             how_to_get_more="raise `traces` or `hours`",
         )
@@ -120,6 +124,9 @@ class BoardSource(TraceSource):
             f"The set-up drifted, by up to {state.drift:.1f} codes, in {state.drifted:,} of "
             f"{counted(state.controls, 'control')}; that can hide a faint leak.": state.drifted,
             f"{counted(tried, 'failed exchange')} led to another try.": tried,
+            "Of the traces, {:,} fixed and {:,} random ones were taken again.".format(
+                *state.retried
+            ): any(state.retried),
         }
         return [*(note for note, holds in notes.items() if holds), *set_up.limits]
 

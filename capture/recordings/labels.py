@@ -51,8 +51,9 @@ def classes_of(recording: Recording, file: Path | None, field: str | None) -> Cl
             f"Give --labels FILE{or_field}. {recording.listing}"
         )
     for name, reason in recording.unusable.items():
-        # A key may have two values for other reasons, so it does not stand in for a lost input.
-        if has_role(name, "input") and not recording.named("labels", "input"):
+        # Another field may have two values for other reasons, so it stands in for no lost one.
+        lost_input = has_role(name, "input") and not recording.named("labels", "input")
+        if lost_input or (has_role(name, "labels") and not recording.named("labels")):
             raise InputError(f"{reason}. Give --labels FILE or --field NAME")
     for other in found[1:]:
         if np.ptp(other.labels ^ found[0].labels):

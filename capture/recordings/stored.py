@@ -9,6 +9,7 @@ import numpy as np
 
 from leakbench.analysis.grouping import Mask
 from leakbench.analysis.moments import Counts
+from leakbench.analysis.significance import unequal_rates
 from leakbench.capture.checkpoint import StoreLocation
 from leakbench.capture.recordings.recording import Recording
 from leakbench.capture.recordings.source import RecordedSource, randomly_labelled_source
@@ -22,7 +23,9 @@ from leakbench.targets.platforms.boards import TRIGGER_LEAD_CYCLES
 
 _FIELDS = "labels", "inputs", "outputs", "lengths", "cycles"
 _BUILD = "target", "platform", "compiler", "opt"
-_LOWER_GAIN = "set a lower `gain`, with another --out"
+_LOWER_GAIN = "set a lower `gain`, or widen an oscilloscope's range, with another --out"
+NO_CONTROL = "No control has shown that the set-up can see a leak."
+_RETRY_ALPHA = 1e-3  # the chance that failures by chance leave a run without a verdict
 _UNCHECKED = "The capture stopped before a control could vouch for its last traces: resume it."
 
 
@@ -59,6 +62,7 @@ def read(path: Path, array: str | None, stack: ExitStack) -> list[Recording]:
         notes.append("This store has the inputs as they were drawn, before `prepare` ran.")
     if "set_up" in store.provenance:
         notes.append("The campaign's own result says what part of the call these cover.")
+        notes += [] if store.provenance["set_up"].get("has_known_leak", True) else [NO_CONTROL]
     channels: list[Channel] = [name for name in get_args(Channel) if name in store.columns]
     if not channels or not kept.any():
         raise InputError(" ".join([f"{path} has no traces.", *notes]))
@@ -162,6 +166,21 @@ def outlasting_doubt(store: Store, calls: int) -> str:
     )
 
 
+def retrying_doubt(store: Store) -> str:
+    """Return a warning if the calls of one class have failed more often than those of the other."""
+    retried = np.array(store.state.get("retried", (0, 0)))
+    if not retried.any():
+        return ""
+    traces = np.bincount(store.read("labels", slice(None)), minlength=2)
+    if not unequal_rates(retried[:, None], traces[:, None], _RETRY_ALPHA).size:
+        return ""
+    return (
+        "Failures depend on the class: {:,} traces of the fixed class and {:,} of the random class "
+        "were taken again. That can be a leak in itself, and the calls that failed are not in the "
+        "traces: find out why they fail.".format(*retried)
+    )
+
+
 def _doubt(store: Store, cycles: Counts | None) -> str:
     """Return a reason not to trust a verdict of no leak from a board's store, or else ""."""
     if store.state.get("checked", store.rows) < store.rows:
@@ -170,4 +189,4 @@ def _doubt(store: Store, cycles: Counts | None) -> str:
         return dead_set_up(store)
     if cycles is None or "set_up" not in store.provenance:
         return ""
-    return outlasting_doubt(store, outlasting(store, cycles))
+    return outlasting_doubt(store, outlasting(store, cycles)) or retrying_doubt(store)

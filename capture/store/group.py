@@ -275,8 +275,8 @@ def _open_matching(path: Path, identity: Mapping[str, Any]) -> Store:
     implied = {key: v for key, v in _IDENTITY_DEFAULTS.items() if key in identity}
     if changes := "; ".join(_changes(implied | store.identity, _as_json(identity))):
         raise InputError(
-            f"{path} holds the traces of another set-up: {changes}. Delete the store, or choose "
-            "another --out."
+            f"{path} holds the traces of another set-up: {changes}. Choose another --out, or "
+            "delete the store. `leakbench analyze` still reads it."
         )
     return store
 

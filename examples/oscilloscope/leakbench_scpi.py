@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from pyvisa.resources import MessageBasedResource
 
 _RUNNING = 1 << 3  # in the operation status register
+_HOLE, _CLIPPED_LOW, _CLIPPED_HIGH = 0, 1, 255  # the codes that are no measurement
 _ARMING_SECONDS, _POLL_SECONDS = 2.0, 0.002
 
 
@@ -28,7 +29,7 @@ def _as_os_error() -> Iterator[None]:
 
 
 class ScpiOscilloscope:
-    bits = 8
+    bits = 12  # the instrument has 8, and a mean of its samples is finer
 
     def __init__(
         self,
@@ -98,23 +99,33 @@ class ScpiOscilloscope:
             if not self._await(":AER?", 1, 1, _ARMING_SECONDS):
                 raise OSError("the oscilloscope does not arm")
 
-    def read(self, seconds: float) -> NDArray[np.uint8] | None:
+    def read(self, seconds: float) -> NDArray[np.int_] | None:
         with _as_os_error():
             if not self._await(":OPERegister:CONDition?", _RUNNING, 0, seconds):
                 return None
             preamble = self._instrument.query_ascii_values(":WAVeform:POINts MAXimum;PREamble?")
             data = self._instrument.query_binary_values(":WAVeform:DATA?", "B", container=bytes)
         codes = np.frombuffer(bytes(data), np.uint8)
-        # The instrument chooses its own rate, so the nearest of its samples are taken.
+        # The instrument chooses its own rate, so its samples within each period are averaged.
         step, origin, reference = preamble[4:7]
         if step > 1.001 / self.sample_rate:
             raise ValueError(
                 f"it takes {1 / step:,.0f} samples a second: lower `most_samples` in its options, "
                 "or `samples_per_cycle`"
             )
-        times = np.array(self._window) / self.sample_rate
-        nearest = np.rint((times - origin) / step + reference).astype(int)
-        return codes[nearest] if 0 <= nearest[0] <= nearest[-1] < len(codes) else None
+        times = np.arange(self._window.start, self._window.stop + 1) / self.sample_rate
+        edges = np.rint((times - origin) / step + reference).astype(int)
+        if not 0 <= edges[0] < edges[-1] < len(codes):
+            return None
+        used, starts = codes[edges[0] : edges[-1] + 1].astype(int), edges - edges[0]
+        lowest, highest, sums = (
+            f.reduceat(used, starts)[:-1] for f in (np.minimum, np.maximum, np.add)
+        )
+        if lowest.min() == _HOLE:
+            return None
+        means = np.rint(16 * sums / np.diff(starts).clip(1)).astype(int)
+        # leakbench knows a clipped sample by its being at an end of the range.
+        return np.select([lowest == _CLIPPED_LOW, highest == _CLIPPED_HIGH], [0, 4095], means)
 
     def close(self) -> None:
         with _as_os_error():

@@ -100,6 +100,7 @@ class SimpleSerial(Table):
     hex: Name | None = None
     chip: Annotated[str, BeforeValidator(_upper), one_of(PROGRAMMERS)] | None = None
     baud: Annotated[int, Field(ge=300, le=3_000_000)] | None = None
+    trigger_brackets: bool = True  # if not, the trigger only marks the start of the operation
     timeout: Annotated[float, Field(gt=0, le=600)] = 2.0
 
     @property

@@ -19,6 +19,7 @@ from leakbench.targets.toolchain.build import Build, Builder, Capability, Platfo
 from leakbench.targets.toolchain.compilers import PREBUILT, Compiler
 
 _NO_COMPILER = Compiler("external", (), "none", "", "")
+_DECIDES_TRACES = {"version", "commands", "trigger_brackets"}
 _MOST_HEX_BYTES = 16 << 20
 
 
@@ -45,7 +46,7 @@ class UserFirmware(Build):
 
     @property
     def other_input_hashes(self) -> dict[str, str]:
-        sent = self.table.model_dump_json(include={"version", "commands"}, exclude_defaults=True)
+        sent = self.table.model_dump_json(include=_DECIDES_TRACES, exclude_defaults=True)
         return {"[simpleserial] table": sha256(sent.encode())[:16]}
 
 

@@ -6,9 +6,9 @@
 #include <stdint.h>
 
 #define REG(address) (*(volatile uint32_t *)(address))
-enum { LEAKS, QUIET, SLOW, PULSE, CHATTY };
+enum { LEAKS, QUIET, SLOW, PULSE, CHATTY, TWICE, FAILS };
 
-static uint32_t key[2], text, result;
+static uint32_t key[2], text, result, calls;
 static uint8_t data[256];
 
 static uint8_t get(void)
@@ -96,7 +96,11 @@ __attribute__((noinline)) static void operate(void)
     }
     for (volatile int i = 0; i < 8; i++) {
     }
-    if (MODE == LEAKS || MODE == PULSE) {
+    if (MODE == TWICE) {
+        REG(0x48000028) = 1 << 12;
+        REG(0x48000018) = 1 << 12;
+    }
+    if (MODE == LEAKS || MODE == PULSE || MODE == TWICE) {
         *(volatile uint32_t *)&result = *(volatile uint32_t *)key;
     }
     for (int i = MODE == SLOW ? key[0] & 3 : 0; i; i--) {
@@ -115,6 +119,7 @@ static int obey(int letter, int size)
         operate();
         result = key[0] + key[1] + text;
         reply('r', &result, 4);
+        return MODE == FAILS && key[0] % 2 && ++calls % 2;
     } else if (letter == 'l') {
         for (int i = 0; i < 120; i++) {
             data[i] = i;

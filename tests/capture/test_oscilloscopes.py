@@ -15,6 +15,8 @@ from leakbench.campaigns import estimate_campaign, load_campaign
 from leakbench.capture.boards.virtual.bench import VirtualBench
 from leakbench.capture.boards.virtual.probe import Sweep, digitised
 from leakbench.errors import InputError
+from leakbench.reports import redact
+from leakbench.results import load_run
 
 pytestmark = pytest.mark.xdist_group("oscilloscopes")
 EXAMPLE = ROOT / "examples/oscilloscope"
@@ -45,6 +47,7 @@ class Instrument(socketserver.ThreadingTCPServer):
     def __init__(self):
         super().__init__(("127.0.0.1", 0), Connection)
         self.settings, self.errors, self.armed, self.sweep = dict(DEFAULTS), [], False, None
+        self.holes = ()
         self.arms, self.lags, self.earlier, self.misses, self.drops = 0, (), None, (), ()
 
     def answer(self, header, value):
@@ -81,7 +84,8 @@ class Instrument(socketserver.ThreadingTCPServer):
 
     def waveform(self):
         signal = np.pad(self.sweep.segments[0], (max(-self.first, 0), 0))
-        codes = digitised(signal, 3e-4 / float(self.settings["CHAN1:RANG"]), 8).astype("u1")
+        codes = digitised(signal, 3e-4 / float(self.settings["CHAN1:RANG"]), 8).clip(1)
+        codes[len(codes) // 2] *= self.arms not in self.holes
         earlier, self.earlier = self.earlier, codes.tolist()
         if self.arms in self.lags:
             codes = np.resize(earlier or [0], len(codes))
@@ -144,7 +148,7 @@ def test_the_twins(shop, instrument, args, verdict):
     result = measured(shop, instrument, shop.target(SHARES, args), traces=300, noise=1.0)
     assert (result.verdict, result.metrics["controls"]) == (verdict, 2), result.text
     assert result.metrics["serial_number"] == "Simulated Oscilloscope SIM0001"
-    assert (result.metrics["scope_model"], main_store(shop).provenance["bits"]) == ("scpi", 8)
+    assert (result.metrics["scope_model"], main_store(shop).provenance["bits"]) == ("scpi", 12)
 
 
 def test_a_long_call_is_stitched_and_failures_lead_to_another_try(shop, instrument):
@@ -161,12 +165,20 @@ def test_a_long_call_is_stitched_and_failures_lead_to_another_try(shop, instrume
         measured(shop, instrument, target, {"most_samples": 500, "volts": 0.2}, **usual)
 
 
-def test_a_capture_that_repeats_the_last_is_taken_again(shop, instrument):
-    instrument.lags = {10}
+def test_clipping_leaves_no_verdict_and_a_redacted_report_has_no_address(shop, instrument):
+    target, usual = shop.target(SHARES, TWINS[1][0]), {"traces": 100, "control_every": 0}
+    result = measured(shop, instrument, target, {"volts": 0.03}, noise=0.5, **usual)
+    assert (result.verdict, "clipped" in result.reason) == ("inconclusive", True), result.text
+    run = load_run(shop.path / "out")
+    assert ["TCPIP" in each.model_dump_json() for each in (run, redact(run))] == [True, False]
+
+
+def test_a_capture_that_repeats_the_last_or_has_a_hole_is_taken_again(shop, instrument):
+    instrument.lags, instrument.holes = {10}, {15}
     result = measured(
         shop, instrument, shop.target(SHARES, TWINS[0][0]), traces=20, control_every=0
     )
-    assert result.metrics["failed_captures"] == 1
+    assert result.metrics["failed_captures"] == 2
 
 
 def test_an_instrument_that_is_a_capture_behind_is_never_clean(shop, instrument):

@@ -504,3 +504,14 @@ def test_the_commands():
     assert load_run("o").results[0].command[2:5] == ["t.db", "--dtype", "float32"]
     CliRunner().invoke(app, ["export", "t.db", "e.npy", "--dtype", "float32"])
     np.testing.assert_array_equal(np.load("e.npy"), LEAKY)
+
+
+@pytest.mark.parametrize(
+    "labels", [np.zeros(90, int), np.array([None] * 100)], ids=["short", "pickled"]
+)
+def test_no_other_field_stands_in_for_labels_that_are_lost(tmp_path, labels):
+    rng = np.random.default_rng(0)
+    arrays = {"traces": rng.normal(size=(100, 9)), "key": rng.integers(0, 2, (100, 1))}
+    np.savez(tmp_path / "a.npz", labels=labels, **arrays)
+    with pytest.raises(InputError, match="Give --labels FILE or --field NAME"):
+        analyze_traces(tmp_path / "a.npz", tmp_path / "out")

@@ -12,6 +12,7 @@ from support import ARM_GCC, CLEAN, arg, command, toml_value
 from leakbench.campaigns import analyze_traces, estimate_campaign, make_campaign
 from leakbench.capture.boards.simpleserial.factory import SimpleSerialFactory
 from leakbench.capture.boards.virtual.bench import VirtualMicrocontroller
+from leakbench.capture.boards.virtual.openadc import OpenAdc
 from leakbench.errors import InputError
 from leakbench.targets import load_target
 from leakbench.targets.platforms.boards import BOARDS
@@ -63,14 +64,15 @@ def test_the_twins(shop, version, model, mode, verdict):
     """The clean twin's reply depends on the key, and is computed right after the trigger falls."""
     result = run(shop, manifest(shop, version, mode), scope_model=model)
     assert (result.verdict, result.simulated) == (verdict, True), result.text
-    assert "120 simulated traces of the trigger of command p" in result.summary
-    assert ("No control has shown" in result.summary) == (verdict == CLEAN)
+    assert "120 simulated traces of command p" in result.summary
+    for limit in ("No control has shown", "is taken to bracket the whole operation"):
+        assert (limit in result.summary) == (verdict == CLEAN)
     assert (result.metrics["controls"], "control_max_t" in result.metrics) == (2, True)
     keys, text = stored(shop, "inputs", "key", 2), stored(shop, "inputs", "text", 1)[:, 0]
     assert np.array_equal(stored(shop, "outputs", "sum", 1)[:, 0], keys[:, 0] + keys[:, 1] + text)
     assert np.array_equal(keys.any(axis=1), main_store(shop).read("labels", slice(None)))
     (again,) = analyze_traces(main_store(shop).path, shop.path / "again").results
-    assert again.verdict == verdict
+    assert (again.verdict, "No control has shown" in again.summary) == (verdict, True)
 
 
 def test_a_length_that_depends_on_the_key_is_a_leak(shop):
@@ -78,16 +80,44 @@ def test_a_length_that_depends_on_the_key_is_a_leak(shop):
     assert (result.verdict, result.findings[0].kind) == ("leak", "timing")
 
 
-def test_a_trigger_that_is_a_pulse_needs_a_length(shop):
-    target = manifest(shop, mode="PULSE")
-    assert "set `samples`" in run(shop, target).reason
-    result = run(shop, target, samples=500, control_every=0)
-    assert (result.verdict, "cover only the 500 samples" in result.summary) == ("leak", True)
+@pytest.mark.parametrize(
+    ("mode", "words"), [("PULSE", "high for only"), ("TWICE", "rises more than once")]
+)
+def test_a_trigger_that_brackets_nothing_must_be_declared(shop, mode, words):
+    usual = {"scope_model": "husky", "samples": 600, "control_every": 0}
+    assert words in run(shop, manifest(shop, mode=mode), **usual).reason
+    result = run(shop, manifest(shop, mode=mode, trigger_brackets=False), **usual)
+    assert (result.verdict, "cover only the 600 samples" in result.summary) == ("leak", True)
+    assert "may only be its reply" in result.findings[0].detail
+
+
+@pytest.mark.parametrize("clears", [True, False], ids=["as built", "count not cleared"])
+def test_the_reply_is_no_leak_however_long_the_trace(shop, monkeypatch, clears):
+    arm = OpenAdc._arm
+
+    def keeping_the_count(scope):
+        before = scope.sweep.trigger_samples if scope.sweep else 0
+        arm(scope)
+        scope.sweep.trigger_samples = 0 if clears else before
+
+    monkeypatch.setattr(OpenAdc, "_arm", keeping_the_count)
+    result = run(shop, manifest(shop, mode="QUIET"), samples=2000, control_every=0)
+    assert (result.verdict, result.metrics["most_cycles"] < 200) == (CLEAN, True), result.text
+
+
+def test_failures_that_depend_on_the_key_are_never_clean(shop):
+    result = run(shop, manifest(shop, mode="FAILS"), control_every=0)
+    (again,) = analyze_traces(main_store(shop).path, shop.path / "again").results
+    for each in (result, again):
+        assert (each.verdict, "0 traces of the fixed class" in each.reason) == (
+            "inconclusive",
+            True,
+        )
 
 
 def test_a_nano_needs_a_length(shop):
     target = manifest(shop, baud=39_000)
-    assert "cannot tell how long" in run(shop, target, scope_model="nano").reason
+    assert "tells how long the operation lasts" in run(shop, target, scope_model="nano").reason
     result = run(shop, target, scope_model="nano", samples=120, control_every=0)
     assert (result.verdict, result.metrics["most_cycles"]) == ("leak", None)
 

@@ -222,7 +222,7 @@ def test_a_changed_identity_is_named(tmp_path):
     other = {"binary": "cd34", "settings": {"seed": 1, "channels": ["power"]}, "gain": None}
     message = (
         '`binary` was "ab12" and is now "cd34"; `settings.seed` was 0 and is now 1; `gain` was '
-        "unset and is now null. Delete the store, or choose another --out"
+        "unset and is now null. Choose another --out, or delete the store"
     )
     with pytest.raises(InputError, match=message):
         check_store(tmp_path, other)

@@ -72,22 +72,15 @@ class FirmwareDriver(Driver):
 
     def measure(self) -> Duration:
         """Time the longest known call by the board's timer, and check that against the scope."""
-        modelled, counts = self.calls.calibration_cycles, []
-        for _ in range(2):
-            taken = self.take(Mode.FIXED_VS_RANDOM, CALIBRATION + int(modelled.argmax()), 1, BRIEF)
-            (cycles,) = taken.cycles.tolist()
-            counts.append(self.digitiser.trigger_samples)
-        earlier, count = counts
+        modelled = self.calls.calibration_cycles
+        taken = self.take(Mode.FIXED_VS_RANDOM, CALIBRATION + int(modelled.argmax()), 1, BRIEF)
+        (cycles,), count = taken.cycles.tolist(), self.digitiser.trigger_samples
         each = self.digitiser.samples_per_cycle
-        # Some scopes are reported not to clear their count between captures.
-        if count is not None and earlier is not None:
-            seen = min(count, count - earlier, key=lambda samples: abs(samples / each - cycles))
-            if abs(seen / each - cycles) > 2 * MARGIN + cycles / 50:
-                raise BoardError(
-                    f"The trigger lasts {cycles:,} of the board's cycles, and {count:,} of the "
-                    f"scope's samples, at {each} to a cycle. Check that the board runs on the "
-                    "scope's clock."
-                )
+        if count is not None and abs(count / each - cycles) > 2 * MARGIN + cycles / 50:
+            raise BoardError(
+                f"The trigger lasts {cycles:,} of the board's cycles, and {count:,} of the scope's "
+                f"samples, at {each} to a cycle. Check that the board runs on the scope's clock."
+            )
         return Duration(cycles, Duration.among(modelled).varies)
 
     def _capture(self, request: Request) -> tuple[Codes, Numbers]:
@@ -112,7 +105,7 @@ class FirmwareDriver(Driver):
         assert expected.digests is not None
         if digest != expected.digests[request.rows].sum(dtype=np.uint32):
             raise TransientError("wrong_replies", self._difference(request))
-        if codes is None:
+        if codes is None or self.digitiser.retriggered:
             raise TransientError("failed_captures")
         ticks = np.full(shot.kept, most)
         if fewest != most:

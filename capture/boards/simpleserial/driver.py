@@ -28,7 +28,11 @@ from leakbench.targets.platforms.simpleserial import UserFirmware
 
 _BOOT_SECONDS = 0.5
 _TIMED_CALLS = 32
-_PULSE_CYCLES = 32  # a shorter trigger marks the start of an operation, and does not bracket it
+_PULSE_CYCLES = 64  # a shorter trigger marks the start of an operation, and does not bracket it
+_NO_BRACKET = (
+    "Unless one pulse brackets the operation, set trigger_brackets = false in [simpleserial], and "
+    "`samples` to the length of a trace"
+)
 _COMMANDS = "`version`, `baud`, and each command's letter and sizes in [simpleserial]"
 
 
@@ -74,18 +78,15 @@ class SimpleSerialDriver(Driver):
         return Expected(labels, before, before, copy_of(before), np.zeros(count, np.int64))
 
     def measure(self) -> Duration | None:
-        """Time some calls by how long they hold the trigger high."""
-        if self.digitiser.trigger_samples is None:
+        """Time some calls by how long they hold the trigger high, if that brackets them."""
+        if not self._table.trigger_brackets or self.digitiser.trigger_samples is None:
             return None
         cycles = self.take(Mode.FIXED_VS_RANDOM, CALIBRATION, _TIMED_CALLS, BRIEF).cycles
-        if cycles.max() >= _PULSE_CYCLES:
-            return Duration.among(cycles)
-        if not self._settings.samples:
+        if cycles.max() < _PULSE_CYCLES:
             raise InputError(
-                f"The firmware holds the trigger high for only {cycles.max()} cycles. Let it "
-                "bracket the operation, or set `samples` to the length of a trace"
+                f"The firmware holds the trigger high for only {cycles.max()} cycles. {_NO_BRACKET}"
             )
-        return None
+        return Duration.among(cycles)
 
     def _exchange(self, number: int, frame: np.void) -> None:
         """Send a command with its parts of a frame, and put its reply in that frame."""
@@ -117,7 +118,10 @@ class SimpleSerialDriver(Driver):
                 self._exchange(number, frame)
         if codes is None:
             raise TransientError("failed_captures")
-        if high and not self._settings.samples:
-            # The firmware sends its reply right after the trigger, and that would leak the output.
-            codes[:, max(high - request.shot.offset, 0) :] = 1 << scope.model.bits - 1
-        return codes, np.array([round((high or 0) / scope.samples_per_cycle)])
+        if not table.trigger_brackets or high is None:
+            return codes, np.zeros(1, np.int64)
+        if scope.retriggered:
+            raise TransientError("failed_captures", f". It rises more than once. {_NO_BRACKET}")
+        # The firmware sends its reply right after the trigger, and that would leak the output.
+        codes[:, max(high - request.shot.offset, 0) :] = 1 << scope.model.bits - 1
+        return codes, np.array([round(high / scope.samples_per_cycle)])

@@ -11,9 +11,10 @@ from leakbench.capture.boards.pace import REQUEST_SECONDS, BoardSeconds, predict
 from leakbench.capture.boards.session import Session
 from leakbench.capture.boards.simpleserial.driver import SimpleSerialDriver
 from leakbench.capture.boards.simpleserial.link import baud_of
-from leakbench.capture.boards.source import NO_CONTROL, BoardSource
+from leakbench.capture.boards.source import BoardSource
 from leakbench.capture.boards.virtual.bench import VirtualMicrocontroller
 from leakbench.capture.checkpoint import Acquisition
+from leakbench.capture.recordings.stored import NO_CONTROL
 from leakbench.capture.source import Facts, SampleOrigin, TraceSource
 from leakbench.errors import InputError
 from leakbench.locations import Location
@@ -34,17 +35,26 @@ class SimpleSerialSource(BoardSource):
         self._firmware = firmware
 
     def _own_metrics(self) -> TvlaMetrics:
-        return {"firmware": self._firmware.code_hash} if self._firmware.image else {}
+        """Return the firmware's hash if it was flashed. Otherwise the board may hold any other."""
+        flashed = self._firmware.image and self._session.settings.flash
+        return {"firmware": self._firmware.code_hash} if flashed else {}
 
     def facts(self, channel: Channel) -> Facts:
         facts, table = super().facts(channel), self._firmware.table
-        extent = "" if self._session.settings.samples else " of the trigger"
-        extent += f" of command {table.commands[table.triggering]}"
-        return replace(facts, extent=extent, limits=[NO_CONTROL, _UNCHECKED])
+        limits = [NO_CONTROL, _UNCHECKED]
+        if cycles := facts.metrics["most_cycles"]:
+            limits.append(
+                f"The trigger was high for up to {cycles:,} cycles, and is taken to bracket the "
+                "whole operation in one pulse."
+            )
+        extent = f" of command {table.commands[table.triggering]}"
+        return replace(facts, extent=extent, limits=limits)
 
     def origin_of(self, sample: int) -> SampleOrigin:
         cycle = self.cycle_of(sample)
         detail = f"It is strongest about {cycle:,} cycles after the trigger rises."
+        if not self._set_up.cycles:
+            detail += " If the operation is over by then, this may only be its reply."
         return SampleOrigin(Location(function=self._firmware.function), detail, cycle=cycle)
 
 

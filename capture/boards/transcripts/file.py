@@ -25,7 +25,7 @@ class Header(BaseModel):
     platform: str
     target: str | None = None  # a built-in target's name, or the file name of a user's manifest
     simulated: bool
-    settings: dict[str, str] = {}
+    settings: dict[str, str | int] = {}
     versions: dict[str, str] = {}
 
 

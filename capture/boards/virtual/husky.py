@@ -14,6 +14,7 @@ _PATTERN_TRIGGER = {103: 8, 104: 192, 105: 12}  # its sizes, which chipwhisperer
 # The address registers of the clock managers' reconfiguration ports. Each has its data in the next.
 _RECONFIGURATION, _WRITES = (30, 62, 64, 68), 0x80
 _UNDERFLOW, _OVERFLOW, _CLIPPED, _SEGMENTING, _GAIN_TOO_LOW = 1, 2, 0x20, 0x80, 0x100
+_TOO_SOON = 0x200
 _BUS_SPEED, _PLL = 0x27, 0x29
 _CRYSTAL, _VCO = 12e6, (2.4e9, 2.8e9)
 
@@ -94,6 +95,7 @@ class Husky(OpenAdc):
             _OVERFLOW: self.overflows,
             _CLIPPED: peak >= middle - 1,
             _SEGMENTING: self.registers[_BY_CYCLE_COUNT] or (self.sweep and self.sweep.overlapped),
+            _TOO_SOON: self.sweep and self.sweep.surplus,
             _GAIN_TOO_LOW: peak < middle // 4,
         }
         self._errors |= sum(flag for flag, holds in flags.items() if holds)

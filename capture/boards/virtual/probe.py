@@ -40,7 +40,8 @@ class Sweep:
     # trigger, if the sampling clock does not follow the board's.
     phase: float | None = 0.0
     segments: list[Signal] = field(default_factory=list)
-    overlapped: bool = False  # whether a trigger came while a segment was being sampled
+    overlapped: bool = False  # whether a trigger came, and was lost, during a segment
+    surplus: bool = False  # whether one came after the last segment
     trigger_samples: int = 0  # how long the trigger has been high
 
     @property
@@ -67,16 +68,20 @@ class Probe:
         if not high:
             sweep.trigger_samples += round((now - self._rose) * per_cycle)
             return
-        self.flush()
         self._rose, self.trace = now, self.trace + 1
-        if not sweep.is_complete:
-            sweep.overlapped |= bool(sweep.segments) and now < self._busy_until
-            rng = np.random.default_rng((self._seed, self.trace - 1, sweep.offset))
-            phase = rng.random() if sweep.phase is None else sweep.phase
-            # The rounding keeps a sample on a cycle's edge from falling just before it.
-            times = ((sweep.offset + phase + np.arange(sweep.samples)) / per_cycle).round(6)
-            self._board.probe(now + int(times[0]), int(times[-1]) - int(times[0]) + 1)
-            self._pending, self._busy_until = (sweep, times, rng), now + int(times[-1])
+        if self._pending and now < self._busy_until:
+            sweep.overlapped = True
+            return
+        self.flush()
+        if sweep.is_complete:
+            sweep.surplus = True
+            return
+        rng = np.random.default_rng((self._seed, self.trace - 1, sweep.offset))
+        phase = rng.random() if sweep.phase is None else sweep.phase
+        # The rounding keeps a sample on a cycle's edge from falling just before it.
+        times = ((sweep.offset + phase + np.arange(sweep.samples)) / per_cycle).round(6)
+        self._board.probe(now + int(times[0]), int(times[-1]) - int(times[0]) + 1)
+        self._pending, self._busy_until = (sweep, times, rng), now + int(times[-1])
 
     def flush(self) -> None:
         """Finish the segment that is under way, now that the board has run."""

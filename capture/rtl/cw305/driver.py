@@ -80,6 +80,6 @@ class Cw305Driver(Driver):
         took, samples = self._registers.finish(len(frame["dout"]))
         if took != cycles or not np.array_equal(samples, frame["dout"]):
             raise TransientError("wrong_replies")
-        if codes is None:
+        if codes is None or self.digitiser.retriggered:
             raise TransientError("failed_captures")
         return codes, np.array([took])
