@@ -31,10 +31,9 @@ sanitize: dev
 		tests/simulator/test_probes.py tests/analysis/test_sums.py
 
 long: dev
-	@scripts/need $(COMPILERS)
-	EVERY_LEVEL=1 $(BIN)/pytest --numprocesses auto tests/ctcheck/test_levels.py \
-		tests/ctcheck/test_languages.py tests/ctcheck/test_soundness.py tests/simulator/test_lifting.py tests/simulator/test_lockstep.py \
-		tests/campaigns/long_*.py
+	@scripts/need $(COMPILERS) verilator yosys
+	$(BIN)/pytest --numprocesses auto --dist loadgroup -m long
+	EVERY_LEVEL=1 $(BIN)/pytest --numprocesses auto tests/ctcheck/test_levels.py tests/campaigns/long_*.py
 
 ctcheck: setup
 	$(BIN)/leakbench run gate

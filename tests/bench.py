@@ -175,16 +175,25 @@ def after_trace(monkeypatch, first, change, board=Target):
     )
 
 
-def with_crosstalk(monkeypatch):
-    """Make the probe pick up each trace's class, as a faulty set-up might."""
+def changing_segments(monkeypatch, change):
+    """Call `change(signal, trace)` on what the probe has picked up of each trace."""
     flush = Probe.flush
 
-    def crosstalk(probe):
+    def changed(probe):
         pending = probe._pending
         flush(probe)
         if pending:
-            label = np.zeros(1, np.uint8)
-            classes(0, np.array([probe.trace - 1]), label)
-            pending[0].segments[-1] += 20.0 * label[0]
+            change(pending.sweep.segments[-1], pending.trace)
 
-    monkeypatch.setattr(Probe, "flush", crosstalk)
+    monkeypatch.setattr(Probe, "flush", changed)
+
+
+def with_crosstalk(monkeypatch):
+    """Make the probe pick up each trace's class, as a faulty set-up might."""
+
+    def crosstalk(signal, trace):
+        label = np.zeros(1, np.uint8)
+        classes(0, np.array([trace]), label)
+        signal += 20.0 * label[0]
+
+    changing_segments(monkeypatch, crosstalk)

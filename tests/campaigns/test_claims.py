@@ -91,7 +91,7 @@ def statuses(run):
     return "".join(claim.status[0] for claim in judge_claims(run))
 
 
-@slow
+@pytest.mark.long
 @pytest.mark.xdist_group("claims")
 def test_the_claims(run):
     assert (run.exit_status, run.claims) == (0, judge_claims(run))
@@ -100,7 +100,7 @@ def test_the_claims(run):
     assert all(claim.results for claim in run.claims)
 
 
-@slow
+@pytest.mark.long
 @pytest.mark.xdist_group("claims")
 def test_other_results_give_other_statuses(run):
     def mirrored(result):
@@ -123,7 +123,7 @@ def test_other_results_give_other_statuses(run):
     assert statuses(other) == "rrhh" "rhrrr" "rrhrrn" "rr" "rrr" "hhh"  # fmt: skip
 
 
-@slow
+@pytest.mark.long
 @pytest.mark.xdist_group("claims")
 @pytest.mark.parametrize(
     ("target", "observed", "bits"),
@@ -150,7 +150,7 @@ def test_the_information_is_the_exact_one(run, target, observed, bits):
     assert found.verdict == ("leak" if bits else CLEAN)
 
 
-@slow
+@pytest.mark.long
 @pytest.mark.xdist_group("claims")
 def test_templates_read_the_full_scan_until_noise_hides_it(run):
     (scan,) = (r for r in run.results if (r.target, r.check) == ("cdt-full-scan", "template"))

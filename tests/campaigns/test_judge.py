@@ -2,15 +2,13 @@
 
 import numpy as np
 import pytest
-from bench import MASKED, SHARES, main_store, on_board
+from bench import MASKED, SHARES, main_store, on_board, with_crosstalk
 from support import CLEAN
 
 from leakbench.campaigns import analyze_traces
 from leakbench.campaigns.tvla.evaluation import Evaluation, TvlaSettings
 from leakbench.capture.batch import HALVES, Batch
-from leakbench.capture.boards.virtual.scope import VirtualScope
 from leakbench.capture.source import Facts, Monitor, TraceSource
-from leakbench.targets._inputs import classes
 
 
 class Rows(TraceSource):
@@ -78,19 +76,10 @@ def test_other_lengths_in_one_class_are_never_clean(shorter, verdict):
     assert judged(source).verdict == verdict
 
 
-@pytest.mark.parametrize(("crosstalk", "verdict"), [(20.0, "inconclusive"), (0.0, CLEAN)])
+@pytest.mark.parametrize(("crosstalk", "verdict"), [(True, "inconclusive"), (False, CLEAN)])
 def test_a_boards_store_gets_the_boards_verdict(shop, monkeypatch, crosstalk, verdict):
-    end = VirtualScope._end_segment
-
-    def with_crosstalk(self):
-        probing = self._armed and self._armed.probing
-        end(self)
-        if probing:
-            label = np.zeros(1, np.uint8)
-            classes(0, np.array([self._first + self._triggers - 1]), label)
-            self._armed.segments[-1] += crosstalk * label[0]
-
-    monkeypatch.setattr(VirtualScope, "_end_segment", with_crosstalk)
+    if crosstalk:
+        with_crosstalk(monkeypatch)
     live = on_board(shop, shop.target(SHARES, MASKED))
     (again,) = analyze_traces(main_store(shop).path, out=shop.path / "again").results
     assert (live.verdict, again.verdict) == (verdict, verdict)

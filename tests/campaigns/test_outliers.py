@@ -8,8 +8,7 @@ from support import CLEAN
 
 from leakbench.analysis.outliers import screen
 from leakbench.campaigns.analyze import analyze_traces
-from leakbench.capture.boards.driver import Driver
-from leakbench.capture.boards.link import Mode
+from leakbench.capture.boards.driver import Driver, Mode
 from leakbench.capture.store import writing
 
 TWINS = pytest.mark.parametrize(("leak", "verdict"), [(1, "leak"), (0, CLEAN)])

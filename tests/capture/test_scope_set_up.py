@@ -33,7 +33,8 @@ from leakbench.targets.platforms.hardware import CW305
 from leakbench.targets.platforms.scope_settings import BoardSettings
 from leakbench.targets.toolchain.build import Builder
 
-pytestmark = pytest.mark.xdist_group("scope set-up")
+# With the other tests of the CW305, which then share one build of its sampler.
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("cw305")]
 
 
 @pytest.fixture(scope="module")

@@ -122,6 +122,7 @@ def test_a_nano_needs_a_length(shop):
     assert (result.verdict, result.metrics["most_cycles"]) == ("leak", None)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("version", ["1.1", "2.1"])
 def test_faults_and_resuming_change_no_trace(shop, monkeypatch, version):
     target, settings = manifest(shop, version), {"control_every": 0}
@@ -255,6 +256,7 @@ def test_a_hex_file_as_people_have_it(shop, change, words):
     assert words in result.reason if words else result.metrics == first.metrics
 
 
+@pytest.mark.slow
 def test_the_commands(shop):
     target = manifest(shop, "2.1")
     (estimate,) = estimate_campaign(make_campaign([target], checks=["tvla"]), shop.path / "out")

@@ -27,9 +27,10 @@ def test_a_kept_transcript(path):
     assert lines_of(replay_bench(path)) == expected
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("platform", "target"),
-    [("cwhusky-sam4s", None), pytest.param("cw305", "rtl-binary-search", marks=pytest.mark.slow)],
+    [("cwhusky-sam4s", None), ("cw305", "rtl-binary-search")],
 )
 def test_a_bench_with_faults_is_replayed(shop, monkeypatch, platform, target):
     write, writes = openadc.OpenAdc.write_memory, iter(range(10**6))

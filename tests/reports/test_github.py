@@ -49,7 +49,7 @@ def test_a_line_hash_is_that_of_githubs_upload_action(tmp_path):
 
 
 def test_an_alert_has_what_code_scanning_shows(shop):
-    shop.run(shop.target(CALLS), checks=["taint", "dudect"], traces=200)
+    shop.run(shop.target(CALLS), checks=["taint", "dudect"], platforms=["cortex-m4"], traces=200)
     log = json.loads((shop.path / "out/results.sarif").read_text())
     assert log["$schema"].endswith("sarif-2.1.0.json")
     for rule in log["runs"][0]["tool"]["driver"]["rules"]:

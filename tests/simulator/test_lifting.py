@@ -78,13 +78,13 @@ def wrongly_lifted(platform, thumb, seed, tries):
 @pytest.mark.slow
 @pytest.mark.parametrize(("platform", "thumb"), SETS)
 def test_random_encodings(platform, thumb):
-    wrong, exact = wrongly_lifted(platform, thumb, 0, 12_000)
+    tries = 12_000 if platform == "cortex-a9" else 5000  # NEON has the most mnemonics
+    wrong, exact = wrongly_lifted(platform, thumb, 0, tries)
     assert not wrong
     assert len(exact) > SETS[platform, thumb] / 2
 
 
 @pytest.mark.long
-@pytest.mark.slow
 @pytest.mark.parametrize(("platform", "thumb"), SETS)
 def test_many_random_encodings(platform, thumb):
     wrong, exact = wrongly_lifted(platform, thumb, 1, 300_000)

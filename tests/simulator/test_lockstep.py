@@ -62,7 +62,7 @@ def on_both_vector_paths(emulator, monkeypatch):
 
 
 @pytest.mark.parametrize("platform", M_CORES)
-@pytest.mark.parametrize("seed", [0, *(pytest.param(n, marks=pytest.mark.slow) for n in (1, 2, 3))])
+@pytest.mark.parametrize("seed", [0, *(pytest.param(n, marks=pytest.mark.long) for n in (1, 2, 3))])
 def test_random_instructions_on_both_vector_paths(shop, monkeypatch, platform, seed):
     args = [
         arg("key", "secret", count=32),
@@ -93,7 +93,7 @@ KEY_POINTER = {
 
 
 @pytest.mark.parametrize("platform", LOADS)
-@pytest.mark.parametrize("tries", [1500, pytest.param(12_000, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("tries", [1500, pytest.param(12_000, marks=pytest.mark.long)])
 def test_random_encodings_on_both_vector_paths(shop, monkeypatch, platform, tries):
     core, rng, (pointer, slot) = CORES[platform], random.Random(tries), KEY_POINTER[platform]
     stepper, kept, lines = Stepper(core, False), {slot, core.stack_pointer, core.link}, []

@@ -54,8 +54,9 @@ def label(family):
     return f"{family.batch}x{family.precision}x{family.depth}-{family.sign}"
 
 
-def families(quick, slow):
+def families(quick, slow, long=()):
     cases = [*quick, *(pytest.param(family, marks=pytest.mark.slow) for family in slow)]
+    cases += [pytest.param(family, marks=pytest.mark.long) for family in long]
     return pytest.mark.parametrize("family", cases, ids=label)
 
 
@@ -101,7 +102,7 @@ def test_the_samplers_are_clean_at_large_sizes(top, family):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("top", SAMPLERS)
-@families([USUAL, REPEATING, SMALLEST], FURTHER)
+@families([USUAL, REPEATING, SMALLEST], FURTHER[2:3], [*FURTHER[:2], *FURTHER[3:]])
 def test_a_sampler_equals_its_kernel_in_a_fixed_time(top, family):
     tape = hard_tape(family)
     outcomes = simulate(top, family, offers_of(family, tape))
@@ -202,7 +203,7 @@ def test_the_seeded_sampler_takes_its_tape_from_the_generator():
     assert samples_of(outcomes) == kernel_samples(MERGE_EXCHANGE, USUAL, tape)
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_the_records_lie_in_block_ram():
     family = Cdt(batch=160)
     cells = synthesise(MERGE_EXCHANGE, family)

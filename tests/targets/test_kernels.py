@@ -14,27 +14,20 @@ LEVELS = ["O0", "O1", "O2", "O3", "Os"]
 SAMPLERS = [t.name for t in TARGETS if t.family in ("cdt", "knuth-yao", "ziggurat")]
 
 
-@pytest.mark.parametrize(
-    ("name", "platform"),
-    [
-        # On one worker, which then asks the model once.
-        pytest.param(
-            t.name,
-            p,
-            marks=[
-                pytest.mark.xdist_group(t.name.replace("-neon", "")),
-                *[pytest.mark.slow]
-                * (
-                    p in ("cortex-m0", "cortex-m3", "rv64")
-                    or (p == "cortex-a9" and runs_on(t, "cortex-m4"))
-                ),
-            ],
-        )
-        for t in TARGETS
-        for p in PROCESSORS
-        if runs_on(t, p)
-    ],
-)
+def _builds():
+    """CI takes the host, the Cortex-M4 and another core in turn, and `make long` the rest."""
+    for number, target in enumerate(TARGETS):
+        platforms = [platform for platform in PROCESSORS if runs_on(target, platform)]
+        others = [platform for platform in platforms if platform not in ("host", "cortex-m4")]
+        for platform in platforms:
+            # On one worker, which then asks the model once.
+            marks = [pytest.mark.xdist_group(target.name.replace("-neon", ""))]
+            waits = platform in others and platform != others[number % len(others)]
+            marks += [pytest.mark.long] if waits and "cortex-m4" in platforms else []
+            yield pytest.param(target.name, platform, marks=marks)
+
+
+@pytest.mark.parametrize(("name", "platform"), [*_builds()])
 def test_a_kernel_equals_its_model(name, platform):
     catalogue.check(name, platform)
 

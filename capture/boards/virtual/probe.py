@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -49,6 +49,15 @@ class Sweep:
         return len(self.segments) >= self.wanted
 
 
+class _Segment(NamedTuple):
+    """Describes a segment whose cycles the board has yet to run."""
+
+    sweep: Sweep
+    trace: int
+    times: Signal  # of its samples, in cycles from the trigger
+    rng: np.random.Generator
+
+
 class Probe:
     """Fills a `Sweep`. A trace's noise follows from the seed and the trace's number alone."""
 
@@ -57,7 +66,7 @@ class Probe:
         self.sweep: Sweep | None = None
         self.trace = 0  # the number of the trace that the next trigger begins
         self._rose = self._busy_until = 0
-        self._pending: tuple[Sweep, Signal, np.random.Generator] | None = None
+        self._pending: _Segment | None = None
         board.on_trigger = self._edge
 
     def _edge(self, high: bool) -> None:
@@ -81,12 +90,13 @@ class Probe:
         # The rounding keeps a sample on a cycle's edge from falling just before it.
         times = ((sweep.offset + phase + np.arange(sweep.samples)) / per_cycle).round(6)
         self._board.probe(now + int(times[0]), int(times[-1]) - int(times[0]) + 1)
-        self._pending, self._busy_until = (sweep, times, rng), now + int(times[-1])
+        self._pending = _Segment(sweep, self.trace - 1, times, rng)
+        self._busy_until = now + int(times[-1])
 
     def flush(self) -> None:
         """Finish the segment that is under way, now that the board has run."""
         if self._pending:
-            (sweep, times, rng), self._pending = self._pending, None
+            (sweep, _, times, rng), self._pending = self._pending, None
             phases, cycles = np.modf(times)
             levels = self._board.levels()[(cycles - cycles[0]).astype(int)].astype(np.float64)
             noise = rng.normal(0, self._noise, len(times))
