@@ -13,6 +13,21 @@ def add_unsigned(
 def add_by_site(
     samples: _Array, starts: _Array, labels: _Array, sites: _Array, sums: _Array, /
 ) -> None: ...
+def warp(
+    predicted: _Array,
+    observed: _Array,
+    seen: _Array,
+    outside: _Array,
+    stalled: _Array,
+    costs: _Array,
+    low: _Array,
+    scores: _Array,
+    path: _Array,
+    /,
+) -> None: ...
+def warp_given(
+    given: _Array, costs: _Array, low: _Array, scores: _Array, path: _Array, /
+) -> None: ...
 def vectorised() -> bool: ...
 def add_wide(total: _Array, more: _Array, /) -> None: ...
 def central_moments(counts: _Array, low: _Array, high: _Array, out: _Array, /) -> None: ...

@@ -1,4 +1,4 @@
-// Binds the power sums and the path comparison to Python, as views of NumPy arrays.
+// Binds the power sums, the path comparison and time warping to Python, as views of NumPy arrays.
 // The Python side owns all state and has checked shapes and labels.
 #include <nanobind/nanobind.h>
 #include <nanobind/ndarray.h>
@@ -7,6 +7,7 @@
 #include "dispatch.hpp"
 #include "paths.hpp"
 #include "sums.hpp"
+#include "warp.hpp"
 
 namespace nb = nanobind;
 using namespace leakbench;
@@ -71,6 +72,29 @@ void add_by_site(Array<const std::uint16_t> samples, Starts starts, Labels label
     }
 }
 
+// Run `find_path`. An empty `path` asks for the scores alone.
+void warp(Array<const float, 2> predicted, Array<const float, 2> observed, Array<const float> seen,
+          Array<const float> outside, Array<const float> stalled, Array<const float, 2> costs,
+          Starts low, Array<float> scores, Array<std::int64_t> path)
+{
+    const auto chosen = choose_find_path();
+    nb::gil_scoped_release unlocked;
+    chosen({predicted.shape(0), predicted.shape(1), observed.shape(1), costs.shape(1),
+            scores.size(), predicted.data(), observed.data(), seen.data(), outside.data(),
+            stalled.data(), costs.data(), nullptr, low.data()},
+           scores.data(), path.size() ? path.data() : nullptr);
+}
+
+// Run it on a table of scores, in place of traces.
+void warp_given(Array<const float, 2> given, Array<const float, 2> costs, Starts low,
+                Array<float> scores, Array<std::int64_t> path)
+{
+    nb::gil_scoped_release unlocked;
+    find_path({0, given.shape(0), 0, costs.shape(1), given.shape(1), nullptr, nullptr, nullptr,
+               nullptr, nullptr, costs.data(), given.data(), low.data()},
+              scores.data(), path.data());
+}
+
 } // namespace
 
 NB_MODULE(_statistics, m)
@@ -79,6 +103,8 @@ NB_MODULE(_statistics, m)
     m.def("add_signed", &add<std::int16_t>, exact, exact, exact, nb::arg(), exact, exact);
     m.def("add_unsigned", &add<std::uint16_t>, exact, exact, exact, nb::arg(), exact, exact);
     m.def("add_by_site", &add_by_site, exact, exact, exact, exact, exact);
+    m.def("warp", &warp, exact, exact, exact, exact, exact, exact, exact, exact, exact);
+    m.def("warp_given", &warp_given, exact, exact, exact, exact, exact);
     m.def("vectorised", &vectorised);
     m.def("add_wide", &add_wide, exact, exact);
     m.def("central_moments", [](Starts counts, Low low, High high, Array<double, 2> out) {

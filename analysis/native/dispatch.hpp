@@ -1,4 +1,4 @@
-// Chooses at run time between the AVX2 and the portable power sums. Both give the same bits.
+// Chooses at run time between the AVX2 and the portable loops. Both give the same bits.
 #pragma once
 
 #include <cstdlib>
@@ -6,6 +6,7 @@
 
 #include "sums.hpp"
 #include "sums_avx2.hpp"
+#include "warp.hpp"
 
 namespace leakbench
 {
@@ -29,6 +30,24 @@ template <class T> auto choose_add_powers()
     }
 #endif
     return &add_powers<T>;
+}
+
+#ifdef LB_AVX2
+[[gnu::target("avx2"), gnu::flatten]] inline void find_path_avx2(const Warp &warp, float *scores,
+                                                                 std::int64_t *path)
+{
+    find_path(warp, scores, path);
+}
+#endif
+
+inline auto choose_find_path()
+{
+#ifdef LB_AVX2
+    if (vectorised()) {
+        return &find_path_avx2;
+    }
+#endif
+    return &find_path;
 }
 
 } // namespace leakbench
