@@ -50,7 +50,10 @@ def command_of(campaign: Campaign, job: Job, outcome: Outcome) -> list[str]:
     manifest, chosen = job.manifest, job.selection
     groups = {job.platform.settings_type.group, *(check.settings_type.group for check in CHECKS)}
     unrepeated = {*Selection.model_fields, "store", *keys_outside(groups)} - {"seed"}
-    changed = in_option_order(chosen.model_dump(exclude=unrepeated, exclude_defaults=True))
+    changed = chosen.model_dump(exclude=unrepeated, exclude_defaults=True)
+    if "leakage" in changed and "noise" in chosen.model_fields_set:  # a model has its own default
+        changed["noise"] = chosen.setting("noise")
+    changed = in_option_order(changed)
     parameters = [f"{name}={value}" for name, value in chosen.parameters.items()]
     if changed.keys() - _OPTIONS:
         if not campaign.source:

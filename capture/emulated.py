@@ -5,7 +5,6 @@ from copy import copy
 from dataclasses import replace
 from functools import cached_property
 from itertools import pairwise
-from pathlib import Path
 from typing import Self
 
 import numpy as np
@@ -130,7 +129,9 @@ class EmulatedSource(SimulatedSource[EmulatorSettings]):
         for part, made in self.emulator.record(
             frames, self.segment, samples, reference_calls == HELD
         ):
-            made.add_power(noise, self.inputs.seed, traces[part], self.segment.first)
+            made.add_power(
+                noise, self.inputs.seed, traces[part], self.segment.first, self.emulator.mix
+            )
             yield CallBatch(
                 traces=traces[part],
                 labels=(reference_calls[part] != HELD).astype(np.uint8),
@@ -159,9 +160,7 @@ class EmulatedSource(SimulatedSource[EmulatorSettings]):
         return self.emulator.unread_secrets()
 
     def metrics(self) -> TvlaMetrics:
-        own = self.acquisition.platform_settings
-        weighted: TvlaMetrics = {"leakage": Path(own.leakage).name} if own.weights else {}
-        return weighted | {
+        return {
             "noise": self._noise,
             "engine": self._choice.engine,
             "unicorn_because": self._choice.because,
@@ -185,10 +184,9 @@ class EmulatedSource(SimulatedSource[EmulatorSettings]):
 
 class EmulatorFactory(SimulationFactory[EmulatorSettings]):
     def store_of(self, acquisition: Acquisition[EmulatorSettings]) -> StoreLocation | None:
-        location, weights = super().store_of(acquisition), acquisition.platform_settings.weights
-        if location and weights:
-            return replace(location, identity=location.identity | {"leakage": weights.model_dump()})
-        return location
+        location = super().store_of(acquisition)
+        model = acquisition.platform_settings.leakage_identity
+        return location and replace(location, identity=location.identity | model)
 
     def source(self, acquisition: Acquisition[EmulatorSettings]) -> EmulatedSource:
         if acquisition.settings.store:

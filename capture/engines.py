@@ -46,11 +46,11 @@ def _probes(inputs: Inputs, count: int) -> tuple[Frames, Numbers, NDArray[np.uin
 
 
 def _columns(
-    recordings: Iterable[tuple[slice, Recording]], noise: Noise, seed: int, traces: Numbers
+    recordings: Iterable[tuple[slice, Recording]], noise: Noise, emulator: Emulator, traces: Numbers
 ) -> dict[str, NDArray[Any]]:
     parts = []
     for part, made in recordings:
-        made.add_power(noise, seed, traces[part], 0)
+        made.add_power(noise, emulator.inputs.seed, traces[part], 0, emulator.mix)
         parts.append([np.diff(made.starts), *(getattr(made, name).copy() for name in _COLUMNS)])
     columns = map(np.concatenate, zip(*parts, strict=True))
     return dict(zip(("length", *_COLUMNS), columns, strict=True))
@@ -64,7 +64,7 @@ def checked_choice(
         return Choice("unicorn", "it was asked for")
     inputs, segment = emulator.inputs, Segment(end=_COMPARED_SAMPLES)
     (ours, traces, labels), (theirs, *_) = (_probes(inputs, MIN_LANES) for _ in range(2))
-    made = _columns(emulator.record(ours, segment), noise, inputs.seed, traces)
+    made = _columns(emulator.record(ours, segment), noise, emulator, traces)
     if text := emulator.unlifted:
         return Choice("unicorn", f"the engine lacks the instruction, at `{text}`")
     if not emulator.lanes:
@@ -73,7 +73,7 @@ def checked_choice(
         choice = Choice("interpreter", emulator.lanes.refusal)
     else:
         choice = Choice("lock-step")
-    expected = _columns(emulator.record_in_unicorn(theirs, segment), noise, inputs.seed, traces)
+    expected = _columns(emulator.record_in_unicorn(theirs, segment), noise, emulator, traces)
     for name, samples in expected.items():
         if not np.array_equal(made[name], samples):
             raise disagreement(f"the {name} of a trace")

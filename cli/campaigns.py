@@ -88,12 +88,15 @@ def check(
         ),
     ] = None,
     noise: Annotated[
-        float | None, typer.Option(help="tvla: deviation of the noise, in bits.", show_default="4")
+        float | None,
+        typer.Option(
+            help="tvla: deviation of the noise, in bits.", show_default="4, or a fitted model's own"
+        ),
     ] = None,
     leakage: Annotated[
         str | None,
         typer.Option(
-            help="Simulated traces: positional, elements, or a file of weights.",
+            help="Simulated traces: positional, elements, stm32f303, or a file of weights.",
             show_default="positional",
         ),
     ] = None,

@@ -17,6 +17,10 @@ class ClusterError(InputError):
     """Reports an unusable or lost cluster. It ends the run, which can be resumed."""
 
 
+class NoFitError(LeakbenchError):
+    """The inputs of a recording do not predict its traces, so no leakage model is fitted."""
+
+
 class BuildError(LeakbenchError):
     """A target does not compile or link, or its prototype is not the manifest's."""
 

@@ -46,7 +46,8 @@ class About(Table):
 
 
 T = TypeVar("T", bound=Table)
-Noise = Annotated[float, Field(ge=0, le=64)]  # a standard deviation, in bits
+MOST_NOISE = 64
+Noise = Annotated[float, Field(ge=0, le=MOST_NOISE)]  # a standard deviation, in bits
 Channels = Annotated[Choices[Channel], Field(default=[*get_args(Channel)])]
 CheckName = Annotated[str, one_of(METRICS_OF_CHECK)]
 

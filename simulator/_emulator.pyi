@@ -11,10 +11,12 @@ from leakbench.simulator.isa.instruction import Instruction
 from leakbench.simulator.memory import Layout, Segment
 
 _Array = NDArray[Any]
+_Mix = tuple[int, int, int]
 _Decode = Callable[[int, bool, int], Instruction]
 _Wiring = Callable[[int], object]  # returns an InstructionWiring
 
 CODES_PER_BIT: int
+POWER_OFFSET: int
 WINDOW: int
 LANES: int
 NO_PARTNER: int
@@ -44,7 +46,9 @@ class Recording:
     address: NDArray[np.uint16]
     data: NDArray[np.uint16]
     power: NDArray[np.uint16]
-    def add_power(self, noise: _Array, seed: int, traces: _Array, first: int, /) -> None: ...
+    def add_power(
+        self, noise: _Array, seed: int, traces: _Array, first: int, mix: _Mix | None = None, /
+    ) -> None: ...
 
 _Secrets = list[tuple[int, int, int]]
 
@@ -125,7 +129,8 @@ class Machine:
         /,
     ) -> tuple[Fault | None, Tally]: ...
     def changed_static_data(self) -> bool: ...
-    def probe(self, first: int, cycles: int, /) -> None: ...
+    def probe(self, first: int, cycles: int, terms: int = 0, /) -> None: ...
+    def terms(self) -> NDArray[np.uint8]: ...
     def levels(self) -> NDArray[np.uint16]: ...
     def fetched(self) -> NDArray[np.uint32]: ...
     def attach(self, read: Callable[[int], int], write: Callable[[int, int], None], /) -> None: ...
@@ -139,7 +144,7 @@ class LaneSums:
     first_address: NDArray[np.int32]
     witness: NDArray[np.int64]
     def __init__(
-        self, fetch: _Array, bus: _Array, first: int, noise: _Array, seed: int, /
+        self, fetch: _Array, bus: _Array, first: int, noise: _Array, seed: int, mix: _Mix, /
     ) -> None: ...
     def use(self, tiles: list[tuple[int, _Array, _Array]], /) -> None: ...
 

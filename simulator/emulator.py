@@ -17,9 +17,10 @@ import unicorn
 from numpy.typing import NDArray
 
 from leakbench.analysis.grouping import Mask
+from leakbench.analysis.timeline import last_where
 from leakbench.elements import Switch
 from leakbench.errors import BuildError, KernelError, LeakbenchError
-from leakbench.leakage import Leakage
+from leakbench.leakage import Leakage, Mix
 from leakbench.settings import Assumed
 from leakbench.simulator import _emulator
 from leakbench.simulator.code import Code
@@ -138,6 +139,11 @@ class Emulator:
         self._preparer = (
             HostPreparer(build, inputs) if build.manifest.prepare_on == "host" else None
         )
+
+    @property
+    def mix(self) -> Mix:
+        """Return how its channels add up to `power`."""
+        return self.wiring.weights.mix if self.wiring and self.wiring.weights else Mix()
 
     def wiring_of(
         self, model: Model, weights: Leakage | None = None, off: Collection[Switch] = ()
@@ -343,15 +349,28 @@ class Emulator:
         if not np.array_equal(counts, expected):
             raise disagreement("the cycles of a call")
 
+    def probe(
+        self, frame: Frames, cycles: int, terms: int = 0
+    ) -> tuple[NDArray[np.uint32], NDArray[np.uint16], NDArray[np.uint8]]:
+        """Call the function on a copy of one frame, and return a row for each of its first cycles.
+
+        The three arrays have the instruction's address; `control`, `address` and `data`; and so
+        many `terms` of the wiring. All are 0 in a cycle without a sample.
+        """
+        machine = self._machine
+        machine.probe(0, cycles, terms)
+        try:
+            self._tally(frame.copy(), whole=True, digest=False)
+            levels = machine.levels().reshape(cycles, 3)
+            return machine.fetched(), levels, machine.terms().reshape(cycles, terms)
+        finally:
+            machine.probe(0, 0)
+
     def timeline(self, frame: Frames) -> NDArray[np.uint32]:
         """Call the function on one frame. Return the instruction's address for each cycle."""
-        self._machine.probe(0, int(self.time(frame.copy())[0][0]))
-        self.time(frame.copy())
-        fetched = self._machine.fetched()
-        self._machine.probe(0, 0)
+        fetched, *_ = self.probe(frame, int(self.time(frame.copy())[0][0]))
         # Only an instruction's first cycles have samples, so carry its address over the others.
-        begun = np.maximum.accumulate(np.where(fetched, np.arange(len(fetched)), 0))
-        return fetched[begun]
+        return fetched[last_where(fetched != 0)]
 
     def attempt(
         self,

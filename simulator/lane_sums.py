@@ -53,7 +53,7 @@ class LaneSums:
     ) -> None:
         assert emulator.lanes
         self._emulator, self._lanes, self._segment = emulator, emulator.lanes, segment
-        self._set_up = fetch, bus, segment.first, noise, emulator.inputs.seed
+        self._set_up = fetch, bus, segment.first, noise, emulator.inputs.seed, emulator.mix
         self._threads = threading.local()
         self.length, self.attempts = len(fetch), Attempts()
 

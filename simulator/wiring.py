@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple, get_args
 
 from leakbench.elements import Element, Switch
-from leakbench.leakage import Leakage
+from leakbench.leakage import TERMS, Kind, Leakage, Term
 from leakbench.simulator import _emulator
 from leakbench.simulator.code import Code
 from leakbench.simulator.cores.core import Core
@@ -53,12 +53,13 @@ class Stage:
     """Holds tests that are made at one moment of a beat, and the updates of wires that follow.
 
     It runs in the calls in which the signal `guard` is not zero. A test has a number, a signal, the
-    signal that this replaces, a wire and a weight. An update has a wire, a form and a signal.
+    signal that this replaces, a wire, a weight and its place in TERMS. An update has a wire, a form
+    and a signal.
     """
 
     beat: int
     guard: int
-    tests: list[tuple[int, int, int, int, int]] = field(default_factory=list)
+    tests: list[tuple[int, int, int, int, int, int]] = field(default_factory=list)
     updates: list[tuple[int, int, int]] = field(default_factory=list)
 
 
@@ -78,20 +79,23 @@ class Wiring:
     """Numbers the wires, signals and tests of one program under one model. Threads may share it.
 
     With `weights`, it is for traces, and has one value on each wire. Without, it is for probes.
+    `apart` gives each element its own test of a value. `places` is None if the code is a chip's
+    whole firmware, all of which lies as it will run.
     """
 
     def __init__(
         self,
         core: Core,
         code: Code,
-        places: Places,
+        places: Places | None,
         model: "Model",
         weights: Leakage | None = None,
         off: Collection[Switch] = (),
         skips_generators: bool = False,
+        apart: bool = False,
     ) -> None:
         self.core, self.code, self.weights, self.off, self._model = core, code, weights, off, model
-        self.places, self.skips_generators = places, skips_generators
+        self.places, self.skips_generators, self.apart = places, skips_generators, apart
         self.tests: list[Test] = []
         self.signals: list[Place | None] = [None] * (1 + _emulator.NO_PARTNER)
         self.guessed: set[int] = set()  # the signals that are on a port because they might be
@@ -109,6 +113,7 @@ class Wiring:
         """
         return (
             self.skips_generators
+            and self.places is not None
             and (self.places.function_at(address) or "").startswith(SUPPLIED_PREFIXES)
             and not self.places.in_users_code(address)
         )
@@ -182,8 +187,10 @@ class Drives:
         """
         places = self._wiring.places
         for address, instruction in self._wiring.code.following(self.address, count):
-            same = places.function_at(address) == places.function_at(self.address)
-            if not (same or places.in_users_code(address)):
+            if places and not (
+                places.function_at(address) == places.function_at(self.address)
+                or places.in_users_code(address)
+            ):
                 return
             yield address, instruction
 
@@ -214,13 +221,12 @@ class Drives:
         self, element: Element, signal: Signal, part: Hashable = None, old: Signal | None = None
     ) -> None:
         """Test the transition to a signal: from `old`, or else from what a part's wire holds."""
-        weights = self._wiring.weights
         named = element if signal.shadow is None else "branch-shadow"
-        weight = weights.transition.get(named, 0) if weights else 0
-        if self._is_on(element, signal) and (weight or not weights):
+        weight, term = self._weight("transition", [named])
+        if self._is_on(element, signal) and (weight or not self.for_traces):
             number, index = self._test(element, signal, is_transition=True), self._index(signal)
             wire = _NONE if part is None else self._wire(element, part)
-            self._stages[-1].tests.append((number, index, self._index(old), wire, weight))
+            self._stages[-1].tests.append((number, index, self._index(old), wire, weight, term))
 
     def hold(
         self, element: Element, signal: Signal | None, part: Hashable, form: Hashable = None
@@ -238,13 +244,13 @@ class Drives:
         self._wiring.guessed.add(self._first_signal + self._index(signal))
 
     def finished(self) -> InstructionWiring:
-        weights = self._wiring.weights
-        for (_, signal), (stage, elements) in self._values.items():
-            weight = sum(weights.value.get(each, 0) for each in elements) if weights else 0
-            if weight or not (weights or signal.source.slot == ZERO):
-                element = min(elements, key=get_args(Element).index)
-                number = self._test(element, signal, is_transition=False)
-                stage.tests.append((number, self._index(signal), _NONE, _NONE, weight))
+        for (_, signal), (stage, reached) in self._values.items():
+            for elements in [[each] for each in reached] if self._wiring.apart else [reached]:
+                weight, term = self._weight("value", elements)
+                if weight or not (self.for_traces or signal.source.slot == ZERO):
+                    element = min(elements, key=get_args(Element).index)
+                    number = self._test(element, signal, is_transition=False)
+                    stage.tests.append((number, self._index(signal), _NONE, _NONE, weight, term))
         for signal in self._signals:
             self.steps.tap("signal", Word(self.steps, signal.source, self.steps.bits))
         for stage in self._stages:  # a certain update clears its wire, so it must come first
@@ -254,6 +260,13 @@ class Drives:
             [(s.source, s.after, self._first_signal + k) for s, k in self._signals.items()],
             [stage for stage in self._stages if stage.tests or stage.updates],
         )
+
+    def _weight(self, kind: Kind, elements: list[Element]) -> tuple[int, int]:
+        """Return the weight of one test that stands for several elements, and the first's term."""
+        if not (weights := self._wiring.weights):
+            return 0, _NONE
+        terms = [Term(kind, element) for element in elements]
+        return sum(map(weights.in_data, terms)), TERMS.index(terms[0])
 
     def _is_on(self, element: Element, signal: Signal | None) -> bool:
         off, in_shadow = self._wiring.off, signal is not None and signal.shadow is not None

@@ -93,8 +93,9 @@ std::pair<std::optional<Fault>, Tally> attempt(Machine &self, Frames frame, bool
 // Compute `power` for each trace of a recording, with the noise of that trace's number from sample
 // `first` on.
 void add_power(Recording &self, Array<const std::int16_t> noise, std::uint64_t seed, Numbers traces,
-               std::size_t first)
+               std::size_t first, nb::handle given)
 {
+    const Mix mix = to_mix(given);
     nb::gil_scoped_release unlocked;
     std::uint16_t *power = self.power.data();
     for (std::size_t i = 0; i < self.traces(); i++) {
@@ -105,8 +106,15 @@ void add_power(Recording &self, Array<const std::int16_t> noise, std::uint64_t s
     }
     const std::uint16_t *control = self.control.data(), *address = self.address.data(),
                         *data = self.data.data();
-    for (std::size_t s = 0, end = self.used(); s < end; s++) {
-        power[s] = power_code(control[s], address[s], data[s], std::int16_t(power[s]));
+    auto convert = [&](auto code) {
+        for (std::size_t s = 0, end = self.used(); s < end; s++) {
+            power[s] = code(control[s], address[s], data[s], std::int16_t(power[s]));
+        }
+    };
+    if (mix.is_usual()) {
+        convert([](auto... parts) { return power_code(parts...); });
+    } else {
+        convert([mix](auto... parts) { return mix.code(parts...); });
     }
 }
 
@@ -144,6 +152,7 @@ NB_MODULE(_emulator, m)
     // The command line ends without collecting garbage, which nanobind would report as leaks.
     nb::set_leak_warnings(false);
     m.attr("CODES_PER_BIT") = codes_per_bit;
+    m.attr("POWER_OFFSET") = power_offset;
     m.attr("WINDOW") = 1 << window_bits;
 
     m.def("draw_noise", &draw_noise);
@@ -173,7 +182,8 @@ NB_MODULE(_emulator, m)
         .def_prop_ro("address", channel(&Recording::address))
         .def_prop_ro("data", channel(&Recording::data))
         .def_prop_ro("power", channel(&Recording::power))
-        .def("add_power", &add_power);
+        .def("add_power", &add_power, nb::arg(), nb::arg(), nb::arg(), nb::arg(),
+             nb::arg().none() = nb::none());
 
     bind_trackers(m);
 
@@ -193,8 +203,9 @@ NB_MODULE(_emulator, m)
         .def_prop_ro("unlifted", &Machine::unlifted)
         .def_prop_ro("stack_used", &Machine::stack_used)
         .def_prop_ro("prepare_stack_used", &Machine::prepare_stack_used)
-        .def("probe", &Machine::probe)
+        .def("probe", &Machine::probe, nb::arg(), nb::arg(), nb::arg() = 0)
         .def("levels", probed(&Probe::levels))
+        .def("terms", probed(&Probe::terms))
         .def("fetched", probed(&Probe::fetch))
         .def("attach",
              [](Machine &self, decltype(Peripherals::read) read,

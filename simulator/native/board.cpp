@@ -30,6 +30,9 @@ void Machine::boot(std::uint64_t stack_pointer, std::uint32_t entry)
     it_ = 0;
     launched_ = Phase::inside;
     timing_ = probing_ = true;
+    if (datapath_) {
+        wire_state_.emplace();
+    }
 }
 
 std::optional<Fault> Machine::resume()
@@ -47,20 +50,21 @@ std::optional<Fault> Machine::resume()
     return fault_;
 }
 
-void Machine::probe(std::uint64_t first, std::size_t cycles)
+void Machine::probe(std::uint64_t first, std::size_t cycles, std::size_t terms)
 {
     probing_ = cycles || peripherals_.read;
-    probe_ = {first, std::vector<std::uint16_t>(cycles), std::vector<std::uint32_t>(cycles)};
+    probe_ = {first, terms, std::vector<std::uint16_t>(3 * cycles),
+              std::vector<std::uint8_t>(terms * cycles), std::vector<std::uint32_t>(cycles)};
 }
 
 // Give a sample to the probe, in the first cycle of its instruction that has no sample yet.
-void Machine::probe_sample(std::uint32_t pc, unsigned level)
+void Machine::probe_sample(std::uint32_t pc, unsigned address, unsigned data)
 {
-    const std::uint64_t cycle = std::max(next_free_cycle_, began_), at = cycle - probe_.first;
+    const std::uint64_t cycle = probed_cycle(), at = cycle - probe_.first;
     next_free_cycle_ = cycle + 1;
-    level += fetch_level(wires_.fetch, pc);
-    if (at < probe_.levels.size()) {
-        probe_.levels[at] = std::uint16_t(level);
+    const unsigned levels[] = {fetch_level(wires_.fetch, pc), address, data};
+    if (at < probe_.fetch.size()) {
+        std::copy_n(levels, 3, &probe_.levels[3 * at]);
         probe_.fetch[at] = pc;
     }
 }

@@ -120,7 +120,7 @@ Instruction to_instruction(nb::handle i, const Core &core)
 Wiring to_wiring(nb::handle w, const Core &core)
 {
     using Signals = std::vector<std::tuple<std::pair<Slot, std::uint64_t>, bool, std::uint32_t>>;
-    using Tests = std::vector<std::tuple<std::uint32_t, int, int, int, unsigned>>;
+    using Tests = std::vector<std::tuple<std::uint32_t, int, int, int, unsigned, int>>;
     using Updates = std::vector<std::tuple<int, std::uint32_t, int>>;
     Wiring made{to_steps(w, core), {}, {}};
     bool valid = true;
@@ -133,8 +133,8 @@ Wiring to_wiring(nb::handle w, const Core &core)
         Wiring::Stage &stage = made.stages.emplace_back();
         stage.beat = field<std::size_t>(s, "beat"), stage.guard = field<int>(s, "guard");
         valid &= is_signal(stage.guard);
-        for (auto [number, signal, old, wire, weight] : field<Tests>(s, "tests")) {
-            stage.tests.push_back({number, signal, old, wire, weight});
+        for (auto [number, signal, old, wire, weight, term] : field<Tests>(s, "tests")) {
+            stage.tests.push_back({number, signal, old, wire, weight, term});
             valid &= is_signal(signal) && (old == Wiring::none || is_signal(old));
         }
         for (auto [wire, form, signal] : field<Updates>(s, "updates")) {
@@ -227,6 +227,13 @@ Segment to_segment(nb::handle s)
             "a segment begins at an even sample, and lies within the limit");
     }
     return segment;
+}
+
+Mix to_mix(nb::handle m)
+{
+    return m.is_none()
+               ? Mix()
+               : Mix{field<int>(m, "control"), field<int>(m, "address"), field<int>(m, "data")};
 }
 
 WiringDecoder to_wiring_decoder(nb::handle wiring, const Core &core)

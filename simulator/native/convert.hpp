@@ -24,6 +24,7 @@ template <class T> T field(nb::handle record, const char *name)
 Core to_core(nb::handle core);
 Layout to_layout(nb::handle layout);
 Segment to_segment(nb::handle segment);
+Mix to_mix(nb::handle mix); // of None, the usual one
 // Wrap a Python function that lifts instructions, so that it can be called without the GIL.
 Decoder to_decoder(nb::callable decode, const Core &core);
 // The same for a function that gives their wiring. For None, the result is empty.

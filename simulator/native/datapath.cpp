@@ -57,8 +57,22 @@ void Weigher::take(const Reading &reading)
     const Value old = any(reading.lanes ^ lanes_)
                           ? rows_.select(rows_.mask(reading.lanes), reading.old, reading.value)
                           : reading.old;
-    for (unsigned k = 0; k < reading.test.weight; k++) {
-        level_(reading.value, old);
+    level_.add(reading.value, old, reading.test.weight);
+}
+
+void TermCounter::take(const Reading &reading)
+{
+    // On a chip, a wire that this call has not driven holds what an earlier one left, and not zero.
+    const Wiring::Test &test = reading.test;
+    const bool is_known = test.wire == Wiring::none || test.old != Wiring::none ||
+                          reading.origin.number() != no_partner;
+    if (!is_known && count_) {
+        terms_[count_ - 1] = 1;
+    }
+    if (std::size_t(test.term) + 1 < count_) {
+        std::uint8_t &sum = terms_[reading.test.term];
+        const unsigned distance = hamming_distance(reading.value.number(), reading.old.number());
+        sum = std::uint8_t(std::min(sum + distance, 255u));
     }
 }
 

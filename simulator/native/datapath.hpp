@@ -28,6 +28,7 @@ struct Wiring {
         std::uint32_t number;
         int signal, old, wire;
         unsigned weight;
+        int term;
 
         bool is_transition() const { return old != none || wire != none; }
     };
@@ -113,6 +114,19 @@ private:
     Rows &rows_;
     const LaneSet &lanes_;
     LaneLevel &level_;
+};
+
+// Adds up the Hamming distances of one lane's readings by their terms, each to at most 255.
+// The last of the `count` is no term, but is set if a transition begins at an unknown value.
+class TermCounter final : public Observer
+{
+public:
+    TermCounter(std::uint8_t *terms, std::size_t count) : terms_(terms), count_(count) {}
+    void take(const Reading &reading) override;
+
+private:
+    std::uint8_t *terms_;
+    std::size_t count_;
 };
 
 class Datapath

@@ -9,6 +9,27 @@ namespace leakbench
 
 enum Channel { control_channel, address_channel, data_channel, power_channel };
 
+void LaneLevel::add(const Value &a, const Value &b, unsigned weight)
+{
+    if (weight <= 2) { // counting again is then faster than multiplying
+        for (unsigned k = 0; k < weight; k++) {
+            (*this)(a, b);
+        }
+    } else if (a.is_uniform() && b.is_uniform()) {
+        common += weight * hamming_distance(a.number(), b.number());
+    } else if (!a.is(b)) {
+        const Distance distance = between(a, b);
+        const Samples &from = own_or_zeros();
+        Samples once;
+        rows_.lanes.add_distances(rows_.n, &distance, 1, no_samples, once);
+        for (std::size_t lane = 0, n = rows_.n; lane < n; lane++) {
+            const auto sum = std::int16_t(from.at[lane] + weight * once.at[lane]);
+            own.at[lane] = std::min<std::int16_t>(sum, power_max);
+        }
+        varies = true;
+    }
+}
+
 void LaneLevel::spread()
 {
     const auto more = std::uint16_t(common);
@@ -40,9 +61,9 @@ void LaneLevel::keep_only(const LaneSet &ran)
 }
 
 LaneSums::LaneSums(std::vector<std::uint32_t> fetch, std::vector<std::uint32_t> bus,
-                   std::size_t first, std::vector<std::int16_t> noise, std::uint64_t seed)
+                   std::size_t first, std::vector<std::int16_t> noise, std::uint64_t seed, Mix mix)
     : fetch_(std::move(fetch)), bus_(std::move(bus)), first_(first), table_(std::move(noise)),
-      seed_(seed)
+      seed_(seed), mix_(mix)
 {
     if (fetch_.size() != bus_.size() || table_.size() != quantiles || first % 2) {
         throw std::invalid_argument("a reference trace and a whole table of noise are needed");
@@ -102,10 +123,7 @@ void LaneSums::add(const LaneSample &sample, unsigned control)
             if (samples_ % noise_rows == 0) {
                 rows_->lanes.draw(rows_->n, noise_, noise_rows, table_.data());
             }
-            rows_->lanes.power(rows_->n, power_,
-                               control + sample.address.common + sample.data.common,
-                               sample.address.own_or_zeros(), sample.data.own_or_zeros(),
-                               noise_.next[samples_ % noise_rows]);
+            mix_power(sample, control, noise_.next[samples_ % noise_rows]);
             add_to(tile, &power_, 0);
         } else {
             LaneLevel &level = tile.channel == data_channel ? sample.data : sample.address;
@@ -116,6 +134,20 @@ void LaneSums::add(const LaneSample &sample, unsigned control)
         }
     }
     samples_++;
+}
+
+void LaneSums::mix_power(const LaneSample &sample, unsigned control, const std::int16_t *noise)
+{
+    const Samples &address = sample.address.own_or_zeros(), &data = sample.data.own_or_zeros();
+    const unsigned of_address = sample.address.common, of_data = sample.data.common;
+    if (mix_.is_usual()) {
+        return rows_->lanes.power(rows_->n, power_, control + of_address + of_data, address, data,
+                                  noise);
+    }
+    for (std::size_t lane = 0, n = rows_->n; lane < n; lane++) {
+        power_.at[lane] =
+            mix_.code(control, of_address + address.at[lane], of_data + data.at[lane], noise[lane]);
+    }
 }
 
 // Count the lanes whose data address at this sample is not the reference call's.

@@ -27,15 +27,16 @@ public:
         if (a.is_uniform() && b.is_uniform()) {
             common += hamming_distance(a.number(), b.number());
         } else if (!a.is(b)) {
-            const Value &row = a.is_uniform() ? b : a, &other = a.is_uniform() ? a : b;
-            pending_[count_] = {row.words(), other.is_uniform() ? nullptr : other.words(),
-                                other.number()};
-            held_[2 * count_] = row, held_[2 * count_ + 1] = other;
+            pending_[count_] = between(a, b);
+            held_[2 * count_] = a, held_[2 * count_ + 1] = b;
             if (++count_ == most_distances) {
                 finish();
             }
         }
     }
+
+    // Add a distance `weight` times.
+    void add(const Value &a, const Value &b, unsigned weight);
 
     void clear() { common = 0, varies = false; }
 
@@ -56,6 +57,13 @@ public:
     void spread();                      // move `common` into each lane's own part
 
 private:
+    // Describe the distance between two values, of which at least one is a row.
+    static Distance between(const Value &a, const Value &b)
+    {
+        const Value &row = a.is_uniform() ? b : a, &other = a.is_uniform() ? a : b;
+        return {row.words(), other.is_uniform() ? nullptr : other.words(), other.number()};
+    }
+
     Rows &rows_;
     std::size_t count_ = 0;
     std::array<Distance, most_distances> pending_;
@@ -91,7 +99,7 @@ public:
     // `fetch` and `bus` are the reference call's instruction address and data address at each
     // sample of the segment, which begins at sample `first` of a trace.
     LaneSums(std::vector<std::uint32_t> fetch, std::vector<std::uint32_t> bus, std::size_t first,
-             std::vector<std::int16_t> noise, std::uint64_t seed);
+             std::vector<std::int16_t> noise, std::uint64_t seed, Mix mix);
 
     void start(const Rows &rows, std::size_t count, const std::int64_t *traces,
                const std::uint8_t *labels);
@@ -105,6 +113,7 @@ public:
     Divergence divergence; // empty if every call had the reference's data addresses
 
 private:
+    void mix_power(const LaneSample &sample, unsigned control, const std::int16_t *noise);
     void compare_addresses(const Value &bus);
     void add_to(const Tile &tile, const Samples *samples, unsigned common);
 
@@ -112,6 +121,7 @@ private:
     const std::size_t first_;
     const std::vector<std::int16_t> table_;
     const std::uint64_t seed_;
+    const Mix mix_;
 
     const Rows *rows_ = nullptr;
     std::vector<Tile> tiles_;

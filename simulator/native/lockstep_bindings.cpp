@@ -43,9 +43,9 @@ void construct(LockStep *self, nb::handle core, nb::handle layout, nb::callable 
 
 void construct_sums(LaneSums *self, Array<const std::uint32_t> fetch,
                     Array<const std::uint32_t> bus, std::size_t first,
-                    Array<const std::int16_t> noise, std::uint64_t seed)
+                    Array<const std::int16_t> noise, std::uint64_t seed, nb::handle mix)
 {
-    new (self) LaneSums(copied(fetch), copied(bus), first, copied(noise), seed);
+    new (self) LaneSums(copied(fetch), copied(bus), first, copied(noise), seed, to_mix(mix));
 }
 
 // Write the calls' cycles to the first row of `counts`, and their instructions to the second.

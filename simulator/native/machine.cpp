@@ -273,7 +273,7 @@ LB_COLD void Machine::cross_trace_boundary(std::uint32_t pc)
         trace_boundary_ = std::uint32_t(word_of(core_.link)) & ~1u;
         traced_sp_ = sp;
         wires_ = Wires{pc};
-        if (datapath_ && (options_.into || options_.probes)) {
+        if (datapath_ && (options_.into || options_.probes || probing_)) {
             wire_state_.emplace();
         }
         for (std::size_t reg = 0; reg < core_.registers.size(); reg++) {

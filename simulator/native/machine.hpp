@@ -66,11 +66,16 @@ struct Peripherals {
     std::function<void(std::uint32_t, std::uint32_t)> write;
 };
 
-// Holds a sample for each cycle from `first`, as a scope would see it: the sum of the three
-// channels, and the address of the instruction that gave it. Both are 0 in a cycle with no sample.
+// Holds a sample for each cycle from `first`, as a scope would see it: its `control`, `address` and
+// `data`, and the address of the instruction that gave it. All are 0 in a cycle with no sample.
+//
+// With a `width`, each cycle also has so many terms of the wiring, and `data` is the default
+// model's.
 struct Probe {
     std::uint64_t first = 0;
+    std::size_t width = 0;
     std::vector<std::uint16_t> levels;
+    std::vector<std::uint8_t> terms;
     std::vector<std::uint32_t> fetch;
 };
 
@@ -109,7 +114,7 @@ public:
 
     // From now on, record these cycles in the probe. They count from the start of a timed call, or
     // for a chip from its creation.
-    void probe(std::uint64_t first, std::size_t cycles);
+    void probe(std::uint64_t first, std::size_t cycles, std::size_t terms);
     const Probe &probed() const { return probe_; }
 
     // These run the machine as a Cortex-M chip, and are defined in board.cpp. A machine that has
@@ -171,7 +176,7 @@ private:
     // machine_wires.cpp
     void begin_signals(std::uint32_t pc);
     void observe_signals(std::uint32_t pc, const Instruction &instruction);
-    unsigned weigh(std::size_t beat);
+    unsigned weigh(std::size_t beat, unsigned usual);
 
     // marks.cpp
     void mark_bytes();
@@ -216,7 +221,8 @@ private:
     void access(bool write, std::uint64_t address, unsigned size, std::uint64_t value);
 
     // board.cpp
-    void probe_sample(std::uint32_t pc, unsigned level);
+    std::uint64_t probed_cycle() const { return std::max(next_free_cycle_, began_); }
+    void probe_sample(std::uint32_t pc, unsigned address, unsigned data);
     template <class Do> void on_bus(std::uint32_t address, Do access);
 
     static std::uint64_t on_read(uc_engine *, std::uint64_t offset, unsigned, void *bus);

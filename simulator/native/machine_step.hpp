@@ -101,7 +101,7 @@ inline void Machine::skip(std::uint32_t pc, const Instruction &instruction)
         observe_signals(pc, instruction);
     }
     for (std::size_t b = 0; tracing_ && b < instruction.beats.size(); b++) {
-        sample(pc, 0, 0, wire_state_ ? weigh(b) : 0);
+        sample(pc, 0, 0, wire_state_ ? weigh(b, 0) : 0);
     }
     if (timing_) {
         clock_.skip(instruction.timing);
@@ -131,7 +131,7 @@ inline void Machine::sample(std::uint32_t pc, std::uint32_t bus, unsigned addres
 {
     const std::size_t number = samples_++;
     if (!options_.into) {
-        return probing_ ? probe_sample(pc, address + data) : void();
+        return probing_ ? probe_sample(pc, address, data) : void();
     }
     const unsigned control = fetch_level(wires_.fetch, pc);
     if (number >= options_.segment.first && number < options_.segment.end) {
@@ -167,7 +167,7 @@ inline void Machine::retire()
                 toggle(wires_.address, std::uint64_t(bus), address);
                 drive(wires_.bus, accesses_[number].value, data);
             });
-        sample(pc_, bus, address.sum, wire_state_ ? weigh(b) : data.sum);
+        sample(pc_, bus, address.sum, wire_state_ ? weigh(b, data.sum) : data.sum);
     }
 }
 

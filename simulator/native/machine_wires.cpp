@@ -63,11 +63,20 @@ void Machine::observe_signals(std::uint32_t pc, const Instruction &instruction)
     }
 }
 
-// Return a beat's sample of `data`, if a trace is recorded.
-unsigned Machine::weigh(std::size_t beat)
+// Return a beat's sample of `data`, if one is recorded. A probe that keeps the terms apart gets
+// those, and the `usual` sample.
+unsigned Machine::weigh(std::size_t beat, unsigned usual)
 {
+    if (probing_ && probe_.width) {
+        const std::uint64_t at = probed_cycle() - probe_.first;
+        const bool kept = at < probe_.fetch.size();
+        TermCounter counter(kept ? &probe_.terms[at * probe_.width] : nullptr,
+                            kept ? probe_.width : 0);
+        datapath_->drive(beat, only_lane, *wire_state_, counter);
+        return usual;
+    }
     LaneLevel level(rows_);
-    if (options_.into) {
+    if (options_.into || probing_) {
         datapath_->weigh(beat, only_lane, *wire_state_, level);
     }
     return level.common;

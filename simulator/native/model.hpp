@@ -4,6 +4,7 @@
 // each word that it transfers and at least one, and every beat gives one sample on each channel.
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 
@@ -90,7 +91,23 @@ struct Wires {
 // `power` is a 12-bit ADC code: an offset, plus the scaled sum of the other channels, plus noise.
 constexpr int power_offset = 1024, codes_per_bit = 4, power_max = 4095;
 
-// The sum fits 16 bits, since a beat drives at most 40 words and the noise stays under 1,200 codes.
+// The codes that one unit of each channel adds to `power`. A fitted model has its own.
+struct Mix {
+    int control = codes_per_bit, address = codes_per_bit, data = codes_per_bit;
+
+    bool is_usual() const
+    {
+        return control == codes_per_bit && address == codes_per_bit && data == codes_per_bit;
+    }
+    std::uint16_t code(int of_control, int of_address, int of_data, int noise) const
+    {
+        const int sum = control * of_control + address * of_address + data * of_data + noise;
+        return std::uint16_t(std::clamp(power_offset + sum, 0, power_max));
+    }
+};
+
+// Return the code of the usual mix. The sum fits 16 bits, since a beat drives at most 40 words and
+// the noise stays under 1,200 codes.
 static inline std::uint16_t power_code(int control, int address, int data, int noise)
 {
     const auto code =

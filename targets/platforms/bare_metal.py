@@ -4,12 +4,10 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Literal, Self
+from typing import Literal
 
-from pydantic import PrivateAttr
-
-from leakbench.leakage import DEFAULT_LEAKAGE, LEAKAGE_NAMES, Leakage, leakage_file, leakage_of
-from leakbench.settings import PlatformSettings, SimulationSettings
+from leakbench.leakage import LeakageSettings
+from leakbench.settings import PlatformSettings
 from leakbench.targets.manifests.manifest import Manifest
 from leakbench.targets.sources import HARNESS_DIR, LIBC_DIR
 from leakbench.targets.toolchain.build import Build, Builder, Capability
@@ -22,7 +20,6 @@ from leakbench.targets.toolchain.compilers import (
 )
 from leakbench.targets.toolchain.objects import Link
 from leakbench.targets.toolchain.recipe import make_build
-from leakbench.tomlfile import Table
 
 _WITHOUT_LINUX = [
     *("-fno-pic", "-fno-stack-protector", "-nostdinc", "-D_LIBC_LIMITS_H_"),
@@ -57,29 +54,8 @@ class CpuFlags:
 Engine = Literal["auto", "unicorn"]
 
 
-class EmulatorSettings(SimulationSettings):
+class EmulatorSettings(LeakageSettings):
     engine: Engine = "auto"
-    leakage: str = DEFAULT_LEAKAGE
-
-    _weights: Leakage | None = PrivateAttr(None)
-
-    @classmethod
-    def taken_from(cls, table: Table) -> Self:
-        """Read the weights too once their path is resolved, so that they travel with the rest."""
-        taken = super().taken_from(table)
-        path = Path(taken.leakage)
-        if taken.leakage in LEAKAGE_NAMES or (path.is_absolute() and path.is_file()):
-            taken._weights = leakage_of(taken.leakage)
-        return taken
-
-    @property
-    def weights(self) -> Leakage | None:
-        """Return the weights of the elements, or None for the default model."""
-        return self._weights
-
-    def resolved_paths(self, directory: Path) -> dict[str, str]:
-        named = self.leakage in LEAKAGE_NAMES
-        return {} if named else {"leakage": str(leakage_file(self.leakage, directory))}
 
 
 def engine_in(settings: PlatformSettings) -> Engine:

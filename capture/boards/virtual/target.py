@@ -7,11 +7,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from leakbench.capture.boards.virtual.chips import CHIPS
+from leakbench.leakage import CODES_PER_BIT, Leakage, Mix
 from leakbench.simulator import _emulator
+from leakbench.simulator.code import Code
 from leakbench.simulator.cores import CORES
+from leakbench.simulator.elements import conservative
 from leakbench.simulator.emulator import unicorn_library
 from leakbench.simulator.isa.instruction import Features, Fetched, Instruction
 from leakbench.simulator.memory import PATIENCE, Layout, Region, Use
+from leakbench.simulator.wiring import Wiring
 from leakbench.targets.platforms.boards import Board
 from leakbench.targets.platforms.image import RAM
 
@@ -22,11 +26,11 @@ class Target:
     """Emulates a target board: its core, its memory and its chip's peripherals.
 
     `on_trigger` is called at each edge of the trigger. `fault`, if set, is why the board has
-    stopped until the next reset.
+    stopped until the next reset. With `leakage`, its power follows that model.
     """
 
-    def __init__(self, board: Board) -> None:
-        self.board, self.clock = board, 0.0
+    def __init__(self, board: Board, leakage: Leakage | None = None) -> None:
+        self.board, self.clock, self._leakage = board, 0.0, leakage
         self.on_trigger: Callable[[bool], None] = lambda high: None
         self.fault: _emulator.Fault | None = None
         self._machine: _emulator.Machine | None = None
@@ -42,12 +46,16 @@ class Target:
             Region(Use.STACK, RAM, b"\xa5" * board.memory.ram),
         ]
         layout = Layout(regions, max_instructions=2 * PATIENCE)
+        code = Code(core.decode, layout, Features(fpu=board.has_fpu), thumb=True)
+        wiring = Wiring(core, code, None, conservative, self._leakage) if self._leakage else None
 
         def decode(address: int, thumb: bool, it: int) -> Instruction:
+            if wiring:  # it must know the state in which the core comes to this instruction
+                code(address, thumb, it, all_flags=True)
             features = Features(fpu=board.has_fpu and self.chip.fpu_enabled)
             return core.decode(Fetched(layout.code_at(address), address, thumb, it), features)
 
-        self._machine = _emulator.Machine(unicorn_library(), core, layout, decode)
+        self._machine = _emulator.Machine(unicorn_library(), core, layout, decode, wiring)
         self._machine.attach(lambda address: self.chip.read(address), self._write)
 
     def close(self) -> None:
@@ -97,7 +105,9 @@ class Target:
         assert self._machine
         self._machine.probe(first, cycles)
 
-    def levels(self) -> NDArray[np.uint16]:
+    def levels(self) -> NDArray[np.float64]:
         """Return the leakage of each cycle that `probe` asked for, in bits."""
         assert self._machine
-        return self._machine.levels()
+        mix = self._leakage.mix if self._leakage else Mix()
+        channels = self._machine.levels().reshape(-1, len(mix))
+        return np.asarray(channels @ np.array(mix) / CODES_PER_BIT, np.float64)
