@@ -83,13 +83,13 @@ class _OnTraces(OutlierMetrics, RecordingMetrics, _Statistical, total=False):
     traces: int
     engine: str
     noise: float | None
+    leakage: str
     at_sample: int
     leaking_samples: int
 
 
 class _OfEmulator(TypedDict, total=False):
     unicorn_because: str | None
-    leakage: str
     passes: int
     stack_bytes: int
     window: str
