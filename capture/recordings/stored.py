@@ -17,9 +17,11 @@ from leakbench.capture.recordings.table import Table
 from leakbench.capture.store import Store, open_store
 from leakbench.capture.store.group import existing_store
 from leakbench.errors import InputError
+from leakbench.leakage import Leakage
 from leakbench.results import Channel, counted
 from leakbench.targets.manifests.manifest import SEED
 from leakbench.targets.platforms.boards import TRIGGER_LEAD_CYCLES
+from leakbench.tomlfile import parse
 
 _FIELDS = "labels", "inputs", "outputs", "lengths", "cycles"
 _BUILD = "target", "platform", "compiler", "opt"
@@ -63,6 +65,8 @@ def read(path: Path, array: str | None, stack: ExitStack) -> list[Recording]:
     if "set_up" in store.provenance:
         notes.append("The campaign's own result says what part of the call these cover.")
         notes += [] if store.provenance["set_up"].get("has_known_leak", True) else [NO_CONTROL]
+    if model := store.identity.get("leakage"):
+        notes += parse(Leakage, model, str(path)).assumptions
     channels: list[Channel] = [name for name in get_args(Channel) if name in store.columns]
     if not channels or not kept.any():
         raise InputError(" ".join([f"{path} has no traces.", *notes]))
