@@ -13,6 +13,7 @@ from leakbench.metrics import T_CAP
 from leakbench.reports import figures, matrix
 from leakbench.reports.assessment import Assessment
 from leakbench.reports.changes import tally
+from leakbench.reports.noise import on_a_bench, real_noise
 from leakbench.reports.plain import cell_of, how_reached, name_of
 from leakbench.reports.reading import effort, reading
 from leakbench.reports.remedies import remedy
@@ -28,7 +29,8 @@ if TYPE_CHECKING:
 
 _MOST_UNFOLDED = 100  # in a report with more results, only the unexpected ones are shown whole
 _TEMPLATES = Path(__file__).resolve().parent / "templates"
-_SELDOM_USED = "changes.html", "claims.html", "studies.html"  # compiled only if they are needed
+# These are compiled only if they are needed.
+_SELDOM_USED = "calibration.html", "changes.html", "claims.html", "studies.html"
 _REDACTED = b'<meta name="leakbench" content="redacted">'
 
 
@@ -69,6 +71,7 @@ def template() -> "jinja2.Template":
         effort=effort,
         figure=_format_value,
         name=name_of,
+        on_a_bench=on_a_bench,
         paragraphs=lambda text: re.split(r"\n\s*\n", text.strip()),
         platform=matrix.platform_of,
         platforms=matrix.platforms_of,
@@ -88,6 +91,7 @@ def template() -> "jinja2.Template":
         OTHER_LEVEL=OTHER_LEVEL,
         SIDE_CHANNELS=SIDE_CHANNELS,
         PROOF_MARKS=matrix.PROOF_MARKS,
+        real_noise=real_noise,
         replay_command=replay_command,
     )
     environment.tests.update(recorded=matrix.is_recorded, study=matrix.is_study)
@@ -95,6 +99,10 @@ def template() -> "jinja2.Template":
         if name not in _SELDOM_USED:
             environment.get_template(name)
     return environment.get_template("report.html")
+
+
+def plotly_source() -> str:
+    return (files("plotly") / "package_data" / "plotly.min.js").read_text(encoding="utf-8")
 
 
 def is_redacted_page(path: Path) -> bool:
@@ -134,6 +142,6 @@ def write_report(
         comparisons=figures.comparisons(report.current),
         brief=len(report.results) > _MOST_UNFOLDED,
         tables=csv_texts(report),
-        plotly=(files("plotly") / "package_data" / "plotly.min.js").read_text(encoding="utf-8"),
+        plotly=plotly_source(),
     )
     Path(path).write_text(page, encoding="utf-8", errors="replace")

@@ -8,6 +8,7 @@ from typing import TypeVar, cast
 from leakbench.campaigns.studies.calls import CallSource
 from leakbench.campaigns.studies.emulated import EmulatedCallSource
 from leakbench.campaigns.studies.settings import StudySettings
+from leakbench.campaigns.tvla.model_limits import with_model
 from leakbench.capture.recordings.recording import Recording
 from leakbench.ctcheck.check import Check, JobContext
 from leakbench.estimates import Estimate
@@ -64,5 +65,5 @@ class StudyCheck(Check[S]):
                 unread,
                 reader or "The function",
             )
-            for outcome in outcomes
+            for outcome in (with_model(o, build.platform, emulator_settings) for o in outcomes)
         ]

@@ -3,10 +3,12 @@
 import time
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, closing, nullcontext
+from functools import partial
 from typing import Any
 
 from leakbench.campaigns.tvla import passes
 from leakbench.campaigns.tvla.evaluation import Evaluation, TvlaSettings
+from leakbench.campaigns.tvla.model_limits import with_model
 from leakbench.campaigns.tvla.slices import SlicedSource
 from leakbench.capture.checkpoint import Acquisition
 from leakbench.capture.factories import factory_of
@@ -85,6 +87,7 @@ class Tvla(Check[TvlaSettings]):
         factory, by_case = _factory(build, settings, context), list[list[Outcome]]()
         unread, reader = build.manifest.tested, "The function"
         progress = _Progress(context, settings.traces, len(factory.acquisitions))
+        modelled = partial(with_model, platform=build.platform, settings=context.platform_settings)
         try:
             with closing(factory):
                 for acquisition in factory.acquisitions:
@@ -98,8 +101,8 @@ class Tvla(Check[TvlaSettings]):
             by_case.append(undecided(self.slots(settings), "skipped", str(error)))
             unread = []
         except KernelError as failure:
-            return cut_short(by_case, failure)
-        outcomes = (_worst(each) for each in zip(*by_case, strict=True))
+            return [*map(modelled, cut_short(by_case, failure))]
+        outcomes = (modelled(_worst(each)) for each in zip(*by_case, strict=True))
         return [
             _with_advice(unless_unread(each, unread, reader), build.manifest) for each in outcomes
         ]

@@ -7,9 +7,9 @@ import pytest
 from masked import CLEAN_SEQUENCES, SEQUENCES, expected_marks, in_one_function, marks, written
 from support import CLEAN, CORES, OUT, ROOT, arg, runner
 
-from leakbench.campaigns import load_campaign, simulate
+from leakbench.campaigns import analyze_traces, load_campaign, simulate
 from leakbench.errors import InputError
-from leakbench.leakage import Leakage
+from leakbench.leakage import Leakage, leakage_of
 from leakbench.simulator.elements import positional
 
 M4 = "cortex-m4"
@@ -100,6 +100,8 @@ def test_the_documented_file_serves_a_campaign_and_its_command(shop):
         ("[transition]\nread-bus = 0.5", "valid integer"),
         ("[transition]\nread-bus = 9", "less than or equal to 8"),
         ("[value]\nalu-inputs = 1", "has no value"),
+        ("noise = 3\n[value]\nregister = 1", "needs `format = 2`"),
+        ("format = 3", "less than or equal to 2"),
         ("", "give an element a weight"),
         (None, "neither a file nor a built-in model"),
     ],
@@ -124,3 +126,59 @@ def test_a_store_does_not_mix_models(shop):
     data(shop, target, store=True, traces=200)
     with pytest.raises(InputError, match="leakage"):
         data(shop, target, store=True, traces=400, leakage="elements")
+
+
+FRACTIONS = """format = 2
+noise = 0
+[value]
+register = 1.3
+[transition]
+read-bus = 0.25
+address-bus = 0.5
+program-counter = 2
+shifter = 0.1
+"""
+
+
+def test_a_fitted_file_weighs_each_channel_in_quarters(shop):
+    target, chip = written(shop, M4, TWO_LOADS), shop.write("chip.toml", FRACTIONS)
+    made = {
+        channel: simulate(target, 50, channels=channel, leakage=chip)
+        for channel in ("control", "address", "data", "power")
+    }
+    x, y = made["data"].inputs["key"].T
+    control, address, summed, power = (each.traces.astype(int) for each in made.values())
+    assert np.array_equal(summed[:, 1], 5 * np.bitwise_count(y) + np.bitwise_count(x ^ y))
+    assert address.any()
+    assert np.array_equal(power, 1024 + 8 * control + 2 * address + summed)
+
+
+def test_a_clean_verdict_names_the_elements_that_its_model_lacks(shop):
+    target = written(shop, M4, TWO_LOADS)
+    blind = shop.write("chip.toml", FRACTIONS.replace("read-bus", "write-bus"))
+    result = data(shop, target, leakage=blind, store=True, traces=200)
+    (assumed,) = result.assumptions
+    assert (result.verdict, "read-bus" in assumed, "shifter" in assumed) == (CLEAN, True, True)
+    assert "write-bus" not in assumed
+    store = next((shop.path / "out/traces").glob("*.zarr"))
+    assert assumed in analyze_traces(store, shop.path / "again", array="data").results[0].text
+
+
+def test_a_models_noise_counts_unless_one_is_given(shop):
+    target, settings = written(shop, M4, TWO_LOADS), {"channels": "power", "traces": 400}
+    own = shop.one("tvla", target, leakage="stm32f303", **settings)
+    assert own.metrics["noise"] == leakage_of("stm32f303").noise > 4
+    given = shop.one("tvla", target, leakage="stm32f303", noise=4.0, **settings)
+    assert (given.metrics["noise"], "--noise" in given.command) == (4, True)
+    assert "times as many traces" in (shop.path / "out/report.html").read_text()
+
+
+def test_the_documented_fitted_file_is_read(shop):
+    page = (ROOT / "docs/calibration.md").read_text()
+    (text,) = re.findall(r"```toml\n(.*?)```", page, re.DOTALL)
+    assert leakage_of(str(shop.write("chip.toml", text))).mix == (4, 0, 1)
+
+
+def test_the_first_format_keeps_the_identity_of_its_stores():
+    stored = {"format": 1, "value": {}, "transition": {"read-bus": 3}}
+    assert Leakage(transition={"read-bus": 3}).identity == stored
