@@ -1,5 +1,6 @@
 """Defines the options that several commands share, and parses their values."""
 
+import re
 from contextlib import suppress
 from pathlib import Path
 from typing import Annotated
@@ -55,6 +56,13 @@ def numbers(option: str, values: Listed, kind: type[int] | type[float]) -> list[
         raise InputError(
             f"--{option} {','.join(values or ())}: give {whole}numbers, with commas between"
         ) from None
+
+
+def parse_window(samples: str) -> tuple[int, int | None]:
+    """Parse the FIRST:END of `--samples`, of which either may be left out."""
+    if not (window := re.fullmatch(r"([0-9]{0,12}):([0-9]{0,12})", samples)):
+        raise InputError(f"--samples {samples}: write FIRST:END, such as 0:5000")
+    return int(window[1] or 0), int(window[2]) if window[2] else None
 
 
 def parse_parameters(assignments: Listed) -> dict[str, int | float | str]:
