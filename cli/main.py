@@ -14,6 +14,7 @@ import typer
 # rest of leakbench (and with it numpy, scipy and pydantic) inside their functions.
 from leakbench.cli import (
     baselines,
+    calibrate,
     campaigns,
     doctor_command,
     headers,
@@ -42,6 +43,7 @@ app.add_typer(manifests.app)
 app.add_typer(doctor_command.app)
 app.add_typer(headers.app)
 app.add_typer(recordings.app)
+app.add_typer(calibrate.app)
 app.add_typer(report.app)
 
 

@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from leakbench.cli import studies
-from leakbench.cli.options import OUTPUT, Listed, Scheduler, numbers, split
+from leakbench.cli.options import OUTPUT, Listed, Scheduler, numbers, parse_window, split
 from leakbench.errors import InputError
 
 app = typer.Typer()
@@ -108,9 +108,7 @@ def analyze(
     orders = ",".join(order or ["1"])
     if not re.fullmatch(r"[123](, ?[123])*", orders):
         raise InputError(f"--order {orders}: give 1, 2 or 3, or several with commas between")
-    window = re.fullmatch(r"([0-9]{0,12}):([0-9]{0,12})", samples)
-    if not window:
-        raise InputError(f"--samples {samples}: write FIRST:END, such as 0:5000")
+    window = parse_window(samples)
     out = out or OUTPUT / ("analyze-" + re.sub(r"\W", "-", file.absolute().stem))
     with progress_bars(0) as progress:
         run = analyze_traces(
@@ -120,7 +118,7 @@ def analyze(
             field=field,
             array=array,
             dtype=dtype,
-            samples=(int(window[1] or 0), int(window[2]) if window[2] else None),
+            samples=window,
             orders=[int(item) for item in orders.split(",")],
             alpha=alpha,
             interleaved=interleaved,
