@@ -254,12 +254,13 @@ class Alignment:
             )
         if not fit.varies.any():
             return "the inputs change nothing that the model has"
-        if tested.t < LEAST_T:
-            ours, theirs = map(samples.data_r2, (fit, tested.control))
+        ours, theirs = map(samples.data_r2, (fit, tested.control))
+        # t counts each trace or block alike, so a few large errors can outweigh it.
+        if tested.t < LEAST_T or ours <= max(theirs, 0):
             return (
                 "the inputs do not predict held-out samples better than shuffled ones do "
-                f"(R² of the data {ours:.3f} against {theirs:.3f}; t = {tested.t:.1f}, and it "
-                f"takes {LEAST_T:g})"
+                f"(R² of the data {ours:.3f} against {theirs:.3f}; t = {tested.t:.1f}, where "
+                f"{LEAST_T:g} is the least)"
             )
         if self._evaded > _MOST_EVADED:
             return f"the alignment drops or passes over {self._evaded:.0%} of the cycles"
