@@ -100,6 +100,7 @@ def calibrate(
     calls = emulated(counter, frames, cycles, skipped, by_phase(traces, per_cycle))
     spare = _spare(emulator, counter, frames, calls, skipped) if len(frames) == 1 else None
     advance = partial(progress or (lambda *_: None), "calibrate")
+    advance(0, 100)
     alignment, tested = _aligned(calls, spare, start, lambda share: advance(int(90 * share), 100))
     if tested.refusal:
         raise NoFitError(
