@@ -12,6 +12,7 @@ from typing import Any, Generic, TypeVar
 from pydantic import Field
 
 from leakbench.capture.store.group import Store, check_store, existing_store
+from leakbench.leakage import LeakageSettings
 from leakbench.settings import (
     Channels,
     Order,
@@ -120,6 +121,7 @@ def scope_store(acquisition: Acquisition[BoardSettings]) -> StoreLocation:
         own |= scope.model_dump(include={"oscilloscope", "oscilloscope_options"})
     if scope.is_virtual:
         own |= {"noise": scope.noise, "model": MODEL_VERSION, "bench": _BENCH_VERSION}
+        own |= scope.leakage_identity if isinstance(scope, LeakageSettings) else {}
     return acquisition.location(own | acquisition.build.other_input_hashes)
 
 

@@ -30,7 +30,9 @@ OpenBench = Callable[[Callable[[], Bench]], Bench]
 
 
 def _campaign(platform: str, target: str | None, settings: Mapping[str, Any]) -> Campaign:
-    benches = [name for name, each in PLATFORMS.items() if each.settings_type is BoardSettings]
+    benches = [
+        name for name, each in PLATFORMS.items() if issubclass(each.settings_type, BoardSettings)
+    ]
     if platform not in benches:
         raise InputError(f"{platform} is no board: use one of {', '.join(benches)}")
     if not target and platform not in BOARDS:
@@ -45,7 +47,7 @@ def _campaign(platform: str, target: str | None, settings: Mapping[str, Any]) ->
 def _run(campaign: Campaign, is_self_test: bool, bench: OpenBench | None = None) -> list[Need]:
     if bench:
         jobs = [
-            replace(j, platform_settings=WithBench(**dict(j.platform_settings), bench=bench))
+            replace(j, platform_settings=WithBench.around(j.platform_settings, bench))
             for j in campaign.jobs
         ]
         campaign = replace(campaign, jobs=jobs)

@@ -216,13 +216,11 @@ def _applicable_checks(
 
 def _sharing_budgets(jobs: list[Job]) -> list[Job]:
     """Divide a run's budgets, such as its hours, among the jobs that have them."""
-    sharing = Counter(job.platform.settings_type for job in jobs)
+    settings = [job.platform_settings for job in jobs]
+    sharing = Counter(own.group for own in settings)
     return [
-        replace(
-            job,
-            platform_settings=job.platform_settings.shared_by(sharing[job.platform.settings_type]),
-        )
-        for job in jobs
+        replace(job, platform_settings=own.shared_by(sharing[own.group]))
+        for job, own in zip(jobs, settings, strict=True)
     ]
 
 

@@ -10,7 +10,7 @@ from leakbench.targets.toolchain.build import Platform
 
 def with_model(outcome: Outcome, platform: Platform, settings: PlatformSettings) -> Outcome:
     """Add the model of a core's simulated traces to an outcome, unless it is the default one."""
-    simulated = platform.core and (platform.simulated or settings.is_virtual)
+    simulated = platform.simulated or settings.is_virtual
     if not (simulated and isinstance(settings, LeakageSettings) and settings.weights):
         return outcome
     assumed = settings.weights.assumptions if outcome.channel in ("data", "power") else []

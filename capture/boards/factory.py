@@ -4,7 +4,7 @@ import math
 from abc import abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -24,6 +24,7 @@ from leakbench.capture.source import TraceSource
 from leakbench.capture.store.group import disk_bytes
 from leakbench.errors import InputError
 from leakbench.estimates import Estimate
+from leakbench.settings import PlatformSettings
 from leakbench.targets.platforms.scope_settings import BoardSettings
 from leakbench.targets.toolchain.build import Platform
 
@@ -36,6 +37,10 @@ class WithBench(BoardSettings):
 
     # It gets the way to open the bench that the other settings name, and returns the one to use.
     bench: Callable[[Callable[[], Bench]], Bench] = Field(exclude=True)
+
+    @classmethod
+    def around(cls, own: PlatformSettings, bench: Callable[[Callable[[], Bench]], Bench]) -> Self:
+        return cls(**dict(BoardSettings.taken_from(own)), bench=bench)
 
 
 class BoardFactory(SourceFactory[BoardSettings]):

@@ -254,7 +254,8 @@ private:
     Rows rows_{portable_lanes[core_.word == 8], core_.word}; // of one lane, for the datapath
     std::optional<Datapath> datapath_;
     Peripherals peripherals_;
-    std::array<Bus, 2> buses_ = {{{first_peripheral, 0x1000'0000, {}}, {0xE000'E000, 0x1000, {}}}};
+    std::array<Bus, 2> buses_ = {
+        {{first_peripheral, 0x2000'0000, {}}, {0xE000'0000, 0x10'0000, {}}}};
     Probe probe_;
     bool probing_ = false, pausing_ = false;
     std::uint64_t began_ = 0;           // the cycle in which the current instruction began

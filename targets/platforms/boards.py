@@ -11,7 +11,7 @@ from leakbench.targets.cache import stored
 from leakbench.targets.manifests.manifest import Manifest
 from leakbench.targets.platforms.bare_metal import CORTEX_M0, CORTEX_M4
 from leakbench.targets.platforms.image import RAM, Image, MemoryMap, firmware_source
-from leakbench.targets.platforms.scope_settings import BoardSettings
+from leakbench.targets.platforms.scope_settings import MicrocontrollerSettings
 from leakbench.targets.sources import BOARDS_DIR
 from leakbench.targets.toolchain.build import Build, Builder, Capability
 from leakbench.targets.toolchain.compiled import CompiledPlatform
@@ -38,7 +38,7 @@ class Board(CompiledPlatform):
     pointer_size: int = 4
     simulated: bool = False
     trace_source: str | None = "board"
-    settings_type: type[PlatformSettings] = BoardSettings
+    settings_type: type[PlatformSettings] = MicrocontrollerSettings
     packages: tuple[str, ...] = ("chipwhisperer",)
     usual_gcc: str = "arm-none-eabi-gcc"
 

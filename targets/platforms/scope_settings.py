@@ -6,6 +6,7 @@ from typing import Annotated, Literal, Self
 from pydantic import Field
 
 from leakbench.errors import InputError
+from leakbench.leakage import LeakageSettings
 from leakbench.settings import SimulationSettings
 from leakbench.tomlfile import Name
 
@@ -46,8 +47,13 @@ class BoardSettings(SimulationSettings):
         return self.model_copy(update={"hours": self.hours and self.hours / jobs})
 
     def resolved_paths(self, directory: Path) -> dict[str, str]:
+        paths = super().resolved_paths(directory)
         if not self.bitstream:
-            return {}
+            return paths
         if not (path := directory / self.bitstream).is_file():
             raise InputError(f"`bitstream`: {path} is no file")
-        return {"bitstream": str(path.resolve())}
+        return paths | {"bitstream": str(path.resolve())}
+
+
+class MicrocontrollerSettings(BoardSettings, LeakageSettings):
+    """Adds `leakage`, which is the model of the core on a virtual board."""

@@ -14,7 +14,7 @@ from leakbench.settings import PlatformSettings
 from leakbench.targets.cache import sha256, stored
 from leakbench.targets.manifests.manifest import Manifest
 from leakbench.targets.manifests.simpleserial import SimpleSerial
-from leakbench.targets.platforms.scope_settings import BoardSettings
+from leakbench.targets.platforms.scope_settings import MicrocontrollerSettings
 from leakbench.targets.toolchain.build import Build, Builder, Capability, Platform
 from leakbench.targets.toolchain.compilers import PREBUILT, Compiler
 
@@ -75,7 +75,7 @@ class SimpleSerialBoard(Platform):
     pointer_size: int = 4
     simulated: bool = False
     trace_source: str | None = "simpleserial"
-    settings_type: type[PlatformSettings] = BoardSettings
+    settings_type: type[PlatformSettings] = MicrocontrollerSettings
     packages: tuple[str, ...] = ("chipwhisperer",)
 
     def runs(self, manifest: Manifest) -> bool:

@@ -7,7 +7,7 @@ import pytest
 from bench import on_board
 from support import OUT, arg
 
-from leakbench.capture.boards.lines import ALIGNED
+from leakbench.capture.boards.firmware.lines import ALIGNED
 from leakbench.capture.boards.virtual import target as virtual
 
 # Line 4 takes twice as long on the board as in the model. Only line 6 has the secret.

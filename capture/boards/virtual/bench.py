@@ -15,6 +15,7 @@ from leakbench.capture.boards.virtual.scope import VirtualScope
 from leakbench.capture.boards.virtual.target import Target
 from leakbench.capture.boards.virtual.usb import Clock, Device, attached
 from leakbench.errors import InputError
+from leakbench.leakage import LeakageSettings
 from leakbench.targets.platforms.boards import Board
 from leakbench.targets.platforms.scope_settings import BoardSettings
 
@@ -63,7 +64,8 @@ class VirtualMicrocontroller(VirtualBench):
     def __init__(
         self, board: Board, model: str, settings: BoardSettings, seed: int, image: Path
     ) -> None:
-        self.target = target = Target(board)
+        weights = settings.weights if isinstance(settings, LeakageSettings) else None
+        self.target = target = Target(board, weights)
         self._chip, self._image = Microcontroller(target), _read_hex(image, board)
         if not settings.flash:
             self._chip.load(self._image)

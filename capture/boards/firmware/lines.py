@@ -48,12 +48,8 @@ class BoardLines:
     def __init__(
         self, emulator: Emulator, store: Store, set_up: SetUp, timeline: NDArray[np.uint32]
     ) -> None:
-        self._emulator, self._store, self._set_up, self._timeline = (
-            emulator,
-            store,
-            set_up,
-            timeline,
-        )
+        self._emulator, self._store = emulator, store
+        self._set_up, self._timeline = set_up, timeline
         self._stacks: dict[int, list[Location]] = {}
         self._mapping: _Mapping | None = None
         self._rows, self._stored = np.zeros(0, np.int64), -1
@@ -70,24 +66,26 @@ class BoardLines:
         stack = self._stacks[address]
         return SampleOrigin(blamed(stack), mapping.detail, stack, address)
 
+    def _cycles_from(self, first: int) -> Numbers:
+        """Return the board's cycle of each sample, counted from the sample `first`."""
+        since = np.arange(self._set_up.samples) - first
+        return np.floor(since / self._set_up.samples_per_cycle).astype(np.int64)
+
     def _mapped(self) -> _Mapping:
         set_up, aligned = self._set_up, self._aligned()
         if not isinstance(aligned, str):
             return _Mapping(aligned, ALIGNED)
-        cycles = (set_up.offset + np.arange(set_up.samples)) // set_up.samples_per_cycle
+        cycles = self._cycles_from(-set_up.offset)
         stretched = (cycles - TRIGGER_LEAD_CYCLES) * len(self._timeline) // max(set_up.cycles, 1)
         return _Mapping(stretched, _STRETCHED.format(aligned))
 
     def _aligned(self) -> Numbers | str:
         """Return the modelled cycle of each sample, or else why that cannot be told."""
-        set_up, inputs, per_cycle = (
-            self._set_up,
-            self._emulator.inputs,
-            self._set_up.samples_per_cycle,
-        )
+        set_up, inputs = self._set_up, self._emulator.inputs
+        per_cycle = set_up.samples_per_cycle
         late, start = after_trigger(set_up.offset, per_cycle)
         skipped = max(-start, 0) * len(self._timeline) // max(set_up.cycles, 1)
-        end = min(len(self._timeline), skipped + 2 * set_up.samples // per_cycle)
+        end = min(len(self._timeline), skipped + int(2 * set_up.samples / per_cycle))
         frames = inputs.frames(self._rows, inputs.reference_calls(self._rows))
         chosen = (
             distinct(frames)[: min(_MOST_TRACES, _MOST_CYCLES // end)]
@@ -109,5 +107,5 @@ class BoardLines:
         )
         alignment = Alignment(calls, starts_near(start))
         tested = alignment.of_default()
-        recorded = (np.arange(set_up.samples) - late) // per_cycle - tested.fit.delays[0]
+        recorded = self._cycles_from(late) - tested.fit.delays[0]
         return tested.refusal or skipped + alignment.modelled_at(recorded)
