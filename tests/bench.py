@@ -118,7 +118,7 @@ def inject(monkeypatch, rate, kinds=FAULTS[:-1], seed=0):
     """Make each of these happen at `rate`, by request or by trigger. Return their counts."""
     rng, made = random.Random(seed), Counter()
     send, edge, arm = VirtualScope.send, Probe._edge, Scope.arm
-    late, last = bytearray(), bytearray()
+    late, last = bytearray(), {}  # the last reply of each length
 
     def happens(kind, rate=rate):
         happened = kind in kinds and rng.random() < rate
@@ -141,9 +141,9 @@ def inject(monkeypatch, rate, kinds=FAULTS[:-1], seed=0):
             del scope.received[before:]
         elif happens("bad CRC"):
             scope.received[before + rng.randrange(len(reply) - 6)] ^= 0x80
-        elif len(last) == len(reply) and happens("stale reply"):
-            scope.received[before:before] = last
-        last[:] = reply
+        elif len(reply) in last and happens("stale reply"):
+            scope.received[before:before] = last[len(reply)]
+        last[len(reply)] = reply
 
     def faulty_edge(probe, high):
         sweep = probe.sweep

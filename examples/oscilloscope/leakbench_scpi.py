@@ -104,8 +104,10 @@ class ScpiOscilloscope:
             if not self._await(":OPERegister:CONDition?", _RUNNING, 0, seconds):
                 return None
             preamble = self._instrument.query_ascii_values(":WAVeform:POINts MAXimum;PREamble?")
-            data = self._instrument.query_binary_values(":WAVeform:DATA?", "B", container=bytes)
-        codes = np.frombuffer(bytes(data), np.uint8)
+            data = self._instrument.query_binary_values(
+                ":WAVeform:DATA?", "B", container=np.ndarray
+            )
+        codes = np.asarray(data, np.uint8)
         # The instrument chooses its own rate, so its samples within each period are averaged.
         step, origin, reference = preamble[4:7]
         if step > 1.001 / self.sample_rate:

@@ -1,5 +1,6 @@
 """Campaigns on a user's own SimpleSerial firmware, on the virtual bench."""
 
+import struct
 import subprocess
 from functools import cache
 from pathlib import Path
@@ -13,6 +14,7 @@ from leakbench.campaigns import analyze_traces, estimate_campaign, make_campaign
 from leakbench.capture.boards.simpleserial.factory import SimpleSerialFactory
 from leakbench.capture.boards.virtual.bench import VirtualMicrocontroller
 from leakbench.capture.boards.virtual.openadc import OpenAdc
+from leakbench.capture.boards.virtual.target import Target
 from leakbench.errors import InputError
 from leakbench.targets import load_target
 from leakbench.targets.platforms.boards import BOARDS
@@ -272,3 +274,15 @@ def test_the_commands(shop):
         cwd=shop.path,
     )
     assert (done.returncode, "it replies as described" in done.stdout) == (0, True)
+
+
+def test_a_virtual_stm32f4_has_random_numbers_and_names_a_peripheral_that_it_lacks():
+    board = next(each for each in BOARDS.values() if each.chip == "STM32F4")
+    start = board.memory.flash_start
+    # ldr r0, =RNG_DR; ldr r1, [r0]; ldr r0, =CRYP_CR; ldr r1, [r0]
+    code = struct.pack("<4H2I", 0x4801, 0x6801, 0x4801, 0x6801, 0x50060808, 0x50060000)
+    target = Target(board)
+    target.flash(struct.pack("<2I", 0x20001000, start + 9) + code)
+    target.boot()
+    assert (target.fault.pc, "0x50060000" in target.chip.bus_fault) == (start + 14, True)
+    target.close()

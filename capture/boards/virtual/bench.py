@@ -82,7 +82,8 @@ class VirtualMicrocontroller(VirtualBench):
     def trouble(self) -> str:
         if not (fault := self.target.fault):
             return ""
-        cause = fault.message or f"a fault of the kind `{fault.kind}`, at {fault.number:#x}"
+        other = f"a fault of the kind `{fault.kind}`, at {fault.number:#x}"
+        cause = self.target.chip.bus_fault or fault.message or other
         return f"The virtual board stopped at the instruction at {fault.pc:#x}, with {cause}."
 
     def close(self) -> None:

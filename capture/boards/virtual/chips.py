@@ -39,6 +39,7 @@ class Chip(ABC):
         self.registers = dict.fromkeys((_SYSTICK_CONTROL, _SYSTICK_RELOAD, _CPACR), 0)
         self.received: deque[int] = deque()
         self.sent = bytearray()
+        self.bus_fault = ""  # says which access has stopped the core, if one has
         self._period_began = self._polls = 0
 
     @property
@@ -100,7 +101,8 @@ class Chip(ABC):
             return self.registers[address]
         if any(address in block for block in (_CORE_PERIPHERALS, *self.inert)):
             return 0
-        raise LookupError(f"a bus fault: no register is modelled at {address:#x}")
+        self.bus_fault = f"a bus fault: no register is modelled at {address:#x}"
+        raise LookupError(self.bus_fault)
 
     def _store(self, address: int, value: int) -> None:
         self._stored(address)
@@ -171,7 +173,7 @@ _F4 = Stm32Map(
         range(0x40020000, 0x40022400),
         _block(0x40011000),
         _block(0x40007000),
-        range(0x50060000, 0x50060C00),
+        _block(0x50060800),
     ),
     function=7,
     trigger_pin=12,
