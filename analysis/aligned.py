@@ -156,22 +156,25 @@ class Layout:
         training = self.recorded([~s.traces[:, None] & s.seen for s in splits])
         held_out = self.recorded([s.traces[:, None] | s.cycles for s in splits])
         place = self._places(training)
-        known = np.bincount(place[training], minlength=place.max() + 1)[place] >= _FEWEST_VISITS
+        usual = np.bincount(place[training], minlength=place.max() + 1)[place] >= _FEWEST_VISITS
         avoided = self.terms([each[None, :, None] for each in unknown])[:, 0]
-        known &= ~(avoided | np.roll(avoided, 1) | np.roll(avoided, -1))
+        known = usual & ~(avoided | np.roll(avoided, 1) | np.roll(avoided, -1))
         units, first = [], 0
         for split, covered in zip(splits, self._covered, strict=True):
             blocks = (covered + split.shift) // _PERIOD * (len(split.traces) == 1)
             units.append(first + np.arange(len(split.traces))[:, None] + blocks)
             first += len(split.traces) + int(blocks.max(initial=0))
-        values = self.recorded(raw)
+        values, unit = self.recorded(raw), self._joined(units)
+        if len(splits[0].traces) == 1:
+            # Where in a held-out block the timing departs from the usual cannot be told.
+            held_out &= np.bincount(unit, held_out & ~usual)[unit] == 0
         samples = Samples(
             values - (values[training].mean() if training.any() else 0),
             self.recorded(white),
             place,
             training & known,
             held_out & known,
-            self._joined(units),
+            unit,
             self._joined(
                 [np.linspace(0, 1, len(each), dtype=np.float32) for each in self._covered]
             ),

@@ -8,6 +8,7 @@ are taken less their mean at that place, so only what the data changes decides a
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -22,7 +23,9 @@ WHITENING = 2  # the earlier samples that a whitened one depends on
 _DELAYS = range(-3, 4)  # in cycles: the pipeline, and the alignment's own offset
 _TAPS = WHITENING + 1  # of the pulse in whitened samples
 _LAGS = range(_DELAYS.start, _DELAYS.stop + _TAPS - 1)
-_PULSE = range(-2, 16)  # the lags of the pulse in the samples themselves
+_PULSE = range(
+    -2, 64
+)  # the lags of the pulse in the samples themselves, which AC coupling draws out
 MARGIN = len(_PULSE) + len(_LAGS)  # unused samples that must lie before and after each trace
 _CHUNK = 1 << 15
 _SWEEPS = 4
@@ -148,89 +151,91 @@ def fit_terms(samples: Samples, terms: NDArray[Any]) -> Fit:
     wanted = samples.whitened - samples.means(samples.whitened)[samples.place]
     variance = float(wanted[samples.training].var())
     problem = _DelayedWeights(*samples.normal_equations(design, wanted), variance)
-    weights[varies], delays[varies] = problem.solved()
+    spread = problem.solved()
     summed = np.zeros_like(samples.raw)
     for span in _spans(len(terms)):
-        block = centred(span)
-        for delay in set(delays[weights > 0].tolist()):
-            own = (weights * (delays == delay))[varies].astype(np.float32)
-            summed[span.start + delay : span.stop + delay] += block @ own
+        for delay, part in zip(_DELAYS, spread.astype(np.float32) @ centred(span).T, strict=True):
+            summed[span.start + delay : span.stop + delay] += part
     pulse = samples.pulse_of(summed, samples.raw - samples.baseline)
-    peak = int(np.abs(pulse).argmax())
-    return Fit(
-        weights * abs(pulse[peak]),
-        delays + _PULSE[peak],
-        varies,
-        bool(pulse[peak] < 0),
-        _spread(summed, pulse),
-    )
+    responses = np.abs([np.convolve(each, pulse) for each in spread.T])
+    weights[varies] = responses.max(axis=1)
+    delays[varies] = responses.argmax(axis=1) + _DELAYS[0] + _PULSE[0]
+    inverted = bool(pulse[np.abs(pulse).argmax()] < 0)
+    return Fit(weights, delays, varies, inverted, _spread(summed, pulse))
 
 
 class _DelayedWeights:
-    """Finds weights, delays and a short pulse from the normal equations of all terms at all lags.
+    """Finds weights and a short pulse from the normal equations of all terms at all lags.
 
-    It alternates between non-negative least squares for the weights, least squares for the pulse,
-    and trying each delay for each term.
+    It alternates between non-negative least squares for the weights and least squares for the
+    pulse. At first each term has one delay, which is sought, since a pulse could otherwise be
+    traded for several. Then each may have any: a value can stay in an element for some cycles.
+    Weights and masks are by delay and term.
     """
 
     def __init__(self, gram: Floats, products: Floats, variance: float) -> None:
-        self._count = len(products) // len(_LAGS)
+        self._shape = len(_DELAYS), len(products) // len(_LAGS)
         self._gram, self._products, self._variance = gram, products, variance
 
-    def _columns(self, delays: Counts, pulse: Floats) -> Floats:
-        """Return the matrix that takes weights to the coefficients of all terms at all lags."""
-        columns, terms = np.zeros((len(_LAGS), self._count, self._count)), np.arange(self._count)
+    def _columns(self, kept: Mask, pulse: Floats) -> Floats:
+        """Return the matrix that takes the kept weights to those of all terms at all lags."""
+        at = np.flatnonzero(kept)
+        columns = np.zeros((len(self._products), len(at)))
         for tap, height in enumerate(pulse):
-            columns[delays - _LAGS[0] + tap, terms, terms] = height
-        return columns.reshape(-1, self._count)
+            columns[at + tap * self._shape[1], np.arange(len(at))] = height
+        return columns
 
-    def _weights(self, delays: Counts, pulse: Floats, kept: Mask) -> tuple[float, Floats, Floats]:
+    def _weights(self, kept: Mask, pulse: Floats) -> tuple[float, Floats, Floats]:
         """Return the sum of squares that the best weights explain, those, and their equations."""
         from scipy.optimize import nnls
 
-        columns = self._columns(delays, pulse) * kept
+        columns, weights = self._columns(kept, pulse), np.zeros(self._shape)
         gram, products = columns.T @ self._gram @ columns, columns.T @ self._products
         # Some terms are sums of others, so the equations alone need not have one solution.
-        gram += np.eye(self._count) * (1e-5 * gram.diagonal() + 1e-3)
+        gram += np.diag(1e-5 * gram.diagonal() + 1e-3)
         root = np.linalg.cholesky(gram)
-        weights = nnls(root.T, np.linalg.solve(root, products), maxiter=100 * self._count)[0] * kept
-        return float(weights @ products), weights, gram
+        weights[kept] = nnls(root.T, np.linalg.solve(root, products), maxiter=100 * len(gram))[0]
+        return float(weights[kept] @ products), weights, gram
 
-    def _pulse(self, delays: Counts, weights: Floats) -> Floats:
-        taps = np.column_stack([self._columns(delays, one) @ weights for one in np.eye(_TAPS)])
+    def _pulse(self, kept: Mask, pulse: Floats) -> Floats:
+        """Return the best pulse for the weights that are best for a given one."""
+        if not (weights := self._weights(kept, pulse)[1][kept]).any():
+            return pulse
+        taps = np.column_stack([self._columns(kept, one) @ weights for one in np.eye(_TAPS)])
         pulse = np.linalg.lstsq(taps.T @ self._gram @ taps, taps.T @ self._products, rcond=None)[0]
         return np.asarray(pulse / (np.abs(pulse).max() or 1), np.float64)
 
-    def _descended(self, polarity: int) -> tuple[float, Counts, Floats]:
-        kept, pulse = np.ones(self._count, np.bool_), polarity * np.eye(_TAPS)[0]
+    def _one_delay(self, polarity: int) -> tuple[float, Floats]:
+        """Return the most that one delay for each term explains, and the pulse of that."""
+        pulse, each = polarity * np.eye(_TAPS)[0], np.eye(len(_DELAYS), dtype=np.bool_)
         alone = polarity * self._products / np.sqrt(self._gram.diagonal() + 1e-9)
-        delays = alone.reshape(-1, self._count)[: len(_DELAYS)].argmax(axis=0) + _DELAYS[0]
+        kept = each[alone.reshape(-1, self._shape[1])[: len(_DELAYS)].argmax(axis=0)].T
         for _ in range(_SWEEPS):
-            weights = self._weights(delays, pulse, kept)[1]
-            pulse = self._pulse(delays, weights) if weights.any() else pulse
-            best, before = self._weights(delays, pulse, kept)[0], delays
-            for term in range(self._count):
-                for delay in _DELAYS:
-                    tried = np.where(np.arange(self._count) == term, delay, delays)
-                    explained = self._weights(tried, pulse, kept)[0]
-                    if explained > best * (1 + 1e-9):
-                        best, delays = explained, tried
-            if delays is before:
+            pulse = self._pulse(kept, pulse)
+            best, before = self._weights(kept, pulse)[0], kept
+            for term, delay in product(range(self._shape[1]), each):
+                tried = kept.copy()
+                tried[:, term] = delay
+                if (explained := self._weights(tried, pulse)[0]) > best * (1 + 1e-9):
+                    best, kept = explained, tried
+            if kept is before:
                 break
-        return best, delays, pulse
+        return best, pulse
 
-    def solved(self) -> tuple[Floats, Counts]:
-        """Return the weights and delays. It drops the weakest term until all are significant."""
-        _, delays, pulse = max(map(self._descended, (1, -1)), key=lambda found: found[0])
-        kept = np.ones(self._count, np.bool_)
-        while True:
-            _, weights, gram = self._weights(delays, pulse, kept)
-            if not (used := np.flatnonzero(weights)).size:
-                return weights, delays
-            errors = np.sqrt(self._variance * np.linalg.inv(gram[np.ix_(used, used)]).diagonal())
-            if (weights[used] >= _LEAST_T * errors).all():
-                return weights, delays
-            kept[used[(weights[used] / errors).argmin()]] = False
+    def solved(self) -> Floats:
+        """Return the weights. It drops the weakest until all are significant."""
+        _, pulse = max(map(self._one_delay, (1, -1)), key=lambda found: found[0])
+        kept = np.ones(self._shape, np.bool_)
+        for _ in range(_SWEEPS):
+            pulse = self._pulse(kept, pulse)
+        while kept.any():
+            _, weights, gram = self._weights(kept, pulse)
+            used, own = np.flatnonzero(weights), np.flatnonzero(weights[kept])
+            errors = np.sqrt(self._variance * np.linalg.inv(gram[np.ix_(own, own)]).diagonal())
+            if ((t := weights.flat[used] / errors) >= _LEAST_T).all():
+                return weights
+            kept.flat[used[t.argmin()]] = False
+        return np.zeros(self._shape)
 
 
 def advantage(samples: Samples, fit: Fit, control: Fit) -> float:

@@ -30,11 +30,13 @@ from leakbench.leakage import Leakage
 from leakbench.reports.calibration import page_of
 from leakbench.results import Level
 from leakbench.settings import PlatformSettings, Value
+from leakbench.simulator.cores import CORES
 from leakbench.simulator.emulator import Emulator
 from leakbench.simulator.terms import TermCounter
 from leakbench.targets import load_target
 from leakbench.targets.inputs import Frames, Inputs, Numbers, cases_of
 from leakbench.targets.platforms import PLATFORMS
+from leakbench.targets.platforms.boards import BOARDS
 from leakbench.targets.toolchain.build import Build, Builder
 from leakbench.targets.toolchain.compilers import BUNDLED, find_compiler
 from leakbench.tomlfile import suggest
@@ -43,7 +45,7 @@ _MOST_CYCLES = 8_000_000  # modelled, of all calls that are used
 _MOST_SAMPLES = 40_000_000  # of all traces that are used
 _MOST_TRACES = 2048
 _SEARCHES = 1 << 8, 1 << 18, 1 << 21  # the first recorded cycles in which a call is sought
-_TRIED_CYCLES = 400_000  # of a long call, on which a search is tested
+_TRIED_CYCLES = 1 << 20  # of a long call, on which a search is tested
 
 
 @dataclass(frozen=True)
@@ -87,7 +89,8 @@ def calibrate(
         window = _window(recorded, samples, per_cycle)
         assert per_cycle
         start = None
-        if set_up:
+        # A user's own firmware may trigger long before the call, which is then sought.
+        if set_up and recorded.build.get("platform") in BOARDS:
             late, start = after_trigger(set_up["offset"] + window.start, per_cycle)
             window = window[late:]
         frames, cycles = _affordable(
@@ -139,11 +142,17 @@ def _built(
     """Build the target as the options say, or else as the recording does."""
     manifest = load_target(target, Path(), parameters)
     said = {} if manifest.firmware else recorded.build
-    cores = {name: each for name, each in PLATFORMS.items() if each.core and each.runs(manifest)}
-    name = platform or said.get("platform") or min(cores, key="cortex-m4".__ne__, default="")
+    cores = {name: p for name, p in PLATFORMS.items() if p.core in CORES and p.runs(manifest)}
+    if not cores:
+        raise InputError(
+            f"calibrate emulates a function, and no core runs {manifest.name}. For firmware of "
+            "your own, give a manifest of a function in its ELF file."
+        )
+    name = platform or said.get("platform") or min(cores, key="cortex-m4".__ne__)
     if name not in cores:
-        hint = suggest(name, cores) if cores else "it has none"
-        raise InputError(f"calibrate needs a core or a board that runs {manifest.name}: {hint}")
+        raise InputError(
+            f"calibrate cannot emulate {manifest.name} on {name}: {suggest(name, cores)}"
+        )
     compiler, level = (
         find_compiler(cc or said.get("compiler", BUNDLED)),
         opt or said.get("opt", "O2"),

@@ -6,7 +6,7 @@ the same terms, so that a leaking sample of that model can be given an element.
 """
 
 import re
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterator, Sequence
 from itertools import combinations, product
 
 from leakbench.simulator.cores.ports import A, B, C, Operand
@@ -131,11 +131,30 @@ def _execution(drives: Drives, operands: list[Operand]) -> None:
         drives.drive("result-bus", signal, form=(name, k) if multiplies else None)
     _vector_words(drives, "result", [_after(slot) for slot in written if slot >= general])
     if multiplies:
-        steps = (step for step in instruction.effect.steps if step.op in _PRODUCTS)
-        for k, slot in enumerate(read):  # which input each operand takes is not known
-            drives.drive("multiplier", _before(slot), ("input", k * drives.for_traces), k)
-        for k, step in enumerate(steps):
-            drives.drive("multiplier", _of(drives.word(Source(step.to, 0))), ("product", k))
+        _multiplier(drives, read)
+
+
+def _multiplier(drives: Drives, read: Sequence[int]) -> None:
+    """Drive the multiplier with all operands, since it is not known which input each takes.
+
+    In a trace, its values are the two factors alone: those are what an STM32F303 shows.
+    """
+    products = [step for step in drives.instruction.effect.steps if step.op in _PRODUCTS]
+    driven: list[tuple[Signal, Hashable, Hashable]] = [
+        *((_before(slot), ("input", k * drives.for_traces), k) for k, slot in enumerate(read)),
+        *(
+            (_of(drives.word(Source(s.to, 0))), ("product", k), None)
+            for k, s in enumerate(products)
+        ),
+    ]
+    for signal, part, form in driven:
+        if not drives.for_traces:
+            drives.value("multiplier", signal)
+        drives.meet("multiplier", signal, part)
+        drives.hold("multiplier", signal, part, form)
+    for step in products[: drives.for_traces]:
+        for factor in Source(step.a, 0), Source(step.b, step.constant):
+            drives.value("multiplier", _of(drives.word(factor)))
 
 
 def _shifter(drives: Drives, shifted: list[Signal], operands: list[Operand]) -> None:

@@ -52,11 +52,11 @@ def recovered(model):
             assert found.get(element, 0) / unit == expected, (kind, element, model)
 
 
-def long_trace(shop, rounds, before):
+def long_trace(shop, rounds, before, stalls=0):
     """Return a target, a file with one trace of CHIP, and the file's arrays.
 
     The call begins after `before` samples. Its multiplications take a cycle more than the model's,
-    a jump's last cycle is dropped, and the probe rings.
+    a jump's last cycle is dropped, and the probe rings. It is also held up `stalls` times.
     """
     target, rng = shop.target(f"#define ROUNDS {rounds}{MIXER}", ARGS), np.random.default_rng(3)
     build, chip = built(target, "cortex-m4"), Leakage(**tomllib.loads(CHIP))
@@ -66,6 +66,8 @@ def long_trace(shop, rounds, before):
     names = np.array([emulator.code[at].mnemonic if at else "" for at in fetch.tolist()])
     jumps = np.roll(np.char.startswith(names, "b"), 2) & (fetch == 0)
     lengths = 1 + np.isin(names, ["mul", "muls", "mla"]) - jumps
+    if stalls:
+        lengths[rng.choice(np.flatnonzero(fetch), stalls, replace=False)] += 4
     levels = np.zeros(lengths.sum())
     levels[(lengths.cumsum() - lengths)[~jumps]] = (channels @ chip.mix / 4)[~jumps]
     around = rng.permutation(levels)[:before]

@@ -81,7 +81,7 @@ function times({ histogram, metrics }, colours) {
 function axes({ x_label, y_label, log_x, log_y }) {
   const axis = (label, log) => ({
     title: { text: escaped(label) }, type: log ? "log" : "linear", zeroline: false, exponentformat: "none",
-    minorloglabels: "complete",
+    minorloglabels: "complete", nticks: log ? 5 : 0, // with more, the labels of 7, 8 and 9 overlap
   });
   return { xaxis: axis(x_label, log_x), yaxis: axis(y_label, log_y) };
 }

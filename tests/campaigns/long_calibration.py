@@ -14,6 +14,11 @@ def test_a_call_is_found_far_into_one_long_trace(shop):
     recovered(calibrate(target, recording, shop.path / "fit.toml", samples_per_cycle=1).model)
 
 
+def test_rare_stalls_do_not_count_as_noise(shop):
+    target, recording, _ = long_trace(shop, rounds=600, before=100, stalls=40)
+    recovered(calibrate(target, recording, shop.path / "fit.toml", samples_per_cycle=1).model)
+
+
 def test_one_trace_of_another_key_is_refused(shop):
     """Its counters and pointers are right, and must not pass for a fit."""
     target, recording, arrays = long_trace(shop, rounds=150, before=100)

@@ -153,6 +153,13 @@ def test_a_fitted_file_weighs_each_channel_in_quarters(shop):
     assert np.array_equal(power, 1024 + 8 * control + 2 * address + summed)
 
 
+def test_the_values_of_the_multiplier_in_a_trace_are_its_two_factors(shop):
+    target = written(shop, M4, "ldrd r2, r3, [r1];umlal r0, r1, r2, r3;bx lr")
+    chip = shop.write("chip.toml", "[value]\nmultiplier = 1")
+    made = simulate(target, 50, channels="data", leakage=chip)
+    assert np.array_equal(made.traces.sum(axis=1), np.bitwise_count(made.inputs["key"]).sum(axis=1))
+
+
 def test_a_clean_verdict_names_the_elements_that_its_model_lacks(shop):
     target = written(shop, M4, TWO_LOADS)
     blind = shop.write("chip.toml", FRACTIONS.replace("read-bus", "write-bus"))

@@ -6,10 +6,18 @@
 #include <stdint.h>
 
 #define REG(address) (*(volatile uint32_t *)(address))
-enum { LEAKS, QUIET, SLOW, PULSE, CHATTY, TWICE, FAILS };
+enum { LEAKS, QUIET, SLOW, PULSE, CHATTY, TWICE, FAILS, MIXES };
 
 static uint32_t key[2], text, result, calls;
 static uint8_t data[256];
+
+__attribute__((noipa)) void mix(const uint32_t *words, uint32_t x, volatile uint32_t *out)
+{
+    for (int i = 0; i < 12; i++) {
+        x = x * (words[i & 1] | 1) + (x >> 7);
+        out[i & 3] = x;
+    }
+}
 
 static uint8_t get(void)
 {
@@ -102,6 +110,10 @@ __attribute__((noinline)) static void operate(void)
     }
     if (MODE == LEAKS || MODE == PULSE || MODE == TWICE) {
         *(volatile uint32_t *)&result = *(volatile uint32_t *)key;
+    }
+    if (MODE == MIXES) {
+        __asm__ volatile(".rept 100; nop; .endr");
+        mix(key, text, (uint32_t *)data);
     }
     for (int i = MODE == SLOW ? key[0] & 3 : 0; i; i--) {
         __asm__ volatile("");
