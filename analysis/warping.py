@@ -57,6 +57,9 @@ def _scores(
     # Outside the call, a row has the variance of its prediction too.
     spread = 1 + np.square(rows).mean(axis=1)
     outside = ((1 - 1 / spread) @ np.square(observed) - np.log(spread).sum()) / 2
+    # It may also be idle there. A call would otherwise be stretched over a wait, by stalls.
+    idle = np.median(stalled)
+    outside = np.maximum(outside, (observed[0] - idle / 2) * idle) if idle else outside
     arrays = rows, observed, seen, outside.astype(np.float32), stalled, predicted.costs
     _statistics.warp(*arrays, low - first, scores, path)
     path += first

@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from bench import after_trace, inject, main_store, with_crosstalk
+from mixer import CHIP, recovered
 from support import ARM_GCC, CLEAN, arg, command, toml_value
 
 from leakbench.campaigns import analyze_traces, calibrate, estimate_campaign, make_campaign
@@ -290,13 +291,12 @@ def test_a_virtual_stm32f4_has_random_numbers_and_names_a_peripheral_that_it_lac
 
 @pytest.mark.slow
 def test_its_store_calibrates_a_function_that_begins_long_after_the_trigger(shop):
-    chip = shop.write("chip.toml", "format = 2\nnoise = 1\n[transition]\ndata-bus = 2")
+    chip = shop.write("chip.toml", CHIP)
     own = manifest(shop, mode="MIXES")
-    run(shop, own, traces=200, control_every=0, leakage=chip)
+    run(shop, own, traces=300, control_every=0, leakage=chip, noise=3.0)
     with pytest.raises(InputError, match="a function in its ELF file"):
         calibrate(own, main_store(shop).path, shop.path / "fit.toml")
     args = [*ARGS[:2], arg("out", "output", count=4)]
     elf = str(shop.path.parent / "1.1-MIXES.elf")
     mix = shop.target("", args, function="mix", sources=[elf], platforms=["cortex-m4"])
-    model = calibrate(mix, main_store(shop).path, shop.path / "fit.toml").model
-    assert model.noise / model.transition["data-bus"] == pytest.approx(0.5, rel=0.2)
+    recovered(calibrate(mix, main_store(shop).path, shop.path / "fit.toml").model)
