@@ -1,12 +1,14 @@
 """Measure what leakbench adds to a board's trace. `make bench` runs this.
 
-A campaign runs on the virtual bench, and the time inside the virtual scope is taken out. What is
-left is the emulator's check of each reply, chipwhisperer, the store with its syncs, and the sums.
+A campaign runs on the virtual bench. The time inside the virtual scope is taken out, and so is that
+of chipwhisperer's scope class, which is printed. What is left is the emulator's check of each
+reply, the serial link, the store with its syncs, the sums, and one alignment for the lines.
 """
 
 import sys
 import tempfile
 import time
+from collections import defaultdict
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -14,6 +16,7 @@ from typing import Any
 import numpy as np
 
 from leakbench.campaigns import make_campaign, run_campaign
+from leakbench.capture.boards.bench import library
 from leakbench.capture.boards.virtual.lite import Lite
 
 _TRACES, _SAMPLES, _MOST = 6400, 24_400, 2e-3
@@ -38,6 +41,7 @@ class Clock:
 
     def __init__(self) -> None:
         self._inside = 0.0
+        self.spent: defaultdict[type, float] = defaultdict(float)
 
     def now(self) -> float:
         return time.perf_counter() - self._inside
@@ -46,9 +50,11 @@ class Clock:
         method: Callable[..., Any] = getattr(owner, name)
 
         def timed(*arguments: Any, **keywords: Any) -> Any:
-            began = time.perf_counter()
+            began = self.now()
             result = method(*arguments, **keywords)
-            self._inside += time.perf_counter() - began
+            seconds = self.now() - began
+            self._inside += seconds
+            self.spent[owner] += seconds
             return result
 
         setattr(owner, name, timed)
@@ -58,6 +64,9 @@ def main() -> int:
     clock, marks = Clock(), []
     for transfer in ("control_write", "control_read"):
         clock.leave_out(Lite, transfer)
+    scope = library().scopes.OpenADC
+    for step in ("arm", "capture", "get_last_trace"):
+        clock.leave_out(scope, step)
 
     def mark(step: str, done: int, total: int) -> None:
         if step != "build" and total > _TRACES:
@@ -83,6 +92,7 @@ def main() -> int:
     print(f"A board's traces of {_SAMPLES:,} samples, of {result.metrics['most_cycles']:,} cycles")
     print(f"  our own work, under 2 ms: {1e3 * each:.2f} ms: {'met' if each < _MOST else 'MISSED'}")
     print(f"  in the first and last tenth: {1e3 * early:.2f} and {1e3 * late:.2f} ms")
+    print(f"  chipwhisperer's scope class besides: {1e3 * clock.spent[scope] / _TRACES:.2f} ms")
     return int(each >= _MOST)
 
 

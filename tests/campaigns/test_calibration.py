@@ -108,7 +108,7 @@ def test_a_held_out_sample_reaches_nothing_that_the_alignment_sees():
         ({"samples_per_cycle": None}, "give --samples-per-cycle"),
         ({"samples_per_cycle": 0.5}, "from 1 to"),
         ({"samples": (0, 20)}, "fewer than 9 cycles"),
-        ({"platform": "host"}, "needs a core or a board"),
+        ({"platform": "host"}, "cannot emulate"),
     ],
 )
 def test_wrong_options_are_refused(bench, arrays, tmp_path, options, message):
