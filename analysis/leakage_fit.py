@@ -202,8 +202,8 @@ class _DelayedWeights:
         if not (weights := self._weights(kept, pulse)[1][kept]).any():
             return pulse
         taps = np.column_stack([self._columns(kept, one) @ weights for one in np.eye(_TAPS)])
-        pulse = np.linalg.lstsq(taps.T @ self._gram @ taps, taps.T @ self._products, rcond=None)[0]
-        return np.asarray(pulse / (np.abs(pulse).max() or 1), np.float64)
+        best = np.linalg.lstsq(taps.T @ self._gram @ taps, taps.T @ self._products, rcond=None)[0]
+        return np.asarray(best / (np.abs(best).max() or 1), np.float64)
 
     def _one_delay(self, polarity: int) -> tuple[float, Floats]:
         """Return the most that one delay for each term explains, and the pulse of that."""
