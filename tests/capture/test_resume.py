@@ -91,7 +91,7 @@ def test_a_signal(shop, how):
 
 
 @pytest.mark.parametrize(
-    ("owner", "method", "call"), [(VirtualMicrocontroller, "flash", 1), (Link, "finish", 20)]
+    ("owner", "method", "call"), [(VirtualMicrocontroller, "flash", 1), (Link, "finish", 11)]
 )
 def test_a_ctrl_c_that_chipwhisperer_swallows(shop, monkeypatch, owner, method, call):
     target, settings = shop.target(SHARES, MASKED), ON_A_BOARD | {"traces": 200}
