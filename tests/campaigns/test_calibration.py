@@ -81,6 +81,7 @@ def test_traces_that_the_inputs_do_not_explain_give_no_file(bench, arrays, tmp_p
     assert [each.name for each in tmp_path.iterdir()] == ["scope.npz"]
 
 
+@pytest.mark.slow
 def test_one_ringing_trace_with_no_trigger_and_other_timing_is_aligned(shop):
     target, recording, _ = long_trace(shop, rounds=150, before=700)
     made = calibrate(target, recording, shop.path / "fit.toml", samples_per_cycle=1)

@@ -177,6 +177,7 @@ def spoil(monkeypatch, chosen, crosstalk=0):
 
 
 @TWINS
+@pytest.mark.slow
 def test_on_a_board_that_is_resumed(shop, monkeypatch, leak, verdict):
     """The first trace of the campaign is bad, and so is one in 64 of each control."""
     spoil(

@@ -262,6 +262,7 @@ def test_a_leak_after_a_random_delay_is_found_on_its_line(shop, more, verdict):
 
 @pytest.mark.parametrize(("args", "verdict"), [(UNMASKED, "leak"), (MASKED, CLEAN)])
 @pytest.mark.parametrize("board", [False, True])
+@pytest.mark.slow
 def test_a_test_stops_early_only_on_a_leak(shop, args, verdict, board):
     target, settings = (
         shop.target(SHARES, args),

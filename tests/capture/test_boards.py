@@ -47,9 +47,9 @@ def late(shop, pad):
     ("board", "model", "segments"),
     [
         ("cwlite-arm", "lite", 47),
-        ("cw308-stm32f4", "pro", 47),
+        pytest.param("cw308-stm32f4", "pro", 47, marks=pytest.mark.slow),
         ("cwhusky-sam4s", "husky", 64),
-        ("cwlite-arm", "husky-plus", 64),
+        pytest.param("cwlite-arm", "husky-plus", 64, marks=pytest.mark.slow),
         ("cwnano", "nano", 1),
     ],
 )
@@ -65,6 +65,7 @@ def test_the_twins(shop, board, model, segments, args, verdict):
     assert model == "nano" or 0.3 < peak < 0.49
 
 
+@pytest.mark.slow
 def test_a_long_function_is_covered_and_its_line_named(shop):
     result = on_board(shop, late(shop, 760), traces=100, control_every=0)
     assert (result.metrics["stitched"], result.metrics["streamed"]) == (2, False)

@@ -95,6 +95,7 @@ def test_assume_makes_each_class_of_instructions_variable_time(shop, check, plat
 
 
 @pytest.mark.parametrize("instruction", ["vdiv.f32 s0, s0, s0", "vsqrt.f32 s0, s0"])
+@pytest.mark.slow
 def test_the_m4_divides_floats_in_a_fixed_time_and_the_a9_does_not(shop, instruction):
     def verdict(platform, **settings):
         text = assembly(platform, f"vldr s0, [r0]\n{instruction}\nbx lr")

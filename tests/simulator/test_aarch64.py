@@ -46,6 +46,7 @@ void f(const uint32_t *key, uint32_t *out) {
 
 
 @pytest.mark.parametrize("cc", ["zig", AARCH64_GCC, "clang"])
+@pytest.mark.slow
 def test_march_adds_an_extension_with_every_compiler(shop, cc):
     target = shop.target(SHA3, cflags=["-march=armv8.2-a+sha3"], platforms=["aarch64"])
     result = shop.one("tvla", target, platforms=["aarch64"], compilers=[cc], channels=["data"])

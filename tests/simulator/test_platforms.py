@@ -31,7 +31,7 @@ def test_tvla_tells_the_twins_apart(shop, platform, cc):
 
 
 @pytest.mark.parametrize(("platform", "cc"), EVERY_COMPILER)
-@pytest.mark.parametrize("fpu", [False, True])
+@pytest.mark.parametrize("fpu", [False, pytest.param(True, marks=pytest.mark.slow)])
 def test_arguments_of_every_type_arrive(shop, platform, cc, fpu):
     types = ["u8", "i8", "u16", "i16", "u32", "i32", "u64", "i64", "usize", "f32", "f64"]
     c = {"usize": "size_t", "f32": "float", "f64": "double"}

@@ -92,7 +92,9 @@ def test_a_select_is_a_branch_unless_the_core_has_zicond(shop, check):
     assert (plain.verdict, extended.verdict) == ("leak", CLEAN)
 
 
-@pytest.mark.parametrize("cc", ["zig", RISCV_GCC, "clang"])
+@pytest.mark.parametrize(
+    "cc", [RISCV_GCC, *(pytest.param(cc, marks=pytest.mark.slow) for cc in ("zig", "clang"))]
+)
 @pytest.mark.parametrize(
     ("march", "line", "kind"),
     [

@@ -122,6 +122,7 @@ def test_the_repeating_table_repeats():
 @pytest.mark.parametrize("top", SAMPLERS)
 @families([USUAL, REPEATING, SMALLEST], [])
 @pytest.mark.parametrize(("tape_stall", "dout_stall"), [(0, 0), (80, 0), (0, 90), (50, 50)])
+@pytest.mark.slow
 def test_back_pressure_and_the_initial_state_change_nothing(top, family, tape_stall, dout_stall):
     tape = hard_tape(family)[-5 * family.sizes()["tape_size"] :]
     offers = offers_of(family, tape, spare=3, tape_stall=tape_stall, dout_stall=dout_stall)

@@ -15,15 +15,16 @@ SAMPLERS = [t.name for t in TARGETS if t.family in ("cdt", "knuth-yao", "ziggura
 
 
 def _builds():
-    """CI takes the host, the Cortex-M4 and another core in turn, and `make long` the rest."""
+    """`make test` takes the host and the M4, `make slow` another core, and `make long` the rest."""
     for number, target in enumerate(TARGETS):
         platforms = [platform for platform in PROCESSORS if runs_on(target, platform)]
         others = [platform for platform in platforms if platform not in ("host", "cortex-m4")]
         for platform in platforms:
             # On one worker, which then asks the model once.
             marks = [pytest.mark.xdist_group(target.name.replace("-neon", ""))]
-            waits = platform in others and platform != others[number % len(others)]
-            marks += [pytest.mark.long] if waits and "cortex-m4" in platforms else []
+            if platform in others and "cortex-m4" in platforms:
+                in_turn = platform == others[number % len(others)]
+                marks.append(pytest.mark.slow if in_turn else pytest.mark.long)
             yield pytest.param(target.name, platform, marks=marks)
 
 
