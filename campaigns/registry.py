@@ -9,6 +9,7 @@ from leakbench.campaigns.studies.chi2 import Chi2Study
 from leakbench.campaigns.studies.cpa import CpaStudy
 from leakbench.campaigns.studies.grouped import GroupedStudy
 from leakbench.campaigns.studies.information import InformationStudy
+from leakbench.campaigns.studies.isochrony import Isochrony
 from leakbench.campaigns.studies.snr import SnrStudy
 from leakbench.campaigns.studies.template import TemplateStudy
 from leakbench.campaigns.tvla.check import Tvla
@@ -61,6 +62,7 @@ for _check in (
     SimulatedDudect(),
     Tvla(),
     Probing(),
+    Isochrony(),
     GroupedStudy(),
     Chi2Study(),
     BivariateStudy(),

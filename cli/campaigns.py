@@ -54,8 +54,8 @@ def check(
     checks: Annotated[
         Listed,
         _list_option(
-            "ctgrind, taint, dudect, tvla, probing; the studies grouped, chi2, bivariate, "
-            "snr, information, cpa, template.",
+            "ctgrind, taint, dudect, tvla, probing; the studies isochrony, grouped, chi2, "
+            "bivariate, snr, information, cpa, template.",
             "ctgrind,taint,dudect",
         ),
     ] = None,

@@ -14,11 +14,12 @@ from leakbench.analysis.significance import MIN_PER_CLASS, unequal_rates
 from leakbench.analysis.ttest import TTest
 from leakbench.ctcheck.check import Check, JobContext, counter_of
 from leakbench.ctcheck.sensitivity import Sensitivity
+from leakbench.ctcheck.wording import timing_finding
 from leakbench.errors import InputError, KernelError
 from leakbench.estimates import Estimate
 from leakbench.figures import Histogram
 from leakbench.metrics import DudectMetrics, Metrics, capped_t
-from leakbench.results import Finding, Outcome, counted
+from leakbench.results import Outcome, counted
 from leakbench.settings import SamplingSettings
 from leakbench.simulator.lockstep import BATCH_FRAME_BYTES, LANES, MIN_LANES
 from leakbench.simulator.simulators import Simulator, seconds_of_call, simulator_of
@@ -88,6 +89,19 @@ class _Calls:
         return Histogram(start=start, width=width, fixed=fixed, random=random, beyond=0)
 
 
+def batches_of(calls: Numbers, inputs: Inputs) -> list[Numbers]:
+    """Split calls into the batches that a thread times at once."""
+    size = max(1, min(max(_CHUNK, len(calls) // 256), BATCH_FRAME_BYTES // inputs.dtype.itemsize))
+    return [calls[first : first + size] for first in range(0, len(calls), size)]
+
+
+def estimate_of_timing(build: Build, seed: int, calls: int, context: JobContext) -> Estimate:
+    """Return what it costs to time so many calls of a build."""
+    inputs = Inputs(build.manifest, build.platform.pointer_size, seed, cases_of(build.manifest)[0])
+    seconds = seconds_of_call(inputs, simulator_of(build, inputs, context.platform_settings).time)
+    return Estimate.of_simulation(calls, seconds, context.cores)
+
+
 def _time(
     emulator: Simulator,
     numbers: range,
@@ -100,17 +114,15 @@ def _time(
     reference_calls = inputs.reference_calls(every)
     if reference_call is not None:
         reference_calls[reference_calls != HELD] = reference_call
-    size = max(1, min(max(_CHUNK, len(every) // 256), BATCH_FRAME_BYTES // inputs.dtype.itemsize))
 
-    def work(first: int) -> Numbers:
-        part = slice(first, first + size)
+    def work(part: Numbers) -> Numbers:
         cycles, _ = emulator.time(inputs.frames(every[part], reference_calls[part]))
         taken(len(cycles))
         return cycles
 
     parts, failure = [], None
     try:
-        for part in pool.map(work, range(0, len(every), size)):
+        for part in pool.map(work, batches_of(np.arange(len(every)), inputs)):
             parts.append(part)
     except KernelError as error:
         if not parts:
@@ -130,14 +142,8 @@ class SimulatedDudect(Check[SamplingSettings]):
     by_default = compares_classes = fixed_against_random = True
 
     def estimate(self, build: Build, settings: SamplingSettings, context: JobContext) -> Estimate:
-        inputs = Inputs(
-            build.manifest, build.platform.pointer_size, settings.seed, cases_of(build.manifest)[0]
-        )
-        seconds = seconds_of_call(
-            inputs, simulator_of(build, inputs, context.platform_settings).time
-        )
         calls = settings.traces * len(cases_of(build.manifest))
-        return Estimate.of_simulation(calls, seconds, context.cores)
+        return estimate_of_timing(build, settings.seed, calls, context)
 
     def sensitivity(self, outcome: Outcome, build: Build) -> Sensitivity:
         if build.manifest.only_secrets_vary:
@@ -172,7 +178,7 @@ class SimulatedDudect(Check[SamplingSettings]):
             except KernelError as failure:
                 return cut_short([[each] for each in outcomes], failure)
             outcomes.append(
-                _outcome(calls, leaks, manifest.function, metrics | _threshold_metric(calls, alpha))
+                _outcome(calls, leaks, build, metrics | _threshold_metric(calls, alpha))
             )
             if calls.failure:
                 return cut_short([[each] for each in outcomes], calls.failure)
@@ -210,7 +216,7 @@ def _span(cycles: Numbers) -> str:
     return f"{least:,}" if least == most else f"{least:,} to {most:,}"
 
 
-def _outcome(calls: _Calls, leaks: bool, function: str, metrics: Metrics) -> Outcome:
+def _outcome(calls: _Calls, leaks: bool, build: Build, metrics: Metrics) -> Outcome:
     fixed, random, unit = calls.of(0), calls.of(1), metrics["unit"]
     made = counted(len(calls.cycles), "simulated call")
     metrics = metrics | {
@@ -233,7 +239,7 @@ def _outcome(calls: _Calls, leaks: bool, function: str, metrics: Metrics) -> Out
         return Outcome(
             verdict="leak",
             summary=f"Time depends on the secret: {times} ({made}).",
-            findings=[Finding(kind="timing", function=function, detail=detail)],
+            findings=[timing_finding(build, detail)],
             metrics=metrics,
             histogram=calls.histogram(),
         )

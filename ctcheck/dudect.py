@@ -15,11 +15,12 @@ from pydantic import Field
 from leakbench.analysis.sequence import POWER
 from leakbench.ctcheck.check import Check, JobContext
 from leakbench.ctcheck.sensitivity import Sensitivity
+from leakbench.ctcheck.wording import timing_finding
 from leakbench.errors import InputError, KernelError
 from leakbench.estimates import Estimate
 from leakbench.figures import Histogram
 from leakbench.metrics import DudectMetrics, Metrics, capped_t
-from leakbench.results import Finding, Outcome, Verdict
+from leakbench.results import Outcome, Verdict
 from leakbench.settings import StatisticalSettings
 from leakbench.targets.host.program import Events, HostProgram
 from leakbench.targets.inputs import Inputs, cases_of, describe_case
@@ -150,7 +151,7 @@ class Dudect(Check[DudectSettings]):
         return Sensitivity(leak, {"detectable_effect": size})
 
     def run(self, build: Build, settings: DudectSettings, context: JobContext) -> list[Outcome]:
-        function, cases = build.manifest.function, cases_of(build.manifest)
+        cases = cases_of(build.manifest)
         if settings.dudect_header:
             build = with_dudect_header(build, Path(settings.dudect_header))
         # A |t| above this is unlikely by chance, though still below dudect's threshold.
@@ -176,7 +177,7 @@ class Dudect(Check[DudectSettings]):
                     "The time of the whole call depends on the secret; "
                     "ctgrind or taint can say where."
                 )
-                changes["findings"] = [Finding(kind="timing", function=function, detail=detail)]
+                changes["findings"] = [timing_finding(build, detail)]
             outcomes.append(outcome.model_copy(update=changes))
             context.advance(done, len(cases))
         return [unless_unread(worst(outcomes), unread)]

@@ -5,6 +5,8 @@ from collections.abc import Collection, Sequence
 from leakbench.results import Finding, counted
 from leakbench.settings import Assumed
 from leakbench.targets.manifests.manifest import CLASS, SEED, Manifest
+from leakbench.targets.toolchain.build import Build
+from leakbench.targets.toolchain.harness import DECLASSIFY
 
 _NOUNS = {"branch": "a branch", "address": "an address", "latency": "an instruction's time"}
 _FIXED_TIME: dict[Assumed, str] = {
@@ -26,6 +28,20 @@ def summary_of(findings: list[Finding]) -> str:
     what = f"{listed(nouns)} {'depend' if nouns[1:] else 'depends'}"
     lines = len({(finding.file, finding.line, finding.function) for finding in findings})
     return f"{what[0].upper()}{what[1:]} on the secret, on {counted(lines, 'line')}."
+
+
+def timing_finding(build: Build, detail: str) -> Finding:
+    """Return dudect's finding. If the code declassifies a value, it points to `isochrony`."""
+    # The linker drops the function behind LB_DECLASSIFY unless something calls it.
+    if not build.manifest.own_platform and (
+        build.manifest.declassify or DECLASSIFY in build.harness.symbols
+    ):
+        detail += (
+            " The code declassifies a value. If that ends a rejection loop, even a sound sampler "
+            "fails dudect: `--checks isochrony` tests whether its time depends on its output or "
+            "on a secret parameter."
+        )
+    return Finding(kind="timing", function=build.manifest.function, detail=detail)
 
 
 def held_sentence(manifest: Manifest, varied: Collection[str] = ()) -> str:

@@ -175,6 +175,10 @@ class GroupedMetrics(StudyMetrics, LargestT, total=False):
     each_group: int
 
 
+class IsochronyMetrics(GroupedMetrics, total=False):
+    tests: int
+
+
 class Chi2Metrics(StudyMetrics, _FixedAgainstRandom, total=False):
     samples: int
     max_chi2: float
@@ -228,7 +232,7 @@ class Metrics(
     DudectMetrics,
     TvlaMetrics,
     ProbingMetrics,
-    GroupedMetrics,
+    IsochronyMetrics,
     Chi2Metrics,
     BivariateMetrics,
     SnrMetrics,
@@ -247,6 +251,7 @@ METRICS_OF_CHECK: dict[str, type] = {
     "dudect": DudectMetrics,
     "tvla": TvlaMetrics,
     "probing": ProbingMetrics,
+    "isochrony": IsochronyMetrics,
     "grouped": GroupedMetrics,
     "chi2": Chi2Metrics,
     "bivariate": BivariateMetrics,

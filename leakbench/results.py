@@ -26,7 +26,9 @@ Verdict = Literal["leak", "no-leak-found", "inconclusive", "skipped", "error"]
 Kind = Literal["branch", "address", "latency", "timing", "power"]
 # What probing saw leak: a value, two bits of one, a transition, or a pair of probes.
 CauseKind = Literal["value", "bits", "transition", "pair"]
-Study = Literal["grouped", "chi2", "bivariate", "snr", "information", "cpa", "template"]
+Study = Literal[
+    "isochrony", "grouped", "chi2", "bivariate", "snr", "information", "cpa", "template"
+]
 # The studies that measure leakage. By default, no particular verdict is expected of them.
 MEASURES = "snr", "information", "cpa", "template"
 # What taint has shown beyond the calls that it made. docs/proofs.md defines these.

@@ -105,6 +105,7 @@ class Argument(Table):
     bits: Annotated[int, Field(ge=1, le=64)] | None = None
     interleave: Annotated[int, Field(ge=1)] | None = None
     zero_masks: bool = False
+    randomness: bool = False
     vary: Variation | None = None
     ctype: str | None = None
     secret_bytes: (
@@ -219,6 +220,8 @@ class Argument(Table):
     def _check_parts(self) -> Self:
         if self.vary and self.role == "output":
             raise BadKeyError("vary", "an output starts as zeros: remove it, or change the role")
+        if self.randomness and self.role not in ("secret", "output"):
+            raise BadKeyError("randomness", "it marks a secret or an output: remove it")
         if self.ctype and not re.fullmatch(
             r"((struct|union|enum|unsigned|long) )*[A-Za-z_]\w*(::\w+|<[\w:<>, ]+>)*",
             self.ctype,

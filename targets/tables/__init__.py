@@ -14,16 +14,20 @@ from leakbench.targets.cache import stored
 from leakbench.targets.sources import SOURCE_ROOT
 from leakbench.targets.tables.cdt import Cdt
 from leakbench.targets.tables.constants import fixed_headers
+from leakbench.targets.tables.falcon import Falcon
 from leakbench.targets.tables.family import Family
 from leakbench.targets.tables.gauss import Gauss
 from leakbench.targets.tables.knuth_yao import KnuthYao, RingLwe
-from leakbench.targets.tables.rings import MlKemCbd, MlKemCompress, Saber
+from leakbench.targets.tables.rings import MlDsaDecompose, MlDsaEta, MlKemCbd, MlKemCompress, Saber
 from leakbench.targets.tables.ziggurat import Ziggurat
 
 FAMILIES: dict[str, type[Family]] = {
     "cdt": Cdt,
+    "falcon": Falcon,
     "gauss": Gauss,
     "knuth-yao": KnuthYao,
+    "mldsa-decompose": MlDsaDecompose,
+    "mldsa-sample-eta": MlDsaEta,
     "mlkem-cbd": MlKemCbd,
     "mlkem-compress": MlKemCompress,
     "rlwe": RingLwe,

@@ -52,6 +52,11 @@ class Cdt(Family):
         # Rounded first, since a decimal such as 9.2 has no exact binary form.
         return math.ceil(round(self.sigma * self.tail_cut, 6))
 
+    @property
+    def levels(self) -> int:
+        """Return the number of bits in a magnitude."""
+        return (self.depth - 1).bit_length()
+
     @model_validator(mode="after")
     def _check(self) -> Self:
         if self.depth > MAX_DEPTH:
@@ -63,9 +68,12 @@ class Cdt(Family):
 
     def sizes(self) -> dict[str, Value]:
         records = (self.batch + self.depth) * (self.precision // 8 + 8)
+        random_words = self.levels * (self.precision + 1) + 2 ** (self.levels - 1) - 1
         return {
             "tape_size": self.batch * (self.precision // 8 + (self.sign == "fresh")),
             "sort_stack": records + 4096,
+            "masked_stack": 8 * self.depth + 16384,
+            "random_words": math.ceil(self.batch / 32) * random_words,
         }
 
     def table(self) -> list[int]:
@@ -86,7 +94,8 @@ class Cdt(Family):
 
     def headers(self) -> dict[str, str]:
         words = self.precision // 64
-        sizes = {"DEPTH": f"{self.depth}u", "WORDS": f"{words}u", "BATCH": f"{self.batch}u"}
+        counts = {"DEPTH": self.depth, "LEVELS": self.levels, "WORDS": words, "BATCH": self.batch}
+        sizes = {name: f"{count}u" for name, count in counts.items()}
         return header(
             "cdt/cdt_table.h",
             macros("LB_CDT", sizes | {"SIGN_FROM_KEY": int(self.sign == "key")}),

@@ -74,6 +74,19 @@ def _mlkem() -> dict[str, str]:
     )
 
 
+def _mldsa() -> dict[str, str]:
+    q = 8_380_417
+    roots = [(pow(1753, _bit_reversed(i, 8), q) << 32) % q for i in range(256)]
+    return header(
+        "mldsa/mldsa_table.h",
+        "/* -1/q mod 2^32, and 2^32 / 256 mod q. */\n"
+        + macros(
+            "LB_MLDSA", {"Q_INVERSE": f"{-pow(q, -1, 2**32) % 2**32}u", "SCALE": f"{2**24 % q}u"}
+        ),
+        array("2^32 1753^BitRev8(i) mod q.", "uint32_t lb_mldsa_roots[256]", roots),
+    )
+
+
 def _keccak() -> dict[str, str]:
     state, constants = 1, []
     for _ in range(24):
@@ -99,4 +112,4 @@ def _keccak() -> dict[str, str]:
 
 
 def fixed_headers() -> dict[str, str]:
-    return _ntt() | _saber() | _mlkem() | _keccak()
+    return _ntt() | _saber() | _mlkem() | _mldsa() | _keccak()

@@ -1,5 +1,6 @@
 """Defines the base class of the kernels' parameter families, and helpers that write C headers."""
 
+import math
 from collections.abc import Iterable, Mapping
 from functools import cache
 from pathlib import PurePath
@@ -12,6 +13,9 @@ from leakbench.tomlfile import Table
 
 Batch = Annotated[int, Field(ge=1, le=1 << 16)]
 TailCut = Annotated[float, Field(ge=2, le=20)]
+
+# The chance that a call needs more random bytes than its tape, the buffer of them, holds.
+_TAPE_EXHAUSTION_CHANCE = 2.0**-40
 
 
 @cache
@@ -52,6 +56,20 @@ class Family(Table):
 def exact_decimal(number: float) -> Any:
     """Return `number` as the decimal that the user typed, and not as the nearest double."""
     return mp_context().mpf(repr(number))
+
+
+def rounds_for(samples: int, rate: float) -> int:
+    """Return a number of rounds that, by Chernoff's bound, almost always yields so many samples.
+
+    `rate` is the chance that a round is accepted.
+    """
+    rounds = samples
+    while True:
+        rounds += 1 + rounds // 256
+        share = (samples - 1) / rounds
+        distance = sum(a * math.log(a / b) for a, b in ((share, rate), (1 - share, 1 - rate)) if a)
+        if share < rate and math.exp(-rounds * distance) < _TAPE_EXHAUSTION_CHANCE:
+            return rounds
 
 
 def limbs(number: int, count: int, bits: int = 32) -> str:

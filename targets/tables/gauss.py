@@ -21,6 +21,8 @@ from leakbench.targets.tables.family import (
 # By precision: the published tail cut, and the degree at which the series is within 2 ulp.
 _TAIL_CUTS = {64: 9.2, 128: 13.0}
 _DEGREES = {64: 20, 128: 34}
+# For the form that squares: how often, which is even, and the degree. Their product reaches it.
+_SQUARINGS = {64: (8, 8), 128: (12, 11)}
 
 
 class Gauss(Family):
@@ -57,11 +59,16 @@ class Gauss(Family):
         leading = 2**bits // math.factorial(degree)
         correction = mp.mpf(2**bits) / (leading * math.factorial(degree))
         terms = next(n for n in itertools.count() if math.factorial(n) > 2 ** (bits - 32))
+        squarings, short_degree = _SQUARINGS[self.precision]
+        short_bits = self.precision + 32
         sizes = {
             "PRECISION": self.precision,
             "LIMBS": self.precision // 32,
             "DEGREE": degree,
             "TERMS": terms,
+            "SQUARINGS": squarings,
+            "SHORT_DEGREE": short_degree,
+            "END": math.ceil(self.sigma * 2**14),
         }
         return header(
             "gauss/gauss_table.h",
@@ -88,5 +95,13 @@ class Gauss(Family):
                 "1 / (i + 1).",
                 "lb_fixed lb_gauss_reciprocals[LB_GAUSS_TERMS]",
                 (fixed(mp.mpf(1) / (i + 1)) for i in range(terms)),
+            ),
+            array(
+                f"2^{short_bits} / i!, from i = LB_GAUSS_SHORT_DEGREE down to 0, and just under.",
+                "uint32_t lb_gauss_factorials[LB_GAUSS_SHORT_DEGREE + 1][LB_GAUSS_LIMBS + 1]",
+                (
+                    limbs((2**short_bits - 1) // math.factorial(i), short_bits // 32)
+                    for i in range(short_degree, -1, -1)
+                ),
             ),
         )

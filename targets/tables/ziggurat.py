@@ -20,12 +20,10 @@ from leakbench.targets.tables.family import (
     limbs,
     macros,
     mp_context,
+    rounds_for,
 )
 from leakbench.targets.tables.gauss import Gauss
 from leakbench.tomlfile import BadKeyError
-
-# The chance that a call needs more random bytes than its tape, the buffer of them, holds.
-_TAPE_EXHAUSTION_CHANCE = 2.0**-40
 
 
 @dataclass(frozen=True)
@@ -80,20 +78,12 @@ class Ziggurat(Gauss):
         return self
 
     def sizes(self) -> dict[str, Value]:
-        """Return a size of random tape that, by Chernoff's bound, almost never runs out."""
         found = self._approximate_rectangles()
         assert found
         # The acceptance rate is the area under the curve, up to the tail cut, over the rectangles'.
         area = self.sigma * math.sqrt(math.pi / 2) * math.erf(self.tail_cut / math.sqrt(2))
-        rate, rounds = area / (self.rectangles * found.size), self.batch
-        while True:
-            rounds += 1 + rounds // 256
-            share = (self.batch - 1) / rounds
-            distance = sum(
-                a * math.log(a / b) for a, b in ((share, rate), (1 - share, 1 - rate)) if a
-            )
-            if share < rate and math.exp(-rounds * distance) < _TAPE_EXHAUSTION_CHANCE:
-                return {"tape_size": rounds * (2 + self.precision // 4)}
+        rounds = rounds_for(self.batch, area / (self.rectangles * found.size))
+        return {"tape_size": rounds * (2 + self.precision // 4)}
 
     def table(self) -> Rectangles:
         found = _precise_rectangles(self.sigma, self.largest, self.rectangles, self.precision)

@@ -63,10 +63,6 @@ def encrypt(a, p, message, tape, ct, **parameters):
     return {"c1": ntt(c1), "c2": ntt(c2)}
 
 
-def noisy_message(c1, c2, r2):
-    return (product(inverse_ntt(c1), inverse_ntt(r2)) + inverse_ntt(c2)) % Q
-
-
 def decrypt(c1, c2, r2):
-    noisy = noisy_message(c1, c2, r2)
+    noisy = (product(inverse_ntt(c1), inverse_ntt(r2)) + inverse_ntt(c2)) % Q
     return np.packbits((noisy >= 1921) & (noisy <= 5760), bitorder="little")

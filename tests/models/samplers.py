@@ -119,6 +119,14 @@ def gauss(x, sigma, precision, early_exit=False, **_):
 
 
 @decimals
+def gauss_by_squaring(x, sigma, precision):
+    squarings, degree = {64: (8, 8), 128: (12, 11)}[precision]
+    v = Decimal(x * x) / (2 * Decimal(str(sigma)) ** 2) / 2**squarings
+    series = 1 + sum((-v) ** i / math.factorial(i) for i in range(1, degree + 1))
+    return min(int(2**precision * series**2**squarings), 2**precision - 1) if v < 1 else 0
+
+
+@decimals
 def rectangles(sigma, precision, tail_cut, count):
     """Return the size, each rectangle's last integer, and the heights scaled by 2^precision."""
 
@@ -157,6 +165,8 @@ def ziggurat(tape, form, sigma, precision, tail_cut, **more):
 
     def under(x, r):
         height = ys[r] + (take(precision) * (ys[r - 1] - ys[r]) >> precision)
+        if form == "isochronous":
+            return height < gauss_by_squaring(x, sigma, precision)
         return height < gauss(x, sigma, precision, early_exit=form == "original")
 
     while True:

@@ -66,6 +66,7 @@ static void sample_batch(int32_t *out, size_t count, const uint8_t *tape)
     for (size_t i = 0; i < count; i++) {
         out[i] = lb_ct_negate_if(samples[i].value, samples[i].tag & 1);
     }
+    LB_WIPE(records);
 }
 
 size_t lb_cdt_merge_exchange(int32_t *out, size_t count, const uint8_t *tape, size_t tape_size)

@@ -6,6 +6,7 @@
 #include <stdint.h>
 
 #define LB_CDT_DEPTH 78u
+#define LB_CDT_LEVELS 7u
 #define LB_CDT_WORDS 1u
 #define LB_CDT_BATCH 16u
 #define LB_CDT_SIGN_FROM_KEY 0

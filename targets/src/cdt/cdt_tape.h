@@ -5,6 +5,7 @@
 #include "cdt.h"
 #include "lb_bytes.h"
 #include "lb_ct.h"
+#include "lb_wipe.h"
 
 /* Read one sample's key. Return 1 if the sample is negative, and 0 otherwise. */
 static inline uint32_t lb_cdt_read(uint64_t key[LB_CDT_WORDS], const uint8_t *tape)
@@ -29,13 +30,14 @@ static inline size_t lb_cdt_sample(int32_t *out, size_t count, const uint8_t *ta
                                    size_t tape_size, uint32_t (*magnitude_of)(const uint64_t *key))
 {
     size_t made = 0;
+    uint64_t key[LB_CDT_WORDS];
     for (; made < count && tape_size >= LB_CDT_TAPE_PER_SAMPLE; made++) {
-        uint64_t key[LB_CDT_WORDS];
         uint32_t negative = lb_cdt_read(key, tape);
         out[made] = lb_ct_negate_if(magnitude_of(key), negative);
         tape += LB_CDT_TAPE_PER_SAMPLE;
         tape_size -= LB_CDT_TAPE_PER_SAMPLE;
     }
+    LB_WIPE(key);
     return made;
 }
 

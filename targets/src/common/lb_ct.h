@@ -8,6 +8,8 @@
 
 #include <stdint.h>
 
+#include "lb_debug.h"
+
 /* Return x, hiding from the compiler what it knows of it: it turns known masks into branches. */
 static inline uint32_t lb_ct_barrier_u32(uint32_t x)
 {
@@ -23,6 +25,7 @@ static inline uint32_t lb_ct_barrier_u32(uint32_t x)
 /* Return all ones if `bit` is 1, and 0 if it is 0. */
 static inline uint32_t lb_ct_mask_u32(uint32_t bit)
 {
+    LB_ASSERT(bit <= 1);
     return lb_ct_barrier_u32(0u - bit);
 }
 
@@ -48,12 +51,14 @@ static inline uint32_t lb_ct_is_zero_u32(uint32_t x)
 /* Return 1 if a < b, and 0 otherwise. Ranges: a, b < 2^31. */
 static inline uint32_t lb_ct_less_u31(uint32_t a, uint32_t b)
 {
+    LB_ASSERT((a | b) >> 31 == 0);
     return lb_ct_barrier_u32(a - b) >> 31;
 }
 
 /* Return the borrow out of a - b - borrow: with no borrow in, 1 if a < b. Ranges: borrow <= 1. */
 static inline uint32_t lb_ct_borrow_u64(uint64_t a, uint64_t b, uint32_t borrow)
 {
+    LB_ASSERT(borrow <= 1);
     uint32_t a_high = (uint32_t)(a >> 32), b_high = (uint32_t)(b >> 32);
     uint32_t difference = lb_ct_barrier_u32((uint32_t)((a - b - borrow) >> 32));
     return ((~a_high & b_high) | (~(a_high ^ b_high) & difference)) >> 31;
@@ -62,12 +67,14 @@ static inline uint32_t lb_ct_borrow_u64(uint64_t a, uint64_t b, uint32_t borrow)
 /* Return -x if `bit` is 1, and x if it is 0. Ranges: x < 2^31. */
 static inline int32_t lb_ct_negate_if(uint32_t x, uint32_t bit)
 {
+    LB_ASSERT(x >> 31 == 0);
     return (int32_t)((x ^ lb_ct_mask_u32(bit)) + bit);
 }
 
 /* Return x mod q, in [0, q). Ranges: -q <= x < q. */
 static inline uint32_t lb_ct_lift(int32_t x, uint32_t q)
 {
+    LB_ASSERT(-(int64_t)q <= x && x < (int64_t)q);
     return (uint32_t)x + (lb_ct_mask_u32((uint32_t)x >> 31) & q);
 }
 

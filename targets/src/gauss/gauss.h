@@ -5,7 +5,7 @@
  * Each writes 2^LB_GAUSS_PRECISION exp(-x^2 / (2 sigma^2)) to within 2, the lowest limb first. At
  * x = 0, where that does not fit, it writes a number just below.
  *
- * Secret: x, the result. Ranges: x < 2^14 sigma.
+ * Secret: x, the result. Ranges: x < LB_GAUSS_END, which is 2^14 sigma.
  */
 #ifndef LB_GAUSS_H
 #define LB_GAUSS_H
@@ -19,5 +19,9 @@ void lb_gauss_exp_vartime(uint32_t out[LB_GAUSS_LIMBS], uint32_t x);
 
 /* No branch or address depends on x. */
 void lb_gauss_exp(uint32_t out[LB_GAUSS_LIMBS], uint32_t x);
+
+/* Not the paper's algorithm: a short series, and repeated squaring. It takes about a fifth of the
+ * multiplications. No branch or address depends on x. */
+void lb_gauss_exp_squaring(uint32_t out[LB_GAUSS_LIMBS], uint32_t x);
 
 #endif

@@ -51,4 +51,7 @@ void lb_gauss_exp(uint32_t out[LB_GAUSS_LIMBS], uint32_t x)
     for (unsigned i = 0; i < LB_GAUSS_LIMBS; i++) {
         out[i] = (result[i] | overflow) & kept;
     }
+    LB_WIPE(parts);
+    LB_WIPE(value);
+    LB_WIPE(power);
 }

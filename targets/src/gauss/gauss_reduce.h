@@ -3,7 +3,9 @@
 #define LB_GAUSS_REDUCE_H
 
 #include "gauss.h"
+#include "lb_debug.h"
 #include "lb_limbs.h"
+#include "lb_wipe.h"
 
 #define LB_FRACTION (LB_GAUSS_LIMBS + 2) /* limbs; and the place of the integer part */
 #define LB_WIDTH (LB_FRACTION + 1)
@@ -17,6 +19,7 @@ static void lb_fixed_multiply(lb_fixed x, const uint32_t *y, unsigned y_count)
     for (unsigned i = 0; i < LB_WIDTH; i++) {
         x[i] = product[LB_FRACTION + i];
     }
+    LB_WIPE(product);
 }
 
 /* The result is 2^twos e^whole e^fraction, or less than 1 if `vanishes`. */
@@ -32,6 +35,7 @@ typedef struct {
  * of K is counted twice. */
 static inline void lb_gauss_reduce(lb_gauss_exponent *parts, uint32_t x)
 {
+    LB_ASSERT(x < LB_GAUSS_END);
     lb_fixed w;
     lb_limbs_scale(w, lb_gauss_scale, x, LB_WIDTH);
     lb_limbs_scale(w, w, x, LB_WIDTH);
@@ -44,6 +48,7 @@ static inline void lb_gauss_reduce(lb_gauss_exponent *parts, uint32_t x)
     lb_fixed_multiply(left, lb_gauss_ln2, LB_FRACTION);
     parts->whole = 1 + lb_limbs_add(left, left, lb_gauss_k, LB_FRACTION);
     parts->whole -= lb_limbs_subtract(left, left, w, LB_FRACTION);
+    LB_WIPE(w);
 }
 
 #endif

@@ -1,5 +1,6 @@
 #include "cshake256.h"
 #include "keccak_table.h"
+#include "lb_wipe.h"
 
 #define RATE 136u
 
@@ -35,6 +36,8 @@ static void permute(sponge *state)
         a[0] ^= lb_keccak_constants[round];
     }
     state->used = 0;
+    LB_WIPE(b);
+    LB_WIPE(parity);
 }
 
 static void absorb(sponge *state, uint8_t byte)
@@ -86,4 +89,5 @@ void lb_cshake256(uint8_t *out, size_t size, const uint8_t *seed, size_t seed_si
         }
         out[i] = (uint8_t)(state.lanes[state.used / 8] >> 8 * (state.used % 8));
     }
+    LB_WIPE(state);
 }

@@ -19,4 +19,5 @@ void lb_lea_ctr(uint8_t *out, size_t size, const uint8_t key[16],
 {
     uint32_t words[4];
     lb_lea_generate(out, size, key, counter, words, 1, encrypt);
+    LB_WIPE(words);
 }

@@ -47,4 +47,5 @@ void lb_lea_ctr_neon(uint8_t *out, size_t size, const uint8_t key[16],
 {
     uint32_t words[8 * 4];
     lb_lea_generate(out, size, key, counter, words, 8, encrypt);
+    LB_WIPE(words);
 }

@@ -3,6 +3,7 @@
 #define LB_LEA_MODE_H
 
 #include "lb_bytes.h"
+#include "lb_wipe.h"
 #include "lea.h"
 
 #define LB_LEA_ROUNDS 24u
@@ -59,6 +60,7 @@ static inline void lb_lea_generate(uint8_t *out, size_t size, const uint8_t key[
             *out++ = (uint8_t)words[j];
         }
     }
+    LB_WIPE(keys);
 }
 
 #endif

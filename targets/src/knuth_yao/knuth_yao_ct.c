@@ -1,5 +1,6 @@
 #include "knuth_yao.h"
 #include "lb_ct.h"
+#include "lb_wipe.h"
 
 /* A walk ends in the first column that has more ones than its distance. Keep that column and that
  * distance under a mask, then scan the one column. */
@@ -28,6 +29,7 @@ static uint32_t walk(const uint8_t *tape)
             rows += last_distance >> 31;
         }
     }
+    LB_WIPE(last_column);
     return (rows - 1) & ended;
 }
 

@@ -1,4 +1,5 @@
 #include "lb_ct.h"
+#include "lb_debug.h"
 #include "mlkem.h"
 #include "mlkem_table.h"
 
@@ -12,6 +13,7 @@ static inline int32_t montgomery(int32_t x)
 
 void lb_mlkem_ntt(uint16_t poly[LB_MLKEM_N])
 {
+    LB_ASSERT_RANGE(poly, LB_MLKEM_N, 0, LB_MLKEM_Q);
     /* Each layer adds less than q to a size, and 8 q fits a signed coefficient. */
     int16_t *f = (int16_t *)poly;
     const int16_t *root = lb_mlkem_roots + 1;

@@ -37,6 +37,7 @@ static void layers(uint16_t poly[LB_NTT_N], const uint16_t *roots)
 
 void lb_ntt_neon(uint16_t poly[LB_NTT_N])
 {
+    LB_ASSERT_RANGE(poly, LB_NTT_N, 0, LB_NTT_Q);
     scale(poly, lb_ntt_twist);
     lb_ntt_reverse(poly);
     layers(poly, lb_ntt_roots);
@@ -44,6 +45,7 @@ void lb_ntt_neon(uint16_t poly[LB_NTT_N])
 
 void lb_ntt_neon_inverse(uint16_t poly[LB_NTT_N])
 {
+    LB_ASSERT_RANGE(poly, LB_NTT_N, 0, LB_NTT_Q);
     lb_ntt_reverse(poly);
     layers(poly, lb_ntt_inverse_roots);
     scale(poly, lb_ntt_untwist);
@@ -52,6 +54,9 @@ void lb_ntt_neon_inverse(uint16_t poly[LB_NTT_N])
 void lb_ntt_neon_multiply_add(uint16_t *sum, const uint16_t *a, const uint16_t *b,
                               const uint16_t *c)
 {
+    LB_ASSERT_RANGE(a, LB_NTT_N, 0, LB_NTT_Q + 1);
+    LB_ASSERT_RANGE(b, LB_NTT_N, 0, LB_NTT_Q);
+    LB_ASSERT_RANGE(c, LB_NTT_N, 0, LB_NTT_Q);
     for (unsigned i = 0; i < LB_NTT_N; i += 4) {
         lb_lanes product = lb_lanes_load_u16(a + i) * lb_lanes_load_u16(b + i);
         lb_lanes_store_u16(sum + i, sams2(product + lb_lanes_load_u16(c + i)));

@@ -30,6 +30,7 @@ static void layers_vartime(uint16_t poly[LB_NTT_N], const uint16_t *roots)
 
 void lb_ntt_reference_vartime(uint16_t poly[LB_NTT_N])
 {
+    LB_ASSERT_RANGE(poly, LB_NTT_N, 0, LB_NTT_Q);
     scale_vartime(poly, lb_ntt_twist);
     lb_ntt_reverse(poly);
     layers_vartime(poly, lb_ntt_roots);
@@ -37,6 +38,7 @@ void lb_ntt_reference_vartime(uint16_t poly[LB_NTT_N])
 
 void lb_ntt_reference_inverse_vartime(uint16_t poly[LB_NTT_N])
 {
+    LB_ASSERT_RANGE(poly, LB_NTT_N, 0, LB_NTT_Q);
     lb_ntt_reverse(poly);
     layers_vartime(poly, lb_ntt_inverse_roots);
     scale_vartime(poly, lb_ntt_untwist);

@@ -1,4 +1,5 @@
 #include "lb_shuffle.h"
+#include "lb_wipe.h"
 #include "ntt_steps.h"
 
 /* Fill `order` with a permutation of [0, count), by Fisher and Yates. Return the next random word.
@@ -26,11 +27,13 @@ static const uint16_t *layers(uint16_t poly[LB_NTT_N], const uint16_t *from, con
             lb_ntt_butterfly(poly + k, from + k, half, roots[half + j]);
         }
     }
+    LB_WIPE(order);
     return random;
 }
 
 void lb_ntt_shuffled(uint16_t poly[LB_NTT_N], const uint16_t random[LB_NTT_SHUFFLE_WORDS])
 {
+    LB_ASSERT_RANGE(poly, LB_NTT_N, 0, LB_NTT_Q);
     uint8_t order[LB_NTT_N];
     uint16_t reversed[LB_NTT_N];
     random = shuffle(order, LB_NTT_N, random);
@@ -39,11 +42,14 @@ void lb_ntt_shuffled(uint16_t poly[LB_NTT_N], const uint16_t random[LB_NTT_SHUFF
         reversed[lb_ntt_reversed[i]] = (uint16_t)lb_sams2((uint32_t)poly[i] * lb_ntt_twist[i]);
     }
     layers(poly, reversed, lb_ntt_roots, random);
+    LB_WIPE(order);
+    LB_WIPE(reversed);
 }
 
 void lb_ntt_shuffled_inverse(uint16_t poly[LB_NTT_N],
                              const uint16_t random[LB_NTT_INVERSE_SHUFFLE_WORDS])
 {
+    LB_ASSERT_RANGE(poly, LB_NTT_N, 0, LB_NTT_Q);
     uint8_t order[LB_NTT_N];
     uint16_t reversed[LB_NTT_N];
     random = shuffle(order, LB_NTT_N, random);
@@ -55,4 +61,6 @@ void lb_ntt_shuffled_inverse(uint16_t poly[LB_NTT_N],
         unsigned i = order[step];
         poly[i] = (uint16_t)lb_sams2((uint32_t)poly[i] * lb_ntt_untwist[i]);
     }
+    LB_WIPE(order);
+    LB_WIPE(reversed);
 }

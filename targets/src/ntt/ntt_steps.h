@@ -8,6 +8,7 @@
 #define LB_NTT_STEPS_H
 
 #include "lb_ct.h"
+#include "lb_debug.h"
 #include "ntt.h"
 #include "ntt_table.h"
 
@@ -17,6 +18,7 @@
  * The last subtraction is added here. */
 static inline uint32_t lb_sams2(uint32_t z)
 {
+    LB_ASSERT(z < 943718384);
     uint32_t y = z - ((z >> 13) + (z >> 17) + (z >> 21)) * LB_NTT_Q;
     return lb_ct_reduce_once(y - (y >> 13) * LB_NTT_Q, LB_NTT_Q);
 }

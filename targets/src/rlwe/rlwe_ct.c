@@ -1,5 +1,6 @@
 /* A sampler and a coding with no secret branch or address. */
 #include "lb_ct.h"
+#include "lb_wipe.h"
 #include "rlwe.h"
 
 void lb_rlwe_noise(uint16_t out[LB_RLWE_BLOCK],
@@ -10,6 +11,7 @@ void lb_rlwe_noise(uint16_t out[LB_RLWE_BLOCK],
     for (unsigned i = 0; i < LB_RLWE_BLOCK; i++) {
         out[i] = (uint16_t)lb_ct_lift(samples[i], LB_NTT_Q);
     }
+    LB_WIPE(samples);
 }
 
 void lb_rlwe_add_message(lb_rlwe_poly poly, const uint8_t message[LB_RLWE_MESSAGE])

@@ -1,8 +1,8 @@
 /* The sampler of the paper, and the textbook coding. All three functions branch on secrets. */
 #include "rlwe.h"
 
-void lb_rlwe_noise(uint16_t out[LB_RLWE_BLOCK],
-                   const uint8_t tape[LB_RLWE_BLOCK * LB_KY_TAPE_PER_SAMPLE])
+void lb_rlwe_noise_vartime(uint16_t out[LB_RLWE_BLOCK],
+                           const uint8_t tape[LB_RLWE_BLOCK * LB_KY_TAPE_PER_SAMPLE])
 {
     int32_t samples[LB_RLWE_BLOCK];
     lb_knuth_yao_lut_vartime(samples, LB_RLWE_BLOCK, tape, LB_RLWE_BLOCK * LB_KY_TAPE_PER_SAMPLE);
@@ -11,7 +11,7 @@ void lb_rlwe_noise(uint16_t out[LB_RLWE_BLOCK],
     }
 }
 
-void lb_rlwe_add_message(lb_rlwe_poly poly, const uint8_t message[LB_RLWE_MESSAGE])
+void lb_rlwe_add_message_vartime(lb_rlwe_poly poly, const uint8_t message[LB_RLWE_MESSAGE])
 {
     for (unsigned i = 0; i < LB_NTT_N; i++) {
         if (message[i / 8] >> i % 8 & 1) {
@@ -20,7 +20,7 @@ void lb_rlwe_add_message(lb_rlwe_poly poly, const uint8_t message[LB_RLWE_MESSAG
     }
 }
 
-void lb_rlwe_decode(uint8_t message[LB_RLWE_MESSAGE], const lb_rlwe_poly poly)
+void lb_rlwe_decode_vartime(uint8_t message[LB_RLWE_MESSAGE], const lb_rlwe_poly poly)
 {
     for (unsigned i = 0; i < LB_RLWE_MESSAGE; i++) {
         message[i] = 0;

@@ -14,8 +14,17 @@
 #include <stddef.h>
 #include <stdint.h>
 
+#include "lb_debug.h"
+
 #define LB_SABER_N 256u
 #define LB_SABER_Q 8192u
+
+#define LB_SABER_ASSERT_RANGES(a, s, rank)                                                         \
+    do {                                                                                           \
+        LB_ASSERT((rank) >= 1);                                                                    \
+        LB_ASSERT_RANGE(a, (rank) * LB_SABER_N, 0, LB_SABER_Q);                                    \
+        LB_ASSERT_RANGE(s, (rank) * LB_SABER_N, -(int)(12 / (rank)), 12 / (rank) + 1);             \
+    } while (0)
 
 /* Four-way Toom-Cook in 16-bit arithmetic, over two levels of Karatsuba. */
 void lb_saber_toom_cook(uint16_t out[LB_SABER_N], const uint16_t *a, const int8_t *s, size_t rank);

@@ -1,5 +1,6 @@
 /* All arithmetic is modulo 2^16. Interpolation divides by 8, which leaves the 13 bits that count.
  */
+#include "lb_wipe.h"
 #include "saber.h"
 
 #define PART (LB_SABER_N / 4)
@@ -7,8 +8,10 @@
 #define SMALLEST (PART / 4)
 
 /* product[2 SMALLEST] = a b. Four coefficients of b stay in registers, with the sums under way. */
-static void schoolbook(uint16_t *restrict product, const uint16_t *a, const uint16_t *b)
+static void schoolbook(uint16_t *restrict product, const uint16_t *a, const uint16_t *b,
+                       uint16_t *restrict spare)
 {
+    (void)spare;
     for (unsigned i = 0; i < SMALLEST; i++) {
         product[i] = 0;
     }
@@ -29,19 +32,22 @@ static void schoolbook(uint16_t *restrict product, const uint16_t *a, const uint
     }
 }
 
-/* product[4 half] = a b, from three products by `inner`. `spare` has room for 4 half. */
+typedef void multiplier(uint16_t *restrict product, const uint16_t *a, const uint16_t *b,
+                        uint16_t *restrict spare);
+
+/* product[4 half] = a b, from three products by `inner`. `spare` has room for 4 half, and then for
+ * what `inner` needs. */
 static inline void karatsuba(uint16_t *restrict product, const uint16_t *a, const uint16_t *b,
-                             unsigned half, uint16_t *restrict spare,
-                             void (*inner)(uint16_t *restrict, const uint16_t *, const uint16_t *))
+                             unsigned half, uint16_t *restrict spare, multiplier *inner)
 {
     uint16_t *low = product, *high = product + 2 * half, *middle = spare + 2 * half;
     for (unsigned i = 0; i < half; i++) {
         spare[i] = (uint16_t)(a[i] + a[half + i]);
         spare[half + i] = (uint16_t)(b[i] + b[half + i]);
     }
-    inner(low, a, b);
-    inner(high, a + half, b + half);
-    inner(middle, spare, spare + half);
+    inner(low, a, b, spare + 4 * half);
+    inner(high, a + half, b + half, spare + 4 * half);
+    inner(middle, spare, spare + half, spare + 4 * half);
     for (unsigned i = 0; i < half; i++) {
         uint32_t shared = (uint32_t)low[half + i] - high[i];
         low[half + i] = (uint16_t)(middle[i] - low[i] + shared);
@@ -49,16 +55,10 @@ static inline void karatsuba(uint16_t *restrict product, const uint16_t *a, cons
     }
 }
 
-static void multiply_half(uint16_t *restrict product, const uint16_t *a, const uint16_t *b)
+static void multiply_half(uint16_t *restrict product, const uint16_t *a, const uint16_t *b,
+                          uint16_t *restrict spare)
 {
-    uint16_t spare[PART];
     karatsuba(product, a, b, PART / 4, spare, schoolbook);
-}
-
-static void multiply_part(uint16_t *restrict product, const uint16_t *a, const uint16_t *b)
-{
-    uint16_t spare[2 * PART];
-    karatsuba(product, a, b, PART / 2, spare, multiply_half);
 }
 
 /* The values of p0 + p1 y + p2 y^2 + p3 y^3 at 0, 1, -1, 1/2 and -1/2 (times 8), 2 and infinity. */
@@ -99,7 +99,9 @@ static void interpolate(uint16_t w[POINTS][2 * PART])
 /* Products are summed at the seven points, and interpolated once. */
 void lb_saber_toom_cook(uint16_t out[LB_SABER_N], const uint16_t *a, const int8_t *s, size_t rank)
 {
+    LB_SABER_ASSERT_RANGES(a, s, rank);
     uint16_t a_at[POINTS][PART], s_at[POINTS][PART], w[POINTS][2 * PART], product[2 * PART];
+    uint16_t spare[3 * PART];
     for (size_t term = 0; term < rank; term++, a += LB_SABER_N, s += LB_SABER_N) {
         for (unsigned i = 0; i < PART; i++) {
             evaluate(a_at, i, a[i], a[PART + i], a[2 * PART + i], a[3 * PART + i]);
@@ -107,7 +109,8 @@ void lb_saber_toom_cook(uint16_t out[LB_SABER_N], const uint16_t *a, const int8_
                      (uint32_t)s[3 * PART + i]);
         }
         for (unsigned point = 0; point < POINTS; point++) {
-            multiply_part(term ? product : w[point], a_at[point], s_at[point]);
+            karatsuba(term ? product : w[point], a_at[point], s_at[point], PART / 2, spare,
+                      multiply_half);
             for (unsigned i = 0; term && i < 2 * PART; i++) {
                 w[point][i] = (uint16_t)(w[point][i] + product[i]);
             }
@@ -122,4 +125,8 @@ void lb_saber_toom_cook(uint16_t out[LB_SABER_N], const uint16_t *a, const int8_
         out[2 * PART + i] = (uint16_t)(w[1][upper] + w[2][i] - w[5][upper] - w[6][i]) % LB_SABER_Q;
         out[3 * PART + i] = (uint16_t)(w[2][upper] + w[3][i] - w[6][upper]) % LB_SABER_Q;
     }
+    LB_WIPE(s_at);
+    LB_WIPE(w);
+    LB_WIPE(product);
+    LB_WIPE(spare);
 }

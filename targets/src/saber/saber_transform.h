@@ -7,6 +7,7 @@
 #define LB_SABER_TRANSFORM_H
 
 #include "lb_ct.h"
+#include "lb_wipe.h"
 #include "saber.h"
 #include "saber_table.h"
 
@@ -70,25 +71,24 @@ static void inverse(int32_t poly[LB_SABER_N])
 /* sum += a b / 2^32, modulo x^4 - root in each block. */
 static void multiply_add(int32_t sum[LB_SABER_N], const int32_t *a, const int32_t *b)
 {
+    int32_t wrapped[7]; /* the coefficients of x^-3 to x^3 in b, where x^-4 stands for the root */
     for (unsigned block = 0; block < LB_SABER_N / 4; block++, sum += 4, a += 4, b += 4) {
         int32_t root = lb_saber_roots[32 + block / 2] * (block % 2 ? -1 : 1);
-        /* The coefficients of x^-3 to x^3 in b, where x^-4 stands for the root. */
-        const int32_t wrapped[7] = {montgomery(b[1], root),
-                                    montgomery(b[2], root),
-                                    montgomery(b[3], root),
-                                    b[0],
-                                    b[1],
-                                    b[2],
-                                    b[3]};
+        wrapped[0] = montgomery(b[1], root);
+        wrapped[1] = montgomery(b[2], root);
+        wrapped[2] = montgomery(b[3], root);
+        wrapped[3] = b[0], wrapped[4] = b[1], wrapped[5] = b[2], wrapped[6] = b[3];
         for (unsigned i = 0; i < 4; i++) {
             sum[i] = shrink(sum[i] + montgomery_sum(a, wrapped + 3 + i));
         }
     }
+    LB_WIPE(wrapped);
 }
 
 static inline void inner_product(uint16_t out[LB_SABER_N], const uint16_t *a, const int8_t *s,
                                  size_t rank)
 {
+    LB_SABER_ASSERT_RANGES(a, s, rank);
     int32_t sum[LB_SABER_N] = {0}, large[LB_SABER_N], small[LB_SABER_N];
     for (; rank > 0; rank--, a += LB_SABER_N, s += LB_SABER_N) {
         for (unsigned i = 0; i < LB_SABER_N; i++) {
@@ -106,6 +106,8 @@ static inline void inner_product(uint16_t out[LB_SABER_N], const uint16_t *a, co
         uint32_t is_negative = lb_ct_mask_u32(lb_ct_less_u31(LB_SABER_PRIME / 2, residue));
         out[i] = (uint16_t)((residue - (is_negative & LB_SABER_PRIME)) % LB_SABER_Q);
     }
+    LB_WIPE(sum);
+    LB_WIPE(small);
 }
 
 #endif

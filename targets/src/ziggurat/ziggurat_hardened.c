@@ -13,8 +13,9 @@ static uint32_t round_vartime(int32_t *candidate, const uint8_t **tape)
     }
     uint32_t curve[LB_GAUSS_LIMBS];
     lb_gauss_exp(curve, x);
-    return counts &
-           lb_ziggurat_is_under(curve, lb_ziggurat_heights[r], lb_ziggurat_heights[r - 1], tape);
+    counts &= lb_ziggurat_is_under(curve, lb_ziggurat_heights[r], lb_ziggurat_heights[r - 1], tape);
+    LB_WIPE(curve);
+    return counts;
 }
 
 size_t lb_ziggurat_hardened_vartime(int32_t *out, size_t count, const uint8_t *tape,

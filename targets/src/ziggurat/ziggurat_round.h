@@ -4,6 +4,7 @@
 
 #include "lb_bytes.h"
 #include "lb_limbs.h"
+#include "lb_wipe.h"
 #include "ziggurat.h"
 #include "ziggurat_table.h"
 
@@ -32,7 +33,9 @@ static inline uint32_t lb_ziggurat_magnitude(uint32_t width, const uint8_t **tap
 {
     uint32_t fraction[LB_GAUSS_LIMBS];
     lb_ziggurat_fraction(fraction, tape);
-    return lb_limbs_scale(fraction, fraction, width, LB_GAUSS_LIMBS);
+    uint32_t magnitude = lb_limbs_scale(fraction, fraction, width, LB_GAUSS_LIMBS);
+    LB_WIPE(fraction);
+    return magnitude;
 }
 
 /* Return 1 if a random height from `bottom` to `top` is under `curve`, and 0 otherwise. The top
@@ -46,7 +49,11 @@ static inline uint32_t lb_ziggurat_is_under(const uint32_t *curve, const uint32_
     lb_limbs_subtract(span, top, bottom, LB_GAUSS_LIMBS);
     lb_limbs_multiply(product, span, LB_GAUSS_LIMBS, fraction, LB_GAUSS_LIMBS);
     uint32_t past_one = lb_limbs_add(height, height, bottom, LB_GAUSS_LIMBS);
-    return lb_limbs_subtract(height, height, curve, LB_GAUSS_LIMBS) & ~past_one;
+    uint32_t under = lb_limbs_subtract(height, height, curve, LB_GAUSS_LIMBS) & ~past_one;
+    LB_WIPE(fraction);
+    LB_WIPE(span);
+    LB_WIPE(product);
+    return under;
 }
 
 /* Both signs give zero, so only one may count. Return 1 if this pair does, and 0 otherwise. */
