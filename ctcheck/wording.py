@@ -14,6 +14,11 @@ _FIXED_TIME: dict[Assumed, str] = {
     "variable-float": "Floating-point arithmetic takes a fixed time, even on subnormal numbers",
     "variable-shift": "Shifts take a fixed time, whatever their count",
 }
+_TRY_ISOCHRONY = (
+    "The code declassifies a value. If that ends a rejection loop, even a sound sampler fails "
+    "dudect. Run `--checks isochrony` on an emulated core, which tests whether its time depends on "
+    "its output or on a secret parameter."
+)
 
 
 def listed(words: Sequence[str]) -> str:
@@ -33,15 +38,11 @@ def summary_of(findings: list[Finding]) -> str:
 def timing_finding(build: Build, detail: str) -> Finding:
     """Return dudect's finding. If the code declassifies a value, it points to `isochrony`."""
     # The linker drops the function behind LB_DECLASSIFY unless something calls it.
-    if not build.manifest.own_platform and (
+    declassifies = not build.manifest.own_platform and (
         build.manifest.declassify or DECLASSIFY in build.harness.symbols
-    ):
-        detail += (
-            " The code declassifies a value. If that ends a rejection loop, even a sound sampler "
-            "fails dudect: `--checks isochrony` tests whether its time depends on its output or "
-            "on a secret parameter."
-        )
-    return Finding(kind="timing", function=build.manifest.function, detail=detail)
+    )
+    remedy = _TRY_ISOCHRONY if declassifies else None
+    return Finding(kind="timing", function=build.manifest.function, detail=detail, remedy=remedy)
 
 
 def held_sentence(manifest: Manifest, varied: Collection[str] = ()) -> str:

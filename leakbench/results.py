@@ -61,8 +61,8 @@ class Finding(Location):
     # The other line of a pair that leaks together. Of a transition, it is the earlier one.
     partner: "Finding | None" = None
     element: str | None = None  # the part of the core that leaks, from leakbench/elements.py
-    cause: CauseKind | None = None  # set by probing alone, as `remedy` is
-    remedy: str | None = None
+    cause: CauseKind | None = None  # set by probing alone
+    remedy: str | None = None  # if the check knows a better one than the usual one of the kind
     # Set by ctgrind and taint: whether two inputs were run, and were seen to differ here.
     confirmed: bool | None = None
     witness: Witness | None = None  # those two

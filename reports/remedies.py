@@ -16,7 +16,7 @@ USUAL_REMEDIES = {
     "halves. Check each compiler and level, since they choose the instruction.",
     "timing": "Remove the branches, table look-ups and variable-time instructions that take the "
     "secret; ctgrind and taint name their lines. Where a loop rejects samples, make the number of "
-    "rounds independent of the value that it returns.",
+    "rounds independent of the value that it returns, and test that with the check isochrony.",
     "power": "Constant-time code does not help here. Split the secret into random shares, fresh "
     "for each call, and compute on each apart. Shuffling only raises the number of traces needed. "
     "If the code is masked already, check its randomness, and run the check probing, which shows "
@@ -34,7 +34,7 @@ _IN_HARDWARE = {
 
 
 def remedy(ranked: Ranked) -> str:
-    if ranked.kind == "power" and (own := ranked.lines[0].finding.remedy):
+    if ranked.kind in ("power", "timing") and (own := ranked.lines[0].finding.remedy):
         return own
     if ranked.results[0].compiler == "verilator" and ranked.order <= 1:
         return _IN_HARDWARE[ranked.kind]

@@ -21,13 +21,15 @@ class Family:
     def base(self, row: Row, core: str) -> Row | None:
         """Return the row that a row's cost is compared with, or None if there is no other.
 
-        That is the first leaky variant, or the same target in an earlier run.
+        That is the first leaky variant, or the same target in an earlier run. A masked variant
+        that has neither is compared with the first constant-time one.
         """
+        bases = ("leaky", "constant-time") if row.variant == "masked" else ("leaky",)
         alike = (
             other
             for other in self.rows
             if (other.compiler, other.opt) == (row.compiler, row.opt)
-            and (other.variant == "leaky" or other.target == row.target)
+            and (other.variant in bases or other.target == row.target)
             # A name ends in its changed parameters, such as the size of a batch.
             and other.target.partition("[")[2] == row.target.partition("[")[2]
             and core in other.costs

@@ -120,7 +120,15 @@ class Workshop:
         table = {"name": stem, "function": "f", "sources": [stem + suffix], "args": list(args)}
         if suffix != ".c":
             table["platforms"] = ["cortex-m4"]
-        lines = (f"{key} = {toml_value(value)}\n" for key, value in (table | keys).items())
+        return self._manifest(stem, table | keys)
+
+    def extended(self, name, **keys):
+        """Write a manifest that changes some keys of a built-in one."""
+        stem = f"extended{next(self.numbers)}"
+        return self._manifest(stem, {"extends": str(load_target(name).path), **keys})
+
+    def _manifest(self, stem, table):
+        lines = (f"{key} = {toml_value(value)}\n" for key, value in table.items())
         return self.write(f"{stem}.toml", "".join(lines))
 
     def assembled(self, platform, body, args, cc="zig", **keys):

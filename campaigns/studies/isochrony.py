@@ -38,7 +38,11 @@ from leakbench.verdicts import unless_unread
 
 DEFAULT_CALLS, MOST_CALLS = 20_000, 1_000_000
 _PILOT_CALLS, _FIRST_PILOT = 33, 1 << 59  # the latter is a call's number that no test reaches
-_SLOT = Slot(subject="cycles by output and secret parameters")
+_REMEDY = (
+    "Let every round take the same time, and be as likely to be accepted, whatever it returns and "
+    "whatever the secret parameters are."
+)
+_SLOT = Slot(subject="cycles by output and parameters")
 
 
 class IsochronySettings(SamplingSettings):
@@ -241,11 +245,14 @@ def _outcome(tests: list[_Test], roles: _Roles, function: str, metrics: Metrics)
             f"({test.peak if test.split.assessment.leaking.size else 'an exact test'})."
             for test in strongest
         )
+        finding = Finding(
+            kind="timing", function=function, detail=" ".join(details), remedy=_REMEDY
+        )
         return Outcome(
             **slot,
             verdict="leak",
             summary=f"Time depends on {listed([t.subject for t in strongest])} ({made}).",
-            findings=[Finding(kind="timing", function=function, detail=" ".join(details))],
+            findings=[finding],
             metrics=metrics,
         )
     wanted = [(a.name, False) for a in roles.parameters]

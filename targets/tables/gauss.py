@@ -97,11 +97,11 @@ class Gauss(Family):
                 (fixed(mp.mpf(1) / (i + 1)) for i in range(terms)),
             ),
             array(
-                f"2^{short_bits} / i!, from i = LB_GAUSS_SHORT_DEGREE down to 0, and just under.",
-                "uint32_t lb_gauss_factorials[LB_GAUSS_SHORT_DEGREE + 1][LB_GAUSS_LIMBS + 1]",
+                f"2^{short_bits} / i!, from i = LB_GAUSS_SHORT_DEGREE down to 2.",
+                "uint32_t lb_gauss_factorials[LB_GAUSS_SHORT_DEGREE - 1][LB_GAUSS_LIMBS + 1]",
                 (
-                    limbs((2**short_bits - 1) // math.factorial(i), short_bits // 32)
-                    for i in range(short_degree, -1, -1)
+                    limbs(2**short_bits // math.factorial(i), short_bits // 32)
+                    for i in range(short_degree, 1, -1)
                 ),
             ),
         )

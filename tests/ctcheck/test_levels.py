@@ -8,6 +8,7 @@ import itertools
 import os
 
 import catalogue
+import numpy as np
 import pytest
 from support import CLEAN, PROCESSORS, gcc_for, runner, runs_on
 
@@ -41,8 +42,12 @@ def behaviours(emulator, frames):
 
 
 def accepted_at_once(emulator):
-    """Return frames whose rounds are all accepted: the isochronous Ziggurat declassifies that."""
-    frames = emulator.inputs.sample(24)
+    """Return frames whose rounds are all accepted: the isochronous samplers declassify that."""
+    frames, name = emulator.inputs.sample(24), emulator.inputs.manifest.name
+    if name == "mldsa-sample-eta":
+        frames["tape"] = frames["tape"] % 15 + frames["tape"] // 16 % 15 * 16
+    if name == "falcon-samplerz":  # BerExp's number becomes 0
+        frames["tape"][:, np.arange(frames["tape"].shape[1]) % 18 >= 10] = 0
     instructions = emulator.time(frames.copy())[1]
     return frames[instructions < instructions.min() * 1.05]
 

@@ -11,7 +11,9 @@ from leakbench.errors import KernelError
 
 TARGETS = catalogue.KERNELS
 LEVELS = ["O0", "O1", "O2", "O3", "Os"]
-SAMPLERS = [t.name for t in TARGETS if t.family in ("cdt", "knuth-yao", "ziggurat")]
+SAMPLERS = [
+    t.name for t in TARGETS if t.family in ("cdt", "knuth-yao", "ziggurat", "falcon-samplerz")
+]
 
 
 def _builds():
@@ -52,16 +54,23 @@ def test_a_kernel_equals_its_model_under_gcc(build):
 @pytest.mark.parametrize(
     ("names", "parameters"),
     [
-        ("cdt-binary-search cdt-full-scan cdt-merge-exchange", {"preset": "8.5-128", "batch": 37}),
-        ("cdt-binary-search cdt-merge-exchange", {"preset": "3.33-64", "sign": "key", "batch": 1}),
+        (
+            "cdt-binary-search cdt-full-scan cdt-merge-exchange cdt-masked",
+            {"preset": "8.5-128", "batch": 37},
+        ),
+        (
+            "cdt-binary-search cdt-merge-exchange cdt-masked",
+            {"preset": "3.33-64", "sign": "key", "batch": 1},
+        ),
         # The last entries of this table are equal.
-        ("cdt-full-scan cdt-merge-exchange", {"sigma": 2, "tail_cut": 12, "batch": 100}),
+        ("cdt-full-scan cdt-merge-exchange cdt-masked", {"sigma": 2, "tail_cut": 12, "batch": 100}),
         ("knuth-yao knuth-yao-lut knuth-yao-ct", {"sigma": 20, "precision": 64}),
         ("ziggurat-original ziggurat-hardened ziggurat-isochronous", {"preset": "19600-128"}),
         ("ziggurat-hardened", {"sigma": 3.33, "rectangles": 8, "tail_cut": 13}),
-        ("gauss-exp-early-exit gauss-exp-ct", {"preset": "215-128"}),
+        ("ziggurat-isochronous", {"sigma": 3.33, "rectangles": 4, "tail_cut": 20}),
+        ("gauss-exp-early-exit gauss-exp-ct gauss-exp-squaring", {"preset": "215-128"}),
         ("rlwe-keygen", {"sigma": 3, "precision": 80}),
-        ("mlkem-cbd", {"eta": 3}),
+        ("mlkem-cbd mlkem-cbd-masked", {"eta": 3}),
         ("cshake256", {"size": 137, "seed_size": 135, "custom_size": 129}),
         ("lea-ctr lea-ctr-neon", {"size": 131}),
     ],

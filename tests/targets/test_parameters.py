@@ -110,13 +110,16 @@ def test_list_shows_them(tmp_path):
     assert listed["ntt-neon"]["platforms"] == ["host", "cortex-a9", "aarch64"]
 
 
-def test_papers_has_every_target_in_every_check_that_applies():
+def test_papers_or_standards_has_each_target_in_every_check_that_applies():
     jobs = {
-        (job.manifest.name, job.check.name, job.platform.name)
-        for job in load_campaign("papers").jobs
+        (job.manifest.name.partition("[")[0], job.check.name, job.platform.name)
+        for name in ("papers", "standards")
+        for job in load_campaign(name).jobs
     }
     for target in (each for each in list_targets() if not each.rtl):
         core = "cortex-m4" if runs_on(target, "cortex-m4") else "cortex-a9"
         wanted = [("ctgrind", "host"), ("dudect", "host"), ("dudect", core), ("tvla", core)]
+        if target.is_control and target.name != "ntt-masked-zero-masks":
+            wanted = [("probing", core)]
         assert {(target.name, *pair) for pair in wanted} <= jobs
         assert target.expect

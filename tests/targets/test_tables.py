@@ -63,7 +63,12 @@ void f(const uint32_t *x, uint32_t *out) {{
 @pytest.mark.parametrize("precision", [64, 128])
 @pytest.mark.parametrize("sigma", [3.33, 215, 19600])
 @pytest.mark.parametrize(
-    ("form", "function"), [("ct", "lb_gauss_exp"), ("early_exit", "lb_gauss_exp_vartime")]
+    ("form", "function"),
+    [
+        ("ct", "lb_gauss_exp"),
+        ("early_exit", "lb_gauss_exp_vartime"),
+        ("squaring", "lb_gauss_exp_squaring"),
+    ],
 )
 def test_the_gaussian_function_is_within_2_ulp(shop, form, function, sigma, precision):
     target = shop.target(

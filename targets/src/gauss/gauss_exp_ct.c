@@ -2,7 +2,7 @@
 
 /* Horner's rule. Each coefficient 1/i! is a multiple of the one before, so none is stored; all
  * share the first one's rounding error, which lb_gauss_corrected_powers undoes. */
-static void series(lb_fixed sum, const lb_fixed fraction)
+static void series(lb_fixed sum, const lb_fixed fraction, uint32_t *product)
 {
     lb_fixed coefficient;
     for (unsigned i = 0; i < LB_WIDTH; i++) {
@@ -10,7 +10,7 @@ static void series(lb_fixed sum, const lb_fixed fraction)
     }
     for (uint32_t degree = LB_GAUSS_DEGREE; degree > 0; degree--) {
         lb_limbs_scale(coefficient, coefficient, degree, LB_WIDTH);
-        lb_fixed_multiply(sum, fraction, LB_FRACTION);
+        lb_fixed_multiply(sum, fraction, LB_FRACTION, product);
         lb_limbs_add(sum, sum, coefficient, LB_WIDTH);
     }
 }
@@ -35,14 +35,14 @@ void lb_gauss_exp(uint32_t out[LB_GAUSS_LIMBS], uint32_t x)
     lb_gauss_exponent parts;
     lb_fixed value, power = {0};
     lb_gauss_reduce(&parts, x);
-    series(value, parts.fraction);
+    series(value, parts.fraction, parts.product);
 
     /* As published, 1/e is never chosen. */
     for (uint32_t i = 0; i < 3; i++) {
         uint32_t chosen = lb_ct_mask_u32(lb_ct_is_zero_u32(parts.whole ^ i));
         lb_limbs_take(power, lb_gauss_corrected_powers[i], chosen, LB_WIDTH);
     }
-    lb_fixed_multiply(value, power, LB_WIDTH);
+    lb_fixed_multiply(value, power, LB_WIDTH, parts.product);
 
     uint32_t *result = value + 2;
     shift_right(result, LB_GAUSS_PRECISION - parts.twos);

@@ -42,9 +42,15 @@ void lb_gauss_exp_squaring(uint32_t out[LB_GAUSS_LIMBS], uint32_t x)
         own.v[i] = own.w[i + 1] >> SQUARINGS | own.w[i + 2] << (32 - SQUARINGS);
         own.y[i] = lb_gauss_factorials[0][i];
     }
-    for (unsigned term = 1; term <= LB_GAUSS_SHORT_DEGREE; term++) {
+    for (unsigned term = 1; term < LB_GAUSS_SHORT_DEGREE - 1; term++) {
         multiply(own.product, own.y, own.v);
         lb_limbs_subtract(own.y, lb_gauss_factorials[term], own.product, LIMBS);
+    }
+    for (unsigned term = 0; term < 2; term++) { /* the coefficients 1/1! and 1/0!, just under 1 */
+        multiply(own.product, own.y, own.v);
+        for (unsigned i = 0; i < LIMBS; i++) {
+            own.y[i] = ~own.product[i];
+        }
     }
     for (unsigned done = 0; done < SQUARINGS; done += 2) {
         multiply(own.product, own.y, own.y);

@@ -83,13 +83,12 @@ static const lb_fixed lb_gauss_reciprocals[LB_GAUSS_TERMS] = {
     {0x49249249u, 0x92492492u, 0x24924924u, 0x09249249u, 0x00000000u},
 };
 
-/* 2^96 / i!, from i = LB_GAUSS_SHORT_DEGREE down to 0, and just under. */
-static const uint32_t lb_gauss_factorials[LB_GAUSS_SHORT_DEGREE + 1][LB_GAUSS_LIMBS + 1] = {
+/* 2^96 / i!, from i = LB_GAUSS_SHORT_DEGREE down to 2. */
+static const uint32_t lb_gauss_factorials[LB_GAUSS_SHORT_DEGREE - 1][LB_GAUSS_LIMBS + 1] = {
     {0xa01a01a0u, 0x01a01a01u, 0x0001a01au}, {0x00d00d00u, 0x0d00d00du, 0x000d00d0u},
     {0x05b05b05u, 0x5b05b05bu, 0x005b05b0u}, {0x22222222u, 0x22222222u, 0x02222222u},
     {0xaaaaaaaau, 0xaaaaaaaau, 0x0aaaaaaau}, {0xaaaaaaaau, 0xaaaaaaaau, 0x2aaaaaaau},
-    {0xffffffffu, 0xffffffffu, 0x7fffffffu}, {0xffffffffu, 0xffffffffu, 0xffffffffu},
-    {0xffffffffu, 0xffffffffu, 0xffffffffu},
+    {0x00000000u, 0x00000000u, 0x80000000u},
 };
 
 #endif

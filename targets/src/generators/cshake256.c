@@ -15,7 +15,7 @@ static inline uint64_t rotate(uint64_t x, unsigned bits)
 }
 
 /* Keccak-f[1600]: FIPS 202, section 3.3. Unrolled, every index and rotation is a constant. */
-static void permute(sponge *state)
+__attribute__((noinline)) static void permute(sponge *state)
 {
     uint64_t *a = state->lanes, b[25], parity[5];
     for (unsigned round = 0; round < 24; round++) {
@@ -38,6 +38,13 @@ static void permute(sponge *state)
     state->used = 0;
     LB_WIPE(b);
     LB_WIPE(parity);
+}
+
+/* A compiler spills most of the state in permute, so overwrite where its frame was. */
+__attribute__((noinline)) static void wipe_frame_of_permute(void)
+{
+    uint64_t frame[128];
+    LB_WIPE(frame);
 }
 
 static void absorb(sponge *state, uint8_t byte)
@@ -89,5 +96,6 @@ void lb_cshake256(uint8_t *out, size_t size, const uint8_t *seed, size_t seed_si
         }
         out[i] = (uint8_t)(state.lanes[state.used / 8] >> 8 * (state.used % 8));
     }
+    wipe_frame_of_permute();
     LB_WIPE(state);
 }
