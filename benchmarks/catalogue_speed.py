@@ -7,12 +7,12 @@ over those of Rainbow on the NTT. Rainbow's time for a sample hardly depends on 
 import time
 
 from rainbow_peer import rainbow_rate
-from run import TARGET
+from run import TARGET, papers_kernels
 
 from leakbench.campaigns.tvla.accumulator import Accumulator
 from leakbench.capture.checkpoint import Acquisition, CaptureSettings
 from leakbench.capture.emulated import EmulatedSource
-from leakbench.targets import list_targets
+from leakbench.targets import load_target
 from leakbench.targets.inputs import Inputs, cases_of
 from leakbench.targets.platforms import PLATFORMS
 from leakbench.targets.platforms.bare_metal import EmulatorSettings
@@ -45,7 +45,7 @@ def main() -> None:
         (target.name, core): samples_per_second(
             Builder().build(target, PLATFORMS[core], find_compiler(BUNDLED), "O2")
         )
-        for target in list_targets()
+        for target in map(load_target, papers_kernels())
         for core in _CORES
         if PLATFORMS[core].runs(target) and not target.window
     }

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from gate import seconds_of
-from run import verdict
+from run import papers_kernels, verdict
 
 from leakbench.campaigns import make_campaign
 from leakbench.ctcheck.budget import Budget
@@ -62,7 +62,7 @@ def measure(build: Build) -> Measured | None:
 
 def main() -> int:
     builder = Builder()
-    jobs = make_campaign(["*"], checks=["taint"], platforms=[*CORES], opts=["O2"]).jobs
+    jobs = make_campaign(papers_kernels(), checks=["taint"], platforms=[*CORES], opts=["O2"]).jobs
     builds = (builder.build(job.manifest, job.platform, job.compiler, job.opt) for job in jobs)
     clean = [*filter(None, map(measure, builds))]
     print(

@@ -13,6 +13,7 @@ from pathlib import Path
 
 from rainbow_peer import rainbow_rate
 
+from leakbench.campaigns import load_campaign
 from leakbench.results import load_run
 
 TARGET = "ntt-sams2"
@@ -68,6 +69,11 @@ def cost_of(directory: Path, target: str, traces: int, *options: str, check: str
     assert isinstance(samples, int)
     used = usage.ru_utime + usage.ru_stime
     return Cost(time.monotonic() - began, used, usage.ru_maxrss * 1024, samples)
+
+
+def papers_kernels() -> list[str]:
+    """Return the kernels of the campaign `papers`, over which the catalogue's figures are taken."""
+    return sorted({job.manifest.name for job in load_campaign("papers").jobs})
 
 
 def verdict(met: bool) -> str:

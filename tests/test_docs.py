@@ -86,3 +86,17 @@ def test_the_manifest_of_a_library_with_its_declassifications_and_generators(sho
     manifest = load_target(shop.write("kem.toml", text))
     assert manifest.on("cortex-m4").sources == ["src/kem.c", "asm/ntt.S"]
     assert (len(manifest.declassify), manifest.rng[1].registers) == (2, {0x50060804: 1})
+
+
+def test_the_manifest_of_a_sampler(shop):
+    shop.write(
+        "sampler.c",
+        """void sample(int *z, const unsigned char *tape, double centre, double sigma) {
+            while (*tape++ > 140 * sigma) {}
+            *z = (int)centre + *tape % 4;
+        }""",
+    )
+    (text,) = blocks("docs/isochrony.md", "toml")
+    result = shop.one("isochrony", shop.write("s.toml", text), traces=2000)
+    assert result.verdict == "leak"
+    assert "`sigma`" in result.text

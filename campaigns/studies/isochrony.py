@@ -4,6 +4,7 @@ Such a sampler's time varies with its randomness. It is isochronous if that time
 its output and of its secret parameters. docs/isochrony.md describes the test.
 """
 
+import hashlib
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -36,7 +37,7 @@ from leakbench.targets.toolchain.build import Build, Capability
 from leakbench.tomlfile import Table
 from leakbench.verdicts import unless_unread
 
-DEFAULT_CALLS, MOST_CALLS = 20_000, 1_000_000
+DEFAULT_CALLS, MOST_CALLS = 100_000, 1_000_000
 _PILOT_CALLS, _FIRST_PILOT = 33, 1 << 59  # the latter is a call's number that no test reaches
 _REMEDY = (
     "Let every round take the same time, and be as likely to be accepted, whatever it returns and "
@@ -191,30 +192,31 @@ def _statistics(elements: Array, medians: Array) -> Iterator[tuple[str, Array]]:
     """
     values = elements.astype(np.float64)
     distances = np.abs(values - medians)
-    yield "value", values.sum(axis=1)
-    yield "distance from its median", distances.sum(axis=1)
-    yield "being zero", (elements == 0).sum(axis=1)
-    yield "being its median", (distances == 0).sum(axis=1)
-    yield "sign", (elements < 0).sum(axis=1)
+    yield "its value", values.sum(axis=1)
+    yield "its distance from its median", distances.sum(axis=1)
+    yield "whether it is zero", (elements == 0).sum(axis=1)
+    yield "whether it equals its median", (distances == 0).sum(axis=1)
+    yield "its sign", (elements < 0).sum(axis=1)
     if elements.shape[1] > 1:
-        yield "first element", values[:, 0]
-        yield "last element", values[:, -1]
-        yield "largest distance from its median", distances.max(axis=1)
+        yield "its first element", values[:, 0]
+        yield "its last element", values[:, -1]
+        yield "its largest distance from its median", distances.max(axis=1)
     if elements.dtype.kind == "f":
-        yield "fractional part", (values % 1).sum(axis=1)
+        yield "its fractional part", (values % 1).sum(axis=1)
     bits = np.ascontiguousarray(elements).view(f"u{elements.itemsize}")
-    yield "Hamming weight", weight(bits).sum(axis=1)
+    yield "its Hamming weight", weight(bits).sum(axis=1)
     for bit in range(8 * elements.itemsize):
-        yield f"bit {bit}", np.count_nonzero(bits & bits.dtype.type(1 << bit), axis=1)
+        ones = np.count_nonzero(bits & bits.dtype.type(1 << bit), axis=1)
+        yield f"its bit {bit}", ones.astype(np.min_scalar_type(elements.shape[1]))
 
 
 def _tests(blocks: list[tuple[Numbers, _Statistics]], alpha: float, seed: int) -> list[_Test]:
     """Test the cycles against each statistic that varies, and that no earlier one repeats."""
     cycles, distinct = np.concatenate([block[0] for block in blocks]), {}
-    for key in blocks[0][1]:
-        values = np.concatenate([block[1][key] for block in blocks])
+    for key in [*blocks[0][1]]:
+        values = np.concatenate([block[1].pop(key) for block in blocks])
         if (values != values[0]).any():
-            distinct.setdefault((key[:2], values.tobytes()), (key, values))
+            distinct.setdefault((key[:2], hashlib.sha256(values).digest()), (key, values))
     return [
         _Test(*key, split)
         for key, values in distinct.values()
@@ -241,7 +243,7 @@ def _outcome(tests: list[_Test], roles: _Roles, function: str, metrics: Metrics)
     if leaking:
         strongest = {test.subject: test for test in leaking}.values()
         details = (
-            f"Time depends on {test.subject}, most plainly by its {test.statistic} "
+            f"Time depends on {test.subject}, most plainly on {test.statistic} "
             f"({test.peak if test.split.assessment.leaking.size else 'an exact test'})."
             for test in strongest
         )

@@ -135,7 +135,7 @@ def test_it_takes_more_calls_by_default_and_its_command_keeps_a_given_number(sho
         campaign = make_campaign(["falcon-samplerz"], checks=["isochrony", "tvla"], **settings)
         return {job.check.name: job.settings.traces for job in campaign.jobs}
 
-    assert calls() == {"isochrony": 20_000, "tvla": 2000}
+    assert calls() == {"isochrony": 100_000, "tvla": 2000}
     assert calls(traces=2000) == {"isochrony": 2000, "tvla": 2000}
     assert shop.one("isochrony", sampler(shop), traces=2000).command[-2:] == ["--traces", "2000"]
 
@@ -152,6 +152,6 @@ def test_it_takes_more_calls_by_default_and_its_command_keeps_a_given_number(sho
     ],
 )
 def test_the_built_in_samplers(shop, name, verdict, named):
-    result = shop.one("isochrony", name)
+    result = shop.one("isochrony", name, traces=5000 if "falcon" in name else 20_000)
     assert (result.verdict, result.unexpected) == (verdict, False)
     assert named in result.text

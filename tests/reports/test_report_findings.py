@@ -123,9 +123,10 @@ def test_studies_have_their_own_words():
     )
 
 
-def test_costs_are_set_against_a_leaky_variant_with_the_same_parameters():
+@pytest.mark.parametrize("first", ["leaky", "constant-time"])
+def test_costs_are_set_against_a_twin_with_the_same_parameters(first):
     cost = everything().costs[0].model_dump()
-    variants = {"a": "leaky", "b": "masked", "b[batch=1]": "masked"}
+    variants = {"a": first, "b": "masked", "b[batch=1]": "masked"}
     results = (result(name, "taint", family="f", variant=kind) for name, kind in variants.items())
     run = run_of(*results, costs=[cost | {"target": name} for name in variants])
     (family,) = families(Matrix([run]))

@@ -84,32 +84,28 @@ def test_a_protected_kernel_leaves_only_spilled_registers_on_the_stack(shop, nam
     assert secret_bytes_left(shop, name, ["-DLB_WIPE_H", "-DLB_WIPE(object)="]) > left + 32
 
 
-def _with_ranges():
-    """Yield each function's arguments whose range is part of its contract."""
-    seen = set()
-    for target in catalogue.KERNELS:
-        for argument in target.args:
-            ranged = argument.range or argument.modulus not in (None, 2**16)
-            if ranged and argument.role != "output" and not argument.held_values:
-                if (target.function, argument.name) not in seen:
-                    seen.add((target.function, argument.name))
-                    yield target.name, argument.name
+def with_ranges(target):
+    """Return the arguments whose range is part of the function's contract."""
+    return [
+        argument
+        for argument in target.args
+        if argument.range or argument.modulus not in (None, 2**16)
+        if argument.role != "output" and not argument.held_values
+    ]
 
 
-def debug_build(shop, name):
-    return runner(shop.extended(name, cflags=["-DLB_DEBUG"]), "host", opt="O0")
+ASSERTING = {target.function: target.name for target in catalogue.KERNELS if with_ranges(target)}
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", [*dict(_with_ranges())])
+@pytest.mark.parametrize("name", ASSERTING.values())
 def test_a_debug_build_takes_all_of_each_range_and_no_more(shop, name):
-    program = debug_build(shop, name)
+    program = runner(shop.extended(name, cflags=["-DLB_DEBUG"]), "host", opt="O0")
     catalogue.assert_equals_model(program, catalogue.extremes(program, 0))
-    for field in (field for own, field in _with_ranges() if own == name):
-        argument = next(a for a in program.inputs.manifest.args if a.name == field)
+    for argument in with_ranges(program.inputs.manifest):
         frames = program.inputs.sample(1)
         # The contract of a kernel may allow more than its manifest draws.
-        beyond = {"x": 215 * 2**14, "s": 13}.get(field, argument.bounds[1] + 1)
-        frames[field].reshape(1, -1)[0, -1] = beyond
+        beyond = {"x": 215 * 2**14, "s": 13}.get(argument.name, argument.bounds[1] + 1)
+        frames[argument.name].reshape(1, -1)[0, -1] = beyond
         with pytest.raises(KernelError, match=r"SIGABRT|[Aa]ssert"):
             program.call(frames)

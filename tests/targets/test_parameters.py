@@ -5,7 +5,7 @@ import json
 import pytest
 from support import CLEAN, arg, command, runs_on
 
-from leakbench.campaigns import load_campaign, make_campaign
+from leakbench.campaigns import load_campaign, make_campaign, run_campaign
 from leakbench.errors import InputError
 from leakbench.results import load_run
 from leakbench.targets import list_targets, load_target
@@ -123,3 +123,10 @@ def test_papers_or_standards_has_each_target_in_every_check_that_applies():
             wanted = [("probing", core)]
         assert {(target.name, *pair) for pair in wanted} <= jobs
         assert target.expect
+
+
+@pytest.mark.long
+def test_every_verdict_of_standards_is_expected(tmp_path):
+    run = run_campaign(load_campaign("standards"), tmp_path)
+    assert run.exit_status == 0
+    assert all(result.decided for result in run.results)

@@ -21,7 +21,8 @@ typedef struct {
 
 /* x = x y, rounded down, with the lowest `y_count` limbs of y. Ranges: the product is below 2^32.
  */
-static void lb_fixed_multiply(lb_fixed x, const uint32_t *y, unsigned y_count, uint32_t *restrict product)
+static void lb_fixed_multiply(lb_fixed x, const uint32_t *y, unsigned y_count,
+                              uint32_t *restrict product)
 {
     lb_limbs_multiply(product, x, LB_WIDTH, y, y_count);
     for (unsigned i = 0; i < LB_WIDTH; i++) {

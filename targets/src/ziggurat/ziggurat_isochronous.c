@@ -42,7 +42,8 @@ __attribute__((noinline)) static void look_up(rectangle *found, uint32_t index)
     uint32_t masks[GROUPS > GROUP ? GROUPS : GROUP], widths[GROUP], edges[(GROUP + 1) * LIMBS];
     choose(masks, GROUPS, index >> GROUP_BITS);
     keep(widths, GROUP, lb_ziggurat_widths + 1, GROUP, masks, GROUPS);
-    keep(edges, (GROUP + 1) * LIMBS, (const uint32_t *)lb_ziggurat_heights, GROUP * LIMBS, masks, GROUPS);
+    keep(edges, (GROUP + 1) * LIMBS, (const uint32_t *)lb_ziggurat_heights, GROUP * LIMBS, masks,
+         GROUPS);
     choose(masks, GROUP, index & (GROUP - 1));
     keep(&found->width, 1, widths, 1, masks, GROUP);
     keep(found->edges, 2 * LIMBS, edges, LIMBS, masks, GROUP);
@@ -61,8 +62,9 @@ static uint32_t whole_round(int32_t *candidate, const uint8_t **tape)
     *candidate = lb_ct_negate_if(x, choice.negative);
     lb_gauss_exp_squaring(curve, x);
     /* The barrier keeps the two conditions from becoming two branches. */
-    uint32_t accepted = lb_ct_barrier_u32(lb_ziggurat_counts(x, choice.negative) &
-                                          lb_ziggurat_is_under(curve, own.edges + LIMBS, own.edges, tape));
+    uint32_t accepted =
+        lb_ct_barrier_u32(lb_ziggurat_counts(x, choice.negative) &
+                          lb_ziggurat_is_under(curve, own.edges + LIMBS, own.edges, tape));
     LB_WIPE(own);
     LB_WIPE(curve);
     LB_DECLASSIFY(accepted, "rounds are independent, so a rejection says nothing of a sample");
