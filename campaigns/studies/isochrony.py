@@ -8,7 +8,7 @@ import hashlib
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from typing import Self
+from typing import Self, cast
 
 import numpy as np
 
@@ -28,8 +28,9 @@ from leakbench.estimates import Estimate
 from leakbench.metrics import IsochronyMetrics, Metrics, capped_t
 from leakbench.results import Finding, Outcome, Slot, counted
 from leakbench.settings import SamplingSettings
+from leakbench.simulator.emulator import Emulator
 from leakbench.simulator.lockstep import MIN_LANES
-from leakbench.simulator.simulators import Simulator, simulator_of
+from leakbench.simulator.simulators import simulator_of
 from leakbench.targets.inputs import RETURN, Inputs, Numbers, cases_of
 from leakbench.targets.manifests.arguments import Argument
 from leakbench.targets.manifests.manifest import Manifest
@@ -132,7 +133,7 @@ class Isochrony(Check[IsochronySettings]):
             Inputs(each, build.platform.pointer_size, settings.seed, cases_of(manifest)[0])
             for each in manifests
         ]
-        emulator = simulator_of(build, series[0], context.platform_settings)
+        emulator = cast(Emulator, simulator_of(build, series[0], context.platform_settings))
         metrics: Metrics = {"alpha": settings.alpha, "cross_checked": emulator.cross_check()}
         emulator.compare_engines(series[0].sample(MIN_LANES))
         taken, tests = counter_of(context.advance, len(series) * settings.traces), []
@@ -149,7 +150,8 @@ class Isochrony(Check[IsochronySettings]):
         return [unless_unread(outcome, emulator.unread_secrets())]
 
 
-_Statistics = dict[tuple[str, bool, str], Array]  # by a _Test's first three fields
+_Key = tuple[str, bool, str]  # the first three fields of a _Test
+_Statistics = dict[_Key, Array]
 
 
 class _Timer:
@@ -157,7 +159,7 @@ class _Timer:
 
     def __init__(
         self,
-        emulator: Simulator,
+        emulator: Emulator,
         inputs: Inputs,
         parameters: list[Argument],
         outputs: list[Argument | None],
@@ -212,11 +214,12 @@ def _statistics(elements: Array, medians: Array) -> Iterator[tuple[str, Array]]:
 
 def _tests(blocks: list[tuple[Numbers, _Statistics]], alpha: float, seed: int) -> list[_Test]:
     """Test the cycles against each statistic that varies, and that no earlier one repeats."""
-    cycles, distinct = np.concatenate([block[0] for block in blocks]), {}
+    cycles = np.concatenate([block[0] for block in blocks])
+    distinct: dict[object, tuple[_Key, Array]] = {}
     for key in [*blocks[0][1]]:
         values = np.concatenate([block[1].pop(key) for block in blocks])
         if (values != values[0]).any():
-            distinct.setdefault((key[:2], hashlib.sha256(values).digest()), (key, values))
+            distinct.setdefault((key[:2], hashlib.sha256(values.data).digest()), (key, values))
     return [
         _Test(*key, split)
         for key, values in distinct.values()
@@ -230,16 +233,12 @@ def _named(names: list[str]) -> str:
 
 def _outcome(tests: list[_Test], roles: _Roles, function: str, metrics: Metrics) -> Outcome:
     made, slot = counted(metrics["calls"], "simulated call"), _SLOT._asdict()
-    judged = [
-        test
-        for test in tests
-        if test.split.traces >= MIN_PER_CLASS and np.isfinite(test.peak.limit)
-    ]
+    judged = [test for test in tests if test.split.traces >= MIN_PER_CLASS and test.peak.limit]
     leaking = sorted((test for test in tests if test.split.leaks), key=lambda test: test.peak.size)
     if leaking or judged:
         peak = max((test.peak for test in leaking or judged), key=lambda peak: peak.size)
         metrics = {**metrics, **capped_t(peak.size), "tests": len(tests)}
-        metrics["threshold"] = peak.limit if np.isfinite(peak.limit) else None
+        metrics["threshold"] = peak.limit
     if leaking:
         strongest = {test.subject: test for test in leaking}.values()
         details = (
@@ -270,7 +269,7 @@ def _outcome(tests: list[_Test], roles: _Roles, function: str, metrics: Metrics)
         reason = "The function has no output and no secret parameter to test its time against."
         return Outcome(**slot, verdict="inconclusive", reason=reason, metrics=metrics)
     largest = max(judged, key=lambda test: test.split.traces)
-    effect = detectable_effect(largest.peak.limit, [largest.split.traces] * 2)
+    effect = detectable_effect(largest.split.assessment.threshold[0], [largest.split.traces] * 2)
     summary = f"No dependence of time on {listed([*subjects.values()])} found in {made} ({peak})."
     if roles.randomness:
         summary += f" Time may depend on {_named(roles.randomness)}, as the sampler's randomness."
