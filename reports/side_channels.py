@@ -196,7 +196,17 @@ class Assessed:
         found = [f for result in self.leaking for f in _leaks(result, self.side_channel)]
         causes = [cause for kind, cause in _CAUSES.items() if any(f.kind == kind for f in found)]
         causes += ["unconfirmed"] if all(f.confirmed is False for f in found) else []
-        return _listed(causes) or f"by {_checks(self.leaking)}"
+        return (_listed(causes) or f"by {_checks(self.leaking)}") + self._isochrony
+
+    @property
+    def _isochrony(self) -> str:
+        """A phrase on what isochrony found, since every rejection sampler leaks in other tests."""
+        verdicts = {result.verdict for result in self.results if result.check == "isochrony"}
+        if "leak" in verdicts:
+            return "; not isochronous"
+        tracked = any(result.check in _FOLLOW_SECRETS for result in self.leaking)
+        clean = verdicts == {"no-leak-found"} and not tracked
+        return "; isochrony finds no dependence on its output or parameters" if clean else ""
 
     @cached_property
     def builds(self) -> str:

@@ -5,6 +5,7 @@ from made_up import finding, power, result, run_of, study
 from support import KEY, OUT
 
 from leakbench.reports.assessment import Assessment
+from leakbench.reports.side_channels import assessed
 from leakbench.targets import load_target
 
 LEAK, NONE = "leak", "none found"
@@ -146,3 +147,11 @@ def test_zero_masks_or_the_key_make_a_control(shop):
     targets = shop.target(code), shop.target(code, zero), shop.target(code, zero, control=False)
     assert [load_target(target).is_control for target in targets] == [False, True, False]
     assert shop.one("taint", shop.target(code, control=True)).control
+
+
+def test_the_time_of_a_rejection_sampler_says_what_isochrony_found():
+    dudect = result("a", "dudect", finding("timing"))
+    sound, broken = result("a", "isochrony"), result("a", "isochrony", finding("timing"))
+    assert assessed([dudect, sound], "time").detail.startswith("by dudect; isochrony finds no ")
+    assert assessed([dudect, broken], "time").detail.endswith("; not isochronous")
+    assert assessed([dudect, sound, taint("branch")], "time").detail == "secret branch"

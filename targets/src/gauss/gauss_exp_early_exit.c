@@ -1,6 +1,6 @@
 #include "gauss_reduce.h"
 
-static int is_negligible(const lb_fixed term)
+static int is_negligible_vartime(const lb_fixed term)
 {
     for (unsigned i = LB_FRACTION; i > 0; i--) {
         if (term[i]) {
@@ -16,7 +16,7 @@ static void series_vartime(lb_fixed sum, const lb_fixed fraction, uint32_t *prod
     for (unsigned i = 0; i < LB_WIDTH; i++) {
         sum[i] = term[i] = i == LB_FRACTION;
     }
-    for (unsigned i = 0; i < LB_GAUSS_TERMS && !is_negligible(term); i++) {
+    for (unsigned i = 0; i < LB_GAUSS_TERMS && !is_negligible_vartime(term); i++) {
         lb_fixed_multiply(term, fraction, LB_FRACTION, product);
         lb_fixed_multiply(term, lb_gauss_reciprocals[i], LB_WIDTH, product);
         lb_limbs_add(sum, sum, term, LB_WIDTH);

@@ -10,7 +10,7 @@ typedef struct {
 } lb_ky_bits;
 
 /* Ranges: count <= 8. */
-static inline uint32_t lb_ky_take(lb_ky_bits *bits, uint32_t count)
+static inline uint32_t lb_ky_take_vartime(lb_ky_bits *bits, uint32_t count)
 {
     if (bits->held < count) {
         bits->buffer |= (uint32_t)*bits->next++ << bits->held;
@@ -30,7 +30,7 @@ static inline size_t lb_ky_sample_vartime(int32_t *out, size_t count, const uint
     for (; made < count && (size_t)(tape + tape_size - bits.next) >= LB_KY_TAPE_PER_SAMPLE;
          made++) {
         int32_t magnitude = walk(&bits);
-        out[made] = lb_ky_take(&bits, 1) ? -magnitude : magnitude;
+        out[made] = lb_ky_take_vartime(&bits, 1) ? -magnitude : magnitude;
     }
     return made;
 }

@@ -9,13 +9,13 @@ static uint32_t ones_in(uint32_t byte)
 
 static int32_t walk_vartime(lb_ky_bits *bits)
 {
-    uint32_t found = lb_ky_lookup[lb_ky_take(bits, 8)];
+    uint32_t found = lb_ky_lookup[lb_ky_take_vartime(bits, 8)];
     if (found < LB_KY_MISS) {
         return (int32_t)found;
     }
     uint32_t distance = found - LB_KY_MISS;
     for (unsigned column = 8; column < LB_KY_COLUMNS; column++) {
-        distance = 2 * distance + lb_ky_take(bits, 1);
+        distance = 2 * distance + lb_ky_take_vartime(bits, 1);
         for (unsigned i = lb_ky_lengths[column]; i-- > 0;) {
             uint32_t byte = lb_ky_columns[column][i / 4] >> 8 * (i % 4) & 0xff;
             if (distance >= ones_in(byte)) {

@@ -3,8 +3,8 @@
  *
  * Any two values that follow one another in a register, on an operand port or on a bus must be
  * independent of the secrets, taken together. That fixes the order of the instructions and of their
- * operands, so check any change with `leakbench check "gadget-*" --checks probing`. An interrupt
- * handler saves r0 to r3 and r12, which hold no share here, and may save r4 to r7, which do.
+ * operands, so check any change with `leakbench check "gadget-*" --checks probing`. Keep interrupts
+ * off: a handler that saves r4 to r7 would put two shares on the bus in turn.
  */
 #include "masking.h"
 
