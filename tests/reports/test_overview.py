@@ -152,6 +152,10 @@ def test_zero_masks_or_the_key_make_a_control(shop):
 def test_the_time_of_a_rejection_sampler_says_what_isochrony_found():
     dudect = result("a", "dudect", finding("timing"))
     sound, broken = result("a", "isochrony"), result("a", "isochrony", finding("timing"))
-    assert assessed([dudect, sound], "time").detail.startswith("by dudect; isochrony finds no ")
-    assert assessed([dudect, broken], "time").detail.endswith("; not isochronous")
-    assert assessed([dudect, sound, taint("branch")], "time").detail == "secret branch"
+
+    def detail(*results):
+        return assessed(run_of(dudect, *results).results, "time").detail
+
+    assert detail(sound).startswith("by dudect; isochrony finds no dependence")
+    assert detail(broken).endswith("; not isochronous")
+    assert detail(sound, taint("branch")) == "secret branch"

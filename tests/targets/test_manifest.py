@@ -98,7 +98,7 @@ def test_a_target_that_does_not_exist(target, message):
 
 def test_built_in_targets_are_found_by_their_names():
     manifests = list_targets()
-    assert len(manifests) == 76
+    assert len(manifests) == 75
     assert all(load_target(manifest.name) == manifest for manifest in manifests)
 
 
