@@ -44,6 +44,7 @@ def from_file(bench, tmp_path, traces, keys, **options):
     return calibrate(bench[1], tmp_path / "scope.npz", tmp_path / "fit.toml", **given | options)
 
 
+@pytest.mark.slow
 def test_the_command_recovers_the_weights_and_the_noise_of_a_store(bench):
     shop, target, store = bench
     done = command("calibrate", target, store, "--out", "fit.toml", cwd=shop.path)

@@ -107,6 +107,7 @@ def test_of_two_secret_buffers_the_manifest_must_say_which_is_the_randomness(sho
         load_target(shop.target(KEYED, [out, TAPE | {"role": "public", "randomness": True}, key]))
 
 
+@pytest.mark.slow
 def test_a_returned_sample_of_supplied_random_bytes(shop):
     code = """#include <stddef.h>
     int randombytes(uint8_t *, size_t);

@@ -17,10 +17,10 @@ SAMPLERS = [
 
 
 def _builds():
-    """`make test` takes the host and the M4, `make slow` another core, and `make long` the rest."""
+    """`make test` takes the M4, `make slow` another platform, and `make long` the rest."""
     for number, target in enumerate(TARGETS):
         platforms = [platform for platform in PROCESSORS if runs_on(target, platform)]
-        others = [platform for platform in platforms if platform not in ("host", "cortex-m4")]
+        others = [platform for platform in platforms if platform != "cortex-m4"]
         for platform in platforms:
             # On one worker, which then asks the model once.
             marks = [pytest.mark.xdist_group(target.name.replace("-neon", ""))]
