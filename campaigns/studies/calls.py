@@ -19,6 +19,7 @@ Array = NDArray[Any]
 Block = tuple[Counts, dict[Channel, Array]]  # the numbers of some calls, and their traces
 
 MOST_CALLS = 10**7
+FIRST_PILOT = 1 << 59  # a call's number that no test reaches
 BLOCK_SAMPLES = 1 << 22
 OUTPUT = "output"  # stands for the first output
 

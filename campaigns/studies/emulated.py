@@ -14,6 +14,7 @@ from leakbench.analysis.moments import Counts
 from leakbench.campaigns.studies.arguments import unshared, with_fresh_public_buffers
 from leakbench.campaigns.studies.calls import (
     BLOCK_SAMPLES,
+    FIRST_PILOT,
     MOST_CALLS,
     OUTPUT,
     Array,
@@ -48,7 +49,6 @@ from leakbench.tomlfile import suggest
 
 T = TypeVar("T")
 
-_FIRST_PILOT = 1 << 59  # a call's number that no test reaches
 _FRAME_BYTES = 16 << 20
 _MOST_REFERENCES, _REFERENCE_SAMPLES = 400, 1 << 22
 _MOST_INPUT_BYTES = 1 << 30
@@ -95,7 +95,7 @@ class EmulatedCallSource:
 
     def pilot(self, draw: InputMode, count: int) -> "EmulatedCalls":
         case = cases_of(self.build.manifest)[0]
-        return EmulatedCalls(self, draw, case, range(_FIRST_PILOT, _FIRST_PILOT + count), 1)
+        return EmulatedCalls(self, draw, case, range(FIRST_PILOT, FIRST_PILOT + count), 1)
 
     def map_blocks(self, work: Callable[[Numbers], T], rows: Numbers, size: int) -> Iterator[T]:
         """Yield `work` of each block of `size` rows in order, with at most a block a core ahead."""

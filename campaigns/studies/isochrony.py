@@ -17,7 +17,7 @@ from leakbench.analysis.grouping import Split, grouped_test
 from leakbench.analysis.sequence import detectable_effect
 from leakbench.analysis.significance import MIN_PER_CLASS
 from leakbench.campaigns.studies.arguments import unshared
-from leakbench.campaigns.studies.calls import Array
+from leakbench.campaigns.studies.calls import FIRST_PILOT, Array
 from leakbench.campaigns.tvla.assessment import Peak
 from leakbench.ctcheck.check import Check, JobContext, counter_of
 from leakbench.ctcheck.cycles import batches_of, estimate_of_timing
@@ -39,7 +39,7 @@ from leakbench.tomlfile import Table
 from leakbench.verdicts import unless_unread
 
 DEFAULT_CALLS, MOST_CALLS = 100_000, 1_000_000
-_PILOT_CALLS, _FIRST_PILOT = 33, 1 << 59  # the latter is a call's number that no test reaches
+_PILOT_CALLS = 33
 _REMEDY = (
     "Let every round take the same time, and be as likely to be accepted, whatever it returns and "
     "whatever the secret parameters are."
@@ -166,12 +166,13 @@ class _Timer:
     ) -> None:
         self._emulator, self._inputs = emulator, inputs
         self._parameters, self._outputs = parameters, outputs
-        _, pilot = self._call(np.arange(_PILOT_CALLS) + _FIRST_PILOT)
+        _, pilot = self._call(np.arange(_PILOT_CALLS) + FIRST_PILOT)
         self._medians = {key: np.median(values, axis=0) for key, values in pilot.items()}
 
     def _call(self, numbers: Numbers) -> tuple[Numbers, dict[tuple[str, bool], Array]]:
-        frames = self._inputs.frames(numbers, numbers)
-        before = self._emulator.prepared(self._inputs.frames(numbers, numbers))
+        frames = before = self._inputs.frames(numbers, numbers)
+        if self._parameters:  # the call may overwrite them
+            before = self._emulator.prepared(self._inputs.frames(numbers, numbers))
         cycles, _ = self._emulator.time(frames)
         values = {(a.name, False): unshared(a, before) for a in self._parameters}
         values |= {(a.name if a else RETURN, True): unshared(a, frames) for a in self._outputs}

@@ -6,8 +6,8 @@
  *   - The gadgets on one word see both shares. On a Cortex-M they are those of masking_thumb.S, and
  *     leave nothing of a share or a random word in the core. Elsewhere they are those of
  *     masking_portable.c, in which no value depends on a secret, but the shares may meet.
- *   - A function marked LB_MASK_ONE_SHARE sees one share, and lb_mask_clear follows each call of
- * it.
+ *   - A function marked LB_MASK_ONE_SHARE sees one share, and each call of it is followed by
+ *     lb_mask_clear.
  *
  * All other code only passes pointers. Build all the files of this folder, for any processor.
  *
